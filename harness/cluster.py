@@ -148,7 +148,7 @@ class Cluster:
         env.pop("RUST_BACKTRACE", None)  # It would add a backtrace to every error's detail.
         env.update(PGHOST=self.host, PGPORT=str(self.port), PGUSER=self.user, PGDATABASE=dbname)
         env["PATH"] = os.pathsep.join([str(self.installation.bindir), env.get("PATH", os.defpath)])
-        return env
+        return {**env, **self.installation.loader_env}
 
     def popen(
         self,

@@ -33,6 +33,26 @@ class Installation:
     def major(self) -> int:
         return int(self.config("version").split()[1][:2])
 
+    @cached_property
+    def from_conda(self) -> bool:
+        return "conda" in self.config("cc")
+
+    @cached_property
+    def private_libdir(self) -> Path | None:
+        """Where the installation keeps libraries such as libpq, unless it uses the system's."""
+        libdir = Path(self.config("libdir"))
+        shared = libdir.parts[:3] in (("/", "usr", "lib"), ("/", "usr", "lib64"))
+        return libdir if libdir.is_dir() and not shared else None
+
+    @cached_property
+    def loader_env(self) -> dict[str, str]:
+        """What lets a moved installation find its libraries. Conda's finds them by itself."""
+        if self.private_libdir is None or self.from_conda:
+            return {}
+        inherited = os.environ.get("LD_LIBRARY_PATH")
+        path = [str(self.private_libdir), *([inherited] if inherited else [])]
+        return {"LD_LIBRARY_PATH": os.pathsep.join(path)}
+
     def has_extension(self, name: str) -> bool:
         return Path(self.config("sharedir"), "extension", f"{name}.control").exists()
 

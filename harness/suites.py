@@ -1,0 +1,136 @@
+"""Run one of the project's suites against $PG_CONFIG, which must have the extension installed.
+
+python3 -m harness.suites regress [NAME...]
+python3 -m harness.suites isolation [NAME...]
+python3 -m harness.suites model [ARGUMENTS OF cargo test...]
+python3 -m harness.suites mutations [SAFEGUARD...]
+python3 -m harness.suites readme [FILE]
+"""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.cluster import Cluster, ClusterError, Settings
+from harness.installation import Installation
+from harness.readme import run_example
+from harness.regress import Outcome, drive
+
+REPO = Path(__file__).resolve().parent.parent
+SETTINGS: Settings = {"autovacuum": "off", "max_prepared_transactions": 10}
+SAFEGUARDS = ("recheck", "bitmap_recheck", "probe", "sweep", "note")
+DIFF_LINES_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A directory of scripts and their expected output."""
+
+    driver: str
+    directory: Path
+    scripts: str
+
+    def tests(self, wanted: Sequence[str]) -> list[str]:
+        """The tests to run, all by default. `setup` always runs, and first."""
+        present = sorted(path.stem for path in self.directory.glob(self.scripts))
+        if unknown := set(wanted) - set(present):
+            raise ClusterError(f"no such test in {self.directory}: {', '.join(sorted(unknown))}")
+        first = ["setup"] if "setup" in present else []
+        return first + [name for name in wanted or present if name != "setup"]
+
+    def run(
+        self, wanted: Sequence[str], results: Path, settings: Settings, *, echo: bool = True
+    ) -> Outcome:
+        names = self.tests(wanted)
+        with Cluster(settings={**SETTINGS, **settings}) as cluster:
+            has_pgvector = cluster.installation.has_extension("vector")
+            skipped = [name for name in names if "pgvector" in name and not has_pgvector]
+            inputs = cluster.copy(self.directory, "input")
+            cluster.mkdir("input/expected")
+            for name in names:  # A new test fails, but leaves its output to be read.
+                if not (inputs / "expected" / f"{name}.out").exists():
+                    cluster.write(f"input/expected/{name}.out", "")
+            args = ["--load-extension=warm_am", *(name for name in names if name not in skipped)]
+            outcome = drive(cluster, self.driver, inputs, args, results, echo=echo)
+        outcome.skipped = skipped
+        return outcome
+
+
+SUITES = {
+    "regress": Suite("pg_regress", REPO / "tests/pg_regress", "sql/*.sql"),
+    "isolation": Suite("pg_isolation_regress", REPO / "tests/isolation", "specs/*.spec"),
+}
+
+
+def run_scripts(suite: str, names: Sequence[str], results: Path) -> bool:
+    outcome = SUITES[suite].run(names, results, {})
+    for name in outcome.skipped:
+        print(f"skipped {name}: this server has no pgvector")
+    if outcome.failed:
+        diffs = (results / "regression.diffs").read_text(errors="replace").splitlines()
+        print(*diffs[:DIFF_LINES_SHOWN], sep="\n")
+        print(f"Output, differences and the server's log are in {results}")
+    return outcome.report(suite)
+
+
+def run_mutations(safeguards: Sequence[str], results: Path) -> bool:
+    """The regression suite must pass as it is, and fail with any one safeguard switched off."""
+    if not run_scripts("regress", [], results / "intact"):
+        return False
+    verdicts = Outcome()
+    for safeguard in safeguards or SAFEGUARDS:
+        settings = {"warm.test_disable": safeguard}
+        with Cluster(settings=settings) as cluster:
+            # A value that the library refuses would fail every test with a warning.
+            query = "SELECT setting FROM pg_settings WHERE name = 'warm.test_disable'"
+            if cluster.psql(f"LOAD 'warm_am'; {query}") != safeguard:
+                raise ClusterError(f"this build cannot switch off '{safeguard}'")
+        caught_by = SUITES["regress"].run([], results / safeguard, settings, echo=False).failed
+        print(f"without {safeguard}: caught by {', '.join(caught_by) or 'NO TEST'}", flush=True)
+        (verdicts.passed if caught_by else verdicts.failed).append(safeguard)
+    return verdicts.report("mutations")
+
+
+def run_model(args: Sequence[str]) -> bool:
+    with Cluster(settings=SETTINGS) as cluster:
+        command = ["cargo", "test", "--locked", *args]
+        status = subprocess.call(command, cwd=REPO / "tests/model", env=cluster.env())
+        if status != 0:
+            print(f"--- end of the server's log ---\n{cluster.log()[-4000:]}")
+    return status == 0
+
+
+def run_readme(files: Sequence[str]) -> bool:
+    readme = Path(files[0]) if files else REPO / "README.md"
+    print(f"{readme.name}: ran {run_example(readme)} SQL blocks")
+    return Outcome(passed=[readme.name]).report("readme")
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--results", type=Path, help="default: build/results/pgNN")
+    parser.add_argument("suite", choices=[*SUITES, "model", "mutations", "readme"])
+    parser.add_argument("names", nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+    results = (args.results or REPO / f"build/results/pg{Installation().major}") / args.suite
+    if args.suite == "model":
+        return run_model(args.names)
+    if args.suite == "mutations":
+        return run_mutations(args.names, results)
+    if args.suite == "readme":
+        return run_readme(args.names)
+    return run_scripts(args.suite, args.names, results)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(0 if main() else 1)
+    except (ClusterError, FileNotFoundError) as error:
+        sys.exit(f"error: {error}")
