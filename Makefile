@@ -1,0 +1,57 @@
+# docs/building.md describes the targets and variables. The scripts read the variables from the
+# environment, where make also puts those of its command line.
+
+SERVER_VERSIONS ?= 15 18
+
+TEST_BUILD := scripts/with-server.sh test
+RELEASE_BUILD := scripts/with-server.sh release
+SUITE := OLD_PG_CONFIG= $(TEST_BUILD) python3 -m harness.suites
+
+# Suites that ran side by side would compete for the cores and for the cache.
+.NOTPARALLEL:
+.PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
+	test-isolation test-readme test-model test-cluster test-server test-mutations test-package
+
+all:
+	@scripts/build.sh
+
+install:
+	@scripts/install.sh
+
+uninstall:
+	@scripts/uninstall.sh
+
+clean:
+	rm -rf build dist target tests/model/target
+
+package:
+	@scripts/package.sh
+
+demo:
+	@$(RELEASE_BUILD) python3 -m bench.demo $(ARGS)
+
+bench:
+	@$(RELEASE_BUILD) -r bench/requirements.txt python3 -m bench $(ARGS)
+
+lint:
+	@scripts/lint.sh
+
+test: test-unit test-regress test-isolation test-readme test-model test-cluster
+
+soak: export WARM_SOAK = 1
+soak: test-model test-cluster
+
+test-unit:
+	@scripts/test-unit.sh
+
+test-regress test-isolation test-readme test-model test-mutations: test-%:
+	@$(SUITE) $* $(ARGS)
+
+test-cluster:
+	@$(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest $(ARGS)
+
+test-server:
+	@OLD_PG_CONFIG= scripts/test-server.sh $(SERVER_VERSIONS)
+
+test-package:
+	@scripts/test-package.sh

@@ -1,0 +1,34 @@
+"""Check that META.json, Cargo.toml, the control file and the install script agree."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+_REQUIRED_BY_PGXN = {"name", "abstract", "version", "maintainer", "license", "provides", "meta-spec"}
+
+
+def problems(repo: Path) -> list[str]:
+    meta = json.loads((repo / "META.json").read_text())
+    provided = meta["provides"]["warm_am"]
+    control = (repo / "warm_am.control").read_text()
+    versions = {
+        "Cargo.toml": tomllib.loads((repo / "Cargo.toml").read_text())["package"]["version"],
+        "warm_am.control": re.findall(r"^default_version *= *'(.*)'", control, re.MULTILINE)[0],
+        "META.json": meta["version"],
+        "META.json's provides": provided["version"],
+    }
+    found = [f"META.json lacks {key}" for key in sorted(_REQUIRED_BY_PGXN - meta.keys())]
+    for name in (provided["file"], provided["docfile"]):
+        if not (repo / name).is_file():
+            found.append(f"META.json names {name}, which does not exist")
+    if len(set(versions.values())) > 1:
+        found.append(f"the versions differ: {versions}")
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(problems(Path(__file__).resolve().parent.parent)) or None)

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Putting the extension's files where the chosen server looks for them.
+
+# put_file MODE SOURCE TARGET: replace by rename. Writing over a library that a backend has
+# mapped would crash it.
+put_file() {
+    install -D -m "$1" "$2" "$3.$$"
+    mv -f "$3.$$" "$3"
+}
+
+# install_files LIBRARY DESTDIR
+install_files() {
+    local file
+    put_file 755 "$1" "$2$("$PG_CONFIG" --pkglibdir)/warm_am.so"
+    for file in sql/*.sql warm_am.control; do
+        put_file 644 "$file" "$2$("$PG_CONFIG" --sharedir)/extension/${file##*/}"
+    done
+}
+
+# in_private_server DESTDIR COMMAND...: run with PG_CONFIG naming a copy of the chosen server
+# that also holds the files under DESTDIR.
+in_private_server() {
+    need_python
+    python3 -m harness.stage --overlay "$1" "$PG_CONFIG" "${@:2}"
+}
