@@ -1,0 +1,28 @@
+"""Every scenario by name, in running order: first those that have a target."""
+
+from bench.scenarios import applications, classic, overheads, proposal, sizes
+
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (
+        proposal.BEYOND_CACHE,
+        proposal.LOOP,
+        sizes.INDEXES,
+        applications.QUEUE,
+        overheads.PARITY,
+        overheads.STALE_SCANS,
+        overheads.VACUUM,
+        proposal.CACHED,
+        proposal.BEYOND_CACHE_FULL_PAGES,
+        classic.TPCB,
+        classic.UNLOGGED,
+        sizes.WIDTH,
+        classic.FILLFACTOR,
+        classic.UPSERT,
+        applications.HEARTBEAT,
+        applications.TRIGRAM,
+        sizes.GROWTH,
+        overheads.BATCHES,
+        overheads.HELD_SNAPSHOT,
+    )
+}

@@ -1,0 +1,106 @@
+"""Results as Markdown tables, padded so that they also read well in a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from bench.results import Figure, Metric, Ratio, Result, rate, wal_each
+from bench.targets import TARGETS
+from bench.workload import Variant
+
+NONE = "–"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    rule = ["-" * width for width in widths]
+    return "\n".join(
+        f"| {' | '.join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))} |"
+        for row in (header, rule, *rows)
+    )
+
+
+def _both(figure: Figure, metric: Metric, form: str = ",.0f", unit: float = 1) -> str:
+    values = (figure.median(variant, metric) / unit for variant in (Variant.HEAP, Variant.WARM))
+    return " / ".join(format(value, form) for value in values)
+
+
+def _megabytes(figure: Figure, name: str) -> str:
+    return _both(figure, attrgetter(name), ",.1f", 2**20)
+
+
+def _limit(figure: Figure, variant: Variant) -> str:
+    ratios = (figure.speedup(variant), figure.wal_saving(variant))
+    return ", ".join(f"{ratio.median:.2f}×" for ratio in ratios if ratio) or NONE
+
+
+def _limits(figure: Figure) -> list[str]:
+    return [_limit(figure, Variant.MINIMAL), _limit(figure, Variant.HOT)]
+
+
+_LIMITS = ["Minimal limit", "HOT limit"]
+
+
+def speed_table(result: Result) -> str:
+    header = ["Case", "Per second, heap / warm", "Speed", "WAL bytes each, heap / warm", "Less WAL"]
+    rows = [
+        [
+            f.label,
+            f"{_both(f, rate)} {f.unit}s",
+            str(f.speedup()),
+            _both(f, wal_each),
+            str(f.wal_saving() or NONE),
+            NONE if (share := f.warm_share()) is None else f"{share:.1%}",
+            *_limits(f),
+        ]
+        for f in result.figures
+    ]
+    return table([*header, "WARM share", *_LIMITS], rows)
+
+
+def conditions_table(result: Result) -> str:
+    header = ["Case (heap / warm)", "Rows", "Clients", "Rounds", "Seconds"]
+    header += ["Table MB", "Indexes MB", "Peak memory MB", "Autovacuums", "Checkpoints"]
+    rows = [
+        [
+            f.label,
+            f"{f.rows:,}",
+            str(f.clients),
+            str(len(f.samples[Variant.HEAP])),
+            _both(f, attrgetter("seconds"), ".2f"),
+            *(_megabytes(f, name) for name in ("table_bytes", "index_bytes", "peak_memory")),
+            *(_both(f, attrgetter(name), "g") for name in ("autovacuums", "checkpoints")),
+        ]
+        for f in result.figures
+    ]
+    return table(header, rows)
+
+
+def targets_table(results: Sequence[Result]) -> str:
+    """Targets beside what was measured. Quick runs are too short to be judged."""
+    judged = {result.scenario for result in results if result.preset != "quick"}
+    rows = []
+    for target in TARGETS:
+        figure = target.figure(results)
+        if figure is None:
+            continue
+        goals: list[tuple[str, float, Ratio | None]] = [("", target.speedup, figure.speedup())]
+        if target.wal_saving:
+            goals.append((": less WAL", target.wal_saving, figure.wal_saving()))
+        for suffix, goal, ratio in goals:
+            verdict = "yes" if ratio and ratio.median >= goal else "no"
+            limits = (
+                figure.wal_saving(v) if suffix else figure.speedup(v)
+                for v in (Variant.MINIMAL, Variant.HOT)
+            )
+            rows.append(
+                [
+                    target.measure + suffix,
+                    f"{goal:g}×",
+                    str(ratio or NONE),
+                    verdict if target.scenario in judged else "not judged",
+                    *(f"{limit.median:.2f}×" if limit else NONE for limit in limits),
+                ]
+            )
+    return table(["Measure", "Target", "Measured", "Met", *_LIMITS], rows) if rows else ""
