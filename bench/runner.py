@@ -99,7 +99,9 @@ def _run_round(
             sample = meter.run(step, options.length_of(step), seed, partial(_show_tick, label))
             _show(f"{label} {rate(sample):11,.0f}/s {wal_each(sample):9,.0f} B of WAL each", "\n")
             is_warm = variant is Variant.WARM and server.with_extension
-            if is_warm and step.cheap and case.table.changed and not sample.warm_updates:
+            has_room = case.table.fillfactor < 100
+            must_be_cheap = is_warm and has_room and step.cheap and case.table.changed
+            if must_be_cheap and not sample.warm_updates:
                 raise ClusterError(f"no update of '{case.name}: {step.name}' took the cheap path")
             yield step, sample
 

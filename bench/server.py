@@ -26,8 +26,8 @@ SETTINGS: dict[Profile, dict[str, str]] = {
     Profile.CACHED: {**_IN_MEMORY, "full_page_writes": "off", "autovacuum_naptime": "2s"},
     Profile.BEYOND_CACHE: {
         "debug_io_direct": "data",
-        "shared_buffers": "16MB",
-        "max_wal_size": "256MB",
+        "shared_buffers": "12MB",
+        "max_wal_size": "128MB",
         "fsync": "on",
         "synchronous_commit": "on",
         "full_page_writes": "on",

@@ -48,7 +48,7 @@ def _parity(scale: float) -> list[Case]:
         "updates of every index": a.PICK + _EVERY_INDEX,
         "updates of every index but the key": a.update(*_NEW_FILLERS),
     }
-    steps = [Step(name, script, clients=1, cheap=False) for name, script in writes.items()]
+    steps = [Step(name, script, clients=4, cheap=False) for name, script in writes.items()]
     return [
         Case("vacuumed table", table, [_SEQUENTIAL, *_INDEX_SCANS], 5, autovacuum=False),
         *(Case("writes", table, [step], 5, autovacuum=False) for step in steps),
@@ -77,12 +77,12 @@ def _batches(scale: float) -> list[Case]:
         "UPDATE pgbench_accounts SET abalance = abalance + :delta"
         " WHERE aid BETWEEN :first AND :first + 99;"
     )
-    rows = scaled(a.ROWS // 2, scale)
+    rows = scaled(10_000, scale)
     # A count, not a time: the share that fits depends on how often each page has been updated.
     step = Step("updates", script, transactions=rows // 100, clients=1, operations=100, unit="row")
     steps = [replace(step, name=name) for name in ("first pass", "second pass")]
     return [
-        Case(f"fillfactor {fillfactor}", a.accounts(rows, fillfactor), steps, autovacuum=False)
+        Case(f"fillfactor {fillfactor}", a.accounts(rows, fillfactor), steps, 1, autovacuum=False)
         for fillfactor in (100, 90, 70, 50)
     ]
 

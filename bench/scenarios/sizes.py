@@ -47,7 +47,7 @@ def _width(scale: float) -> list[Case]:
 
 
 def _growth(scale: float) -> list[Case]:
-    small = scaled(30_000, scale)
+    small = scaled(20_000, scale)
     return [
         Case(f"{n:,} rows", a.spread_accounts(n), a.fifth_then_vacuum(n), autovacuum=False)
         for n in (small, 10 * small)
