@@ -1,0 +1,44 @@
+# A cursor has read stale entries out of an index, and VACUUM then sweeps them. The note must stay,
+# and its page must not become all-visible, for as long as the cursor can still use them.
+# The stale keys are 2, 4 ... 40 and the live ones 3, 5 ... 41, on four pages.
+
+setup { CALL fresh_t(0); }
+setup {
+    CALL twins($$INSERT INTO t SELECT i, 2 * i, i, repeat('x', 250) FROM generate_series(1, 20) i;
+                 INSERT INTO t VALUES (0, 0, 0); CREATE INDEX t_pad ON t USING hash (b); DROP INDEX t_b$$);
+    CALL cheap('UPDATE t SET a = a + 1 WHERE id > 0');
+}
+teardown { CALL finish(); }
+
+session reader
+setup { CALL new_session(); BEGIN; SET LOCAL enable_seqscan = off; }
+step by_index { SET LOCAL enable_bitmapscan = off; SET LOCAL enable_indexonlyscan = off; }
+step by_index_only { SET LOCAL enable_bitmapscan = off; }
+step by_bitmap { SET LOCAL enable_indexscan = off; }
+step open { DECLARE c SCROLL CURSOR FOR SELECT a FROM t WHERE a <= 40; MOVE 1 IN c; }
+step open_evens { DECLARE c CURSOR FOR SELECT a FROM t WHERE a IN (0, 20, 22, 24, 38, 40, 41); MOVE 1 IN c; }
+step rest { CALL rest_is('c', '3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37 39'); }
+step rest_of_evens { CALL rest_is('c', '41'); }
+step idle { SELECT count(*) FROM t WHERE a > 0; }
+step in_recheck { CALL at_point('fetch_before_recheck'); }
+step read { CALL finds('SELECT a FROM t WHERE a BETWEEN 1 AND 40', '19 rows', 'index'); }
+step commit { COMMIT; }
+
+session cleaner
+setup { CALL new_session(); }
+step vacuum { VACUUM t; }
+
+session control
+setup { CALL new_session(); }
+step hold { CALL hold(); }
+step resume { CALL resume(); }
+step still_noted { CALL yields($$noted_pages('t') >= 3, all_visible('t')$$, '(t,f)'); }
+step swept { CALL swept('t'); }
+
+permutation by_index open vacuum still_noted rest commit vacuum swept
+permutation by_bitmap open_evens vacuum still_noted rest_of_evens commit vacuum swept
+permutation hold in_recheck read vacuum still_noted resume commit vacuum swept
+# An index-only cursor pins its leaf, which holds VACUUM up as it does on heap.
+permutation by_index_only open vacuum(*) rest commit swept
+# A reader between statements has no scan, and keeps no note.
+permutation idle vacuum swept commit

@@ -1,0 +1,1 @@
+partial_unique.spec

@@ -1,0 +1,34 @@
+# The table changes under a paused VACUUM, in ways that leave its pages looking much as they did.
+
+setup { CALL fresh_t(20); }
+setup { CALL cheap('UPDATE t SET a = a + 100; DELETE FROM t WHERE id > 15'); }
+teardown { CALL finish(); }
+
+session cleaner
+setup { CALL new_session(); }
+step after_collect { CALL at_point('vacuum_after_collect'); }
+step after_sweep { CALL at_point('vacuum_after_sweep'); }
+step before_free { CALL at_point('vacuum_before_free'); }
+step vacuum { VACUUM t; }
+
+session writer
+setup { CALL new_session(); }
+step hold { CALL hold(); }
+step resume { CALL resume(); }
+# Enough rounds for pruning to hand the same line pointers out again.
+step same_column { CALL cheap('UPDATE t SET a = a + 100 WHERE id <= 3', times => 6); }
+step other_column { CALL cheap('UPDATE t SET b = b + 100 WHERE id <= 3', times => 6); }
+step replace_rows { CALL twins('DELETE FROM t WHERE id = 3 + $1; INSERT INTO t VALUES (20 + $1, 103 + $1, 3 + $1)', times => 5); }
+step compare {
+    CALL finds('SELECT a FROM t WHERE a > 0', '15 rows');
+    CALL finds('SELECT b FROM t WHERE b > 0', '15 rows');
+    CALL sound();
+}
+step swept { CALL swept('t'); }
+
+permutation hold after_collect vacuum same_column replace_rows resume compare vacuum swept
+permutation hold after_collect vacuum other_column resume compare vacuum swept
+permutation hold after_sweep vacuum same_column replace_rows resume compare vacuum swept
+permutation hold after_sweep vacuum other_column resume compare vacuum swept
+permutation hold before_free vacuum same_column replace_rows resume compare vacuum swept
+permutation hold before_free vacuum other_column resume compare vacuum swept

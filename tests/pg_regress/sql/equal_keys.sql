@@ -1,0 +1,82 @@
+-- Keys that are equal without being identical. A btree can't hold both spellings for one chain,
+-- and an index-only scan must show the current one.
+CALL fresh();
+SET client_min_messages = warning;
+CREATE COLLATION warm.caseless (provider = icu, locale = '@colStrength=secondary', deterministic = false);
+CREATE TYPE warm.amount AS (n numeric);
+CREATE DOMAIN warm.padded AS bpchar;
+CREATE TABLE samples (type text, spelling text, other_key text, respelling text) USING heap;
+INSERT INTO samples VALUES
+    ('numeric', '1.0', '2', '1.00'),
+    ('bpchar', 'a', 'b', 'a '),
+    ('warm.padded', 'a', 'b', 'a '),
+    ('float4', '0', '1', '-0'),
+    ('float8', '0', '1', '-0'),
+    ('interval', '1 day', '2 days', '24 hours'),
+    ('citext', 'a', 'b', 'A'),
+    ('text COLLATE warm.caseless', 'a', 'b', 'A'),
+    ('varchar COLLATE warm.caseless', 'a', 'b', 'A'),
+    ('name COLLATE warm.caseless', 'a', 'b', 'A'),
+    ('jsonb', '{"n": 1.0}', '{"n": 2}', '{"n": 1.00}'),
+    ('numeric[]', '{1.0}', '{2}', '{1.00}'),
+    ('numrange', '[1.0,5)', '[2,5)', '[1.00,5)'),
+    ('warm.amount', '(1.0)', '(2)', '(1.00)');
+
+CREATE PROCEDURE each_sample(path text, update_to text) LANGUAGE plpgsql AS $$
+DECLARE
+    s samples;
+BEGIN
+    FOR s IN SELECT * FROM samples LOOP
+        IF path IS NOT NULL THEN
+            CALL takes(path, format('UPDATE %I SET k = %L', 'of ' || s.type, to_jsonb(s)->>update_to));
+        END IF;
+        CALL finds(format('SELECT k FROM %I ORDER BY k', 'of ' || s.type), '1 rows', 'index only');
+        CALL finds(format('SELECT k FROM %I WHERE k = %L::%s', 'of ' || s.type, s.spelling, s.type),
+                   CASE update_to WHEN 'other_key' THEN 'none' ELSE '1 rows' END);
+    END LOOP;
+    CALL sound();
+END $$;
+
+SELECT string_agg(format('CREATE TABLE %1$I (k %2$s); CREATE INDEX ON %1$I (k); INSERT INTO %1$I VALUES (%3$L)',
+                         'of ' || type, type, spelling), '; ') AS create_all,
+       'VACUUM ' || string_agg(quote_ident('of ' || type), ', ') AS vacuum_all
+FROM samples \gset
+CALL twins(:'create_all');
+
+-- Away, and back under the same spelling.
+CALL each_sample('cheap', 'other_key');
+CALL each_sample('cheap', 'spelling');
+-- Away, and back under another.
+CALL each_sample('cheap', 'other_key');
+CALL each_sample('entry_clash', 'respelling');
+:vacuum_all;
+CALL each_sample(NULL, NULL);
+-- Straight from one spelling to the other.
+CALL each_sample('entry_clash', 'spelling');
+-- Once VACUUM has taken the first spelling away, nothing clashes.
+CALL each_sample('cheap', 'other_key');
+:vacuum_all;
+CALL each_sample('cheap', 'respelling');
+:vacuum_all;
+CALL each_sample(NULL, NULL);
+
+-- The clash may lie in a later key column, in an expression, or with an aborted version's entry.
+CALL fresh();
+CALL twins($$CREATE TABLE t (a int, n numeric, s text, c text);
+             CREATE INDEX ON t (a, n); CREATE INDEX ON t ((s::numeric)); CREATE INDEX ON t (c bpchar_ops);
+             INSERT INTO t VALUES (1, 1.0, '1.0', 'a')$$);
+CALL cheap('UPDATE t SET a = 2');
+CALL takes('entry_clash', 'UPDATE t SET a = 1, n = 1.00');
+CALL cheap($$UPDATE t SET s = '2'$$);
+CALL takes('entry_clash', $$UPDATE t SET s = '1.00'$$);
+CALL cheap($$UPDATE t SET c = 'b'$$);
+CALL takes('entry_clash', $$UPDATE t SET c = 'a '$$);
+BEGIN;
+CALL cheap('UPDATE t SET n = 3.0');
+ROLLBACK;
+CALL takes('entry_clash', 'UPDATE t SET n = 3.00');
+VACUUM t;
+CALL swept('t');
+CALL finds('SELECT a, n FROM t WHERE a > 0', '1,3.00');
+CALL finds('SELECT s FROM t WHERE s::numeric = 1', '1.00', 'index bitmap');
+CALL finish();

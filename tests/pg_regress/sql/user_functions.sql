@@ -1,0 +1,54 @@
+-- Indexes that call a user's function. VACUUM can't trust such a function to say which entries are
+-- stale, so they never get any; but they don't hold back an update that leaves their entry alone.
+CALL fresh_t(0);
+CALL twins($$
+    CREATE FUNCTION is_open(b int) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN b < 100; END';
+    CREATE FUNCTION initial(s text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN left(s, 1); END';
+    CREATE INDEX t_open ON t (id) WHERE is_open(b);
+    CREATE INDEX t_initial ON t (initial(pad));
+    INSERT INTO t VALUES (1, 10, 20, 'apple'), (2, 10, 200, 'berry')$$);
+CALL cheap('UPDATE t SET a = 11', writes => 1);
+CALL cheap('UPDATE t SET b = b + 1', writes => 1);
+CALL cheap($$UPDATE t SET a = 12, pad = pad || 's'$$, writes => 1);
+CALL yields($$entries('t_open'), entries('t_initial')$$, '(1,2)');
+CALL finds('SELECT id FROM t WHERE is_open(b)', '1');
+CALL finds($$SELECT pad FROM t WHERE initial(pad) = 'a'$$, 'apples', 'index bitmap');
+
+CALL takes('ineligible', 'UPDATE t SET b = 222 - b');
+CALL takes('ineligible', $$UPDATE t SET pad = 'cherry' WHERE id = 1$$);
+CALL finds('SELECT id FROM t WHERE is_open(b)', '2');
+CALL finds($$SELECT pad FROM t WHERE initial(pad) > ''$$, 'berrys cherry', 'index bitmap');
+VACUUM t;
+CALL swept('t');
+
+-- A function that only claims to be immutable, whether or not the planner can inline it: VACUUM in
+-- another time zone must not take its live entries for stale ones.
+CALL fresh();
+SET timezone = 'UTC';
+CALL twins($$
+    CREATE FUNCTION opaque_day(ts timestamptz) RETURNS date LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN ts::date; END';
+    CREATE FUNCTION sql_day(ts timestamptz) RETURNS date LANGUAGE sql IMMUTABLE AS 'SELECT ts::date';
+    CREATE TABLE events (at timestamptz);
+    CREATE INDEX ON events (at); CREATE INDEX ON events (opaque_day(at)); CREATE INDEX ON events (sql_day(at));
+    INSERT INTO events VALUES ('2020-01-01 22:00')$$);
+CALL cheap($$UPDATE events SET at = '2020-01-01 23:00'$$, writes => 1);
+SET timezone = 'Asia/Tokyo';
+CALL finds($$SELECT count(*) FROM events WHERE at > '2000-01-01'$$, '1');
+VACUUM events;
+SET timezone = 'UTC';
+CALL finds($$SELECT count(*) FROM events WHERE opaque_day(at) = '2020-01-01'$$, '1', 'index bitmap');
+CALL finds($$SELECT count(*) FROM events WHERE sql_day(at) = '2020-01-01'$$, '1', 'index bitmap');
+CALL swept('events');
+
+-- A function that reads the very table being updated, through another of its indexes.
+CALL fresh_t(0);
+CALL twins($$
+    CREATE FUNCTION peeks(b int) RETURNS bool LANGUAGE plpgsql IMMUTABLE
+        SET enable_seqscan = off SET search_path FROM CURRENT AS
+        'BEGIN PERFORM count(*) FROM t WHERE a > 0; RETURN b > 0; END';
+    CREATE INDEX t_peeks ON t (id) WHERE peeks(b);
+    INSERT INTO t SELECT i, i, i FROM generate_series(1, 3) i$$);
+CALL cheap('UPDATE t SET a = a + 10, b = b + 10', writes => 2, times => 5);
+CALL finds('SELECT a FROM t WHERE a > 0', '51 52 53');
+CALL twins('DROP INDEX t_peeks');
+CALL finish();

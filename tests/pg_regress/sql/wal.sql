@@ -1,0 +1,61 @@
+-- What updates write to the WAL.
+CALL fresh();
+-- The least of several updates, which leaves out page images and pruning.
+CREATE FUNCTION wal_bytes(twin text, statement text) RETURNS int LANGUAGE sql
+RETURN (SELECT min((measured(twin, statement)->'WAL Bytes')::int) FROM generate_series(1, 3));
+
+-- The unchanged part of a row costs nothing, and nor do its unchanged indexes.
+CALL twins('CREATE TABLE narrow (a int, b int, c int, d int, e int, f int, pad text);
+            CREATE TABLE wide (LIKE narrow);
+            CREATE INDEX ON narrow (a); CREATE INDEX ON wide (a); CREATE INDEX ON wide (b); CREATE INDEX ON wide (c);
+            CREATE INDEX ON wide (d); CREATE INDEX ON wide (e); CREATE INDEX ON wide (f);
+            INSERT INTO narrow VALUES (1, 1, 1, 1, 1, 1, noise(1, 1));
+            INSERT INTO wide VALUES (1, 1, 1, 1, 1, 1, noise(1, 30))');
+SELECT wal_bytes('warm', 'UPDATE narrow SET a = a + 1') AS narrow, wal_bytes('heap', 'UPDATE narrow SET a = a + 1') AS narrow_heap,
+       wal_bytes('warm', 'UPDATE wide SET a = a + 1') AS wide, wal_bytes('heap', 'UPDATE wide SET a = a + 1') AS wide_heap \gset
+CALL yields($$counter('narrow', 'n_tup_warm_upd'), counter('wide', 'n_tup_warm_upd')$$, '(3,3)');
+CALL at_most(:wide, :narrow + 8);
+CALL at_most(:wide, :wide_heap / 2);
+-- Promotion adds one small record to what heap writes for a single index.
+CALL at_most(:narrow, :narrow_heap + 100);
+CALL sound();
+
+-- Unlogged and temporary tables. A page that any WAL record has touched bears that record's LSN.
+CALL twins('CREATE UNLOGGED TABLE u (id int PRIMARY KEY, a int) WITH (fillfactor = 30); CREATE INDEX u_a ON u (a);
+            INSERT INTO u SELECT i, i FROM generate_series(1, 500) i');
+CREATE TEMP TABLE tmp (id int PRIMARY KEY, a int) USING warm WITH (fillfactor = 30);
+CREATE INDEX tmp_a ON tmp (a);
+INSERT INTO tmp SELECT i, i FROM generate_series(1, 500) i;
+CALL cheap('UPDATE u SET a = a + 1000', writes => 1);
+UPDATE tmp SET a = a + 1000;
+CALL yields($$entries('tmp_pkey'), entries('tmp_a')$$, '(500,1000)');
+CALL finds('SELECT a FROM u WHERE a > 250', '500 rows');
+CALL yields($$cardinality(scan('warm', 'index', 'SELECT a FROM tmp WHERE a > 250'))$$, '500');
+CALL yields($$cardinality(scan('warm', 'bitmap', 'SELECT a FROM tmp WHERE a < 1000'))$$, '0');
+CALL yields($$entries('u_a') < 1000 AND entries('tmp_a') < 1000$$);
+CALL yields($$wal_bytes('warm', 'UPDATE tmp SET a = a + 1 WHERE id = 1')$$, '0');
+CALL yields($$SELECT max(wal_bytes(twin, 'UPDATE u SET a = a + 1 WHERE id = 1')) FROM unnest('{heap, warm}'::text[]) twin$$, '0');
+VACUUM u, tmp;
+CALL swept('u');
+CALL yields($$entries('tmp_a'), noted_pages('tmp')$$, '(500,0)');
+CALL yields($$last_change('u'), last_change('u_a'), last_change('tmp'), last_change('tmp_a')$$, '(0/0,0/0,0/0,0/0)');
+
+-- ON COMMIT DELETE ROWS rebuilds the indexes of a table that had notes.
+CREATE TEMP TABLE scratch (a int) USING warm ON COMMIT DELETE ROWS;
+CREATE INDEX scratch_a ON scratch (a);
+BEGIN;
+INSERT INTO scratch VALUES (1);
+UPDATE scratch SET a = 2;
+CALL yields($$noted_pages('scratch'), scan('warm', 'only', 'SELECT a FROM scratch WHERE a > 0')$$, '(1,{2})');
+COMMIT;
+CALL yields($$pages('scratch'), entries('scratch_a')$$, '(0,0)');
+DROP TABLE tmp, scratch;
+
+-- Changing persistence with stale entries present.
+CALL cheap('UPDATE u SET a = -a');
+CALL twins('ALTER TABLE u SET LOGGED');
+CALL swept('u');
+CALL cheap('UPDATE u SET a = -a');
+CALL twins('ALTER TABLE u SET UNLOGGED');
+CALL swept('u');
+CALL finish();
