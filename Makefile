@@ -31,7 +31,7 @@ demo:
 	@$(RELEASE_BUILD) python3 -m bench.demo $(ARGS)
 
 bench:
-	@$(RELEASE_BUILD) -r bench/requirements.txt python3 -m bench $(ARGS)
+	@$(RELEASE_BUILD) python3 -m bench $(ARGS)
 
 lint:
 	@scripts/lint.sh

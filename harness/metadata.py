@@ -8,7 +8,15 @@ import sys
 import tomllib
 from pathlib import Path
 
-_REQUIRED_BY_PGXN = {"name", "abstract", "version", "maintainer", "license", "provides", "meta-spec"}
+_REQUIRED_BY_PGXN = {
+    "name",
+    "abstract",
+    "version",
+    "maintainer",
+    "license",
+    "provides",
+    "meta-spec",
+}
 
 
 def problems(repo: Path) -> list[str]:

@@ -22,7 +22,11 @@ from harness.readme import run_example
 from harness.regress import Outcome, drive
 
 REPO = Path(__file__).resolve().parent.parent
-SETTINGS: Settings = {"autovacuum": "off", "max_prepared_transactions": 10}
+SETTINGS: Settings = {
+    "autovacuum": "off",
+    "bgwriter_lru_maxpages": 0,  # The background writer's pins would make VACUUM skip pages.
+    "max_prepared_transactions": 10,
+}
 SAFEGUARDS = ("recheck", "bitmap_recheck", "probe", "sweep", "note")
 DIFF_LINES_SHOWN = 200
 
@@ -34,6 +38,16 @@ class Suite:
     driver: str
     directory: Path
     scripts: str
+    prelude: Path | None = None
+
+    def database_args(self, cluster: Cluster) -> list[str]:
+        """How the driver gets its database: by itself, or from us with the prelude run in it."""
+        if self.prelude is None:
+            return ["--load-extension=warm_am"]
+        cluster.psql("CREATE DATABASE isolation_regression")
+        prelude = self.prelude.read_text(encoding="utf-8")
+        cluster.psql(f"CREATE EXTENSION warm_am;\n{prelude}", "isolation_regression")
+        return ["--use-existing", "--dbname=isolation_regression"]
 
     def tests(self, wanted: Sequence[str]) -> list[str]:
         """The tests to run, all by default. `setup` always runs, and first."""
@@ -55,7 +69,7 @@ class Suite:
             for name in names:  # A new test fails, but leaves its output to be read.
                 if not (inputs / "expected" / f"{name}.out").exists():
                     cluster.write(f"input/expected/{name}.out", "")
-            args = ["--load-extension=warm_am", *(name for name in names if name not in skipped)]
+            args = self.database_args(cluster) + [name for name in names if name not in skipped]
             outcome = drive(cluster, self.driver, inputs, args, results, echo=echo)
         outcome.skipped = skipped
         return outcome
@@ -63,8 +77,17 @@ class Suite:
 
 SUITES = {
     "regress": Suite("pg_regress", REPO / "tests/pg_regress", "sql/*.sql"),
-    "isolation": Suite("pg_isolation_regress", REPO / "tests/isolation", "specs/*.spec"),
+    "isolation": Suite(
+        "pg_isolation_regress",
+        REPO / "tests/isolation",
+        "specs/*.spec",
+        prelude=REPO / "tests/pg_regress/sql/setup.sql",
+    ),
 }
+
+
+def results_directory() -> Path:
+    return REPO / f"build/results/pg{Installation().major}"
 
 
 def run_scripts(suite: str, names: Sequence[str], results: Path) -> bool:
@@ -119,7 +142,7 @@ def main() -> bool:
     parser.add_argument("suite", choices=[*SUITES, "model", "mutations", "readme"])
     parser.add_argument("names", nargs=argparse.REMAINDER)
     args = parser.parse_args()
-    results = (args.results or REPO / f"build/results/pg{Installation().major}") / args.suite
+    results = (args.results or results_directory()) / args.suite
     if args.suite == "model":
         return run_model(args.names)
     if args.suite == "mutations":

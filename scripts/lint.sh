@@ -1,7 +1,15 @@
 #!/usr/bin/env bash
-# Check formatting, lints and types. Clippy sees the code for $PG_CONFIG; `lint.sh clippy` stops there.
+# Usage: lint.sh [clippy]
+#
+# Check formatting, lints and types; or only run clippy, which sees the code for $PG_CONFIG.
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/lib/common.sh"
+
+# What `cargo clippy` does, but on the dependencies that the tests build, where `cargo clippy`
+# would generate and check all of pgrx once more for every version.
+clippy() {
+    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) run_cargo rustc --lib "$@" -- -D warnings
+}
 
 need_rust
 for component in rustfmt clippy; do
@@ -13,8 +21,8 @@ done
 
 use_any_server
 say "clippy, for PostgreSQL $PG_MAJOR"
-run_cargo clippy -- -D warnings
-run_cargo clippy --features testing --all-targets -- -D warnings
+clippy --crate-type rlib
+clippy --features testing --profile test
 [[ ${1:-} != clippy ]] || exit 0
 
 say "rustfmt, and clippy for the model test"
@@ -24,7 +32,7 @@ cargo fmt --check
 say "shellcheck, ruff, mypy"
 need_program shellcheck
 shellcheck --external-sources --check-sourced scripts/*.sh .ci/run
-need_python_packages scripts/lint-requirements.txt bench/requirements.txt
+need_python_packages scripts/lint-requirements.txt
 ruff check
 ruff format --check
 python3 -m mypy

@@ -36,13 +36,12 @@ prepare_cargo() {
     if grep -q '^#define USE_ICU' "$config" && [[ $("$PG_CONFIG" --cc) != *conda* ]]; then
         need_packages libicu-dev
     fi
-    # conda-forge builds against a C library old enough to have <xlocale.h>.
-    if grep -q '^#define HAVE_XLOCALE_H' "$config"; then
-        mkdir -p "$WARM_CACHE/include"
-        echo '#include <locale.h>' >"$WARM_CACHE/include/xlocale.h"
-        local flag="-idirafter '$WARM_CACHE/include'" flags=${BINDGEN_EXTRA_CLANG_ARGS:-}
-        [[ $flags == *"$flag"* ]] || export BINDGEN_EXTRA_CLANG_ARGS="$flags $flag"
-    fi
+    # conda-forge builds against a C library old enough to have <xlocale.h>. Every server gets
+    # the flag, since cargo compiles bindgen anew whenever it changes.
+    mkdir -p "$WARM_CACHE/include"
+    echo '#include <locale.h>' >"$WARM_CACHE/include/xlocale.h"
+    local flag="-idirafter '$WARM_CACHE/include'" flags=${BINDGEN_EXTRA_CLANG_ARGS:-}
+    [[ $flags == *"$flag"* ]] || export BINDGEN_EXTRA_CLANG_ARGS="$flags $flag"
 }
 
 # run_cargo COMMAND ARGUMENT...: pgrx declares Rust 1.96, but builds with 1.95.
