@@ -1,0 +1,232 @@
+//! The columns and indexes from which schemas are drawn.
+
+/// A column whose values are numbered: the SQL function `<name>_of(k)` gives value `k`.
+/// Value 0 is NULL. Where the type allows, `2k` and `2k + 1` are equal but differ in bytes.
+pub struct Column {
+    pub name: &'static str,
+    pub sql_type: &'static str,
+    pub value: &'static str,
+}
+
+const fn column(name: &'static str, sql_type: &'static str, value: &'static str) -> Column {
+    Column {
+        name,
+        sql_type,
+        value,
+    }
+}
+
+const TWO_CASES: &str = "(ARRAY['key', 'KEY'])[k % 2 + 1] || k / 2";
+
+#[rustfmt::skip]
+pub const COLUMNS: &[Column] = &[
+    column("a", "int", "k"),
+    column("b", "int", "k"),
+    column("num", "numeric", "round((k / 2)::numeric, k % 2 + 1)"),
+    column("flt", "float8", "coalesce(('{NaN,0,-0}'::float8[])[k], k)"),
+    column("chr", "bpchar", "k / 2 || repeat(' ', k % 2)"),
+    column("span", "interval", "k / 2 * ('{1 day,24 hours}'::interval[])[k % 2 + 1]"),
+    column("txt", "text", TWO_CASES),
+    column("nocase", "text", TWO_CASES),
+    column("label", "name", TWO_CASES),
+    column("state", "text", "(ARRAY['done', 'todo', 'doing'])[k % 3 + 1]"),
+    column("lock_key", "int", "k"),
+    column("uniq", "int", "k"),
+    column("slot", "int4range", "int4range(k, k + 1)"),
+    column("packed", "text", "repeat(k || ' compressible', 1 + k % 2 * 300)"),
+    column("big", "text", "repeat(md5(k::text), 1 + k % 2 * 100)"),
+    column("doc", "jsonb", "jsonb_build_object('k', k / 2, 'fill', repeat('x', k % 2 * 3000))"),
+    column("words", "tsvector", "(k / 2 || ' fill' || repeat('x', k % 2 * 1500))::tsvector"),
+    column("pad", "text", "repeat('.', k % 8 * 12)"),
+];
+
+/// Collations and storage that a type's name can't express. `big` and `doc` go out of line
+/// uncompressed, `packed` is compressed in line.
+pub const COLUMN_OPTIONS: &str = "ALTER nocase TYPE text COLLATE ignore_case, \
+    ALTER big SET STORAGE EXTERNAL, ALTER doc SET STORAGE EXTERNAL, ALTER packed SET STORAGE MAIN";
+
+/// What the cheap path does with an index, when it is the only one beside the primary key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Path {
+    /// A change writes to this index alone.
+    Written,
+    /// A change is an ordinary update.
+    Ordinary,
+    /// As `Ordinary`, but its columns can change in bytes while its entry stays, and that is cheap.
+    Spared,
+}
+
+/// The order and the columns that a btree can return.
+pub struct Sorted {
+    pub order: &'static [&'static str],
+    pub covers: &'static str,
+}
+
+pub struct Index {
+    pub name: &'static str,
+    /// What follows `CREATE INDEX name ON t`, or `ADD CONSTRAINT name`.
+    pub definition: &'static str,
+    pub constraint: Constraint,
+    /// The columns that decide its entries.
+    pub columns: &'static [&'static str],
+    /// Conditions that it can answer, over the value number `$k`.
+    pub probes: &'static [&'static str],
+    pub sorted: Option<Sorted>,
+    pub path: Path,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Constraint {
+    None,
+    Unique,
+    Exclusion,
+}
+
+type Names = &'static [&'static str];
+
+const fn index(
+    name: &'static str,
+    definition: &'static str,
+    columns: Names,
+    probes: Names,
+) -> Index {
+    Index {
+        name,
+        definition,
+        constraint: Constraint::None,
+        columns,
+        probes,
+        sorted: None,
+        path: Path::Written,
+    }
+}
+
+impl Index {
+    const fn sorted(mut self, order: Names, covers: &'static str) -> Self {
+        self.sorted = Some(Sorted { order, covers });
+        self
+    }
+
+    const fn taking(mut self, path: Path) -> Self {
+        self.path = path;
+        self
+    }
+
+    const fn enforcing(mut self, constraint: Constraint) -> Self {
+        self.constraint = constraint;
+        self
+    }
+
+    pub fn can_cluster(&self) -> bool {
+        self.sorted.is_some() && !self.definition.contains("WHERE")
+    }
+}
+
+const ON_A: Names = &[
+    "a = $k",
+    "a >= $k",
+    "a IN ($k, $k + 1, $k + 3)",
+    "a IS NULL",
+];
+const ON_CHR: Names = &["chr = chr_of($k)", "chr >= ''"];
+
+/// A deduplicated `bpchar` index can file `'a '` in the posting list of `'a'`, on heap too. Its rows
+/// must all be found, but neither an index-only scan nor amcheck can vouch for their spelling.
+pub const MIXES_SPELLINGS: &str = "padded_merged";
+
+#[rustfmt::skip]
+pub const INDEXES: &[Index] = &[
+    index("plain", "(a)", &["a"], ON_A).sorted(&["a"], "a"),
+    index("undeduplicated", "(b DESC) WITH (deduplicate_items = off)", &["b"], &["b = $k", "b <= $k"])
+        .sorted(&["b DESC"], "b"),
+    index("two_keys", "(a, b DESC)", &["a", "b"], &["a = $k AND b > 1", "a > 0", "b = $k"])
+        .sorted(&["a", "b DESC"], "a, b"),
+    index("covering", "(b) INCLUDE (txt)", &["b", "txt"], &["b = $k", "b > 0"]).sorted(&["b"], "b, txt"),
+    index("partial", "(a) WHERE state = 'todo'", &["a", "state"], &["state = 'todo'", "state = 'todo' AND a = $k"])
+        .sorted(&["a"], "a"),
+    index("expression", "(lower(txt))", &["txt"], &["lower(txt) = lower(txt_of($k))", "lower(txt) > 'a'"])
+        .sorted(&["lower(txt)"], "txt"),
+    index("generated", "(total)", &["a", "b"], &["total = $k", "total > $k"]).sorted(&["total"], "total"),
+    index("numerics", "(num)", &["num"], &["num = num_of($k)", "num >= 0"]).sorted(&["num"], "num"),
+    index("floats", "(flt)", &["flt"], &["flt = flt_of($k)", "flt >= 0"]).sorted(&["flt"], "flt"),
+    index("padded", "(chr) WITH (deduplicate_items = off)", &["chr"], ON_CHR).sorted(&["chr"], "chr"),
+    index(MIXES_SPELLINGS, "(chr)", &["chr"], ON_CHR).sorted(&["chr"], "chr::text"),
+    index("intervals", "(span)", &["span"], &["span = span_of($k)", "span >= '0'"]).sorted(&["span"], "span"),
+    index("collated", "(nocase)", &["nocase"], &["nocase = nocase_of($k)", "nocase > 'a'"])
+        .sorted(&["nocase"], "nocase"),
+    index("names", "(label)", &["label"], &["label = label_of($k)", "label > ''"]).sorted(&["label"], "label"),
+    index("compressed", "(packed)", &["packed"], &["packed = packed_of($k)", "packed > ''"])
+        .sorted(&["packed"], "md5(packed)"),
+    index("toasted_input", "(md5(big))", &["big"], &["md5(big) = md5(big_of($k))", "md5(big) > ''"])
+        .sorted(&["md5(big)"], "md5(big)"),
+
+    index("hashed", "USING hash (b)", &["b"], &["b = $k", "b IN ($k, $k + 1)"]),
+    index("hashed_numerics", "USING hash (num)", &["num"], &["num = num_of($k)"]),
+    index("hashed_toast", "USING hash (big)", &["big"], &["big = big_of($k)"]),
+    index("hashed_partial", "USING hash (lower(txt)) WITH (fillfactor = 10) WHERE state <> 'done'", &["txt", "state"],
+        &["lower(txt) = lower(txt_of($k)) AND state <> 'done'"]),
+
+    index("ranges", "USING brin (a) WITH (pages_per_range = 1)", &["a"], ON_A),
+    index("ranges_bloom", "USING brin (b int4_bloom_ops) WITH (pages_per_range = 2)", &["b"], &["b = $k"]),
+
+    index("one_doing", "(lock_key) WHERE state = 'doing'", &["state", "lock_key"],
+        &["state = 'doing'", "state = 'doing' AND lock_key = $k"])
+        .sorted(&["lock_key"], "lock_key").enforcing(Constraint::Unique),
+    index("one_open", "(lock_key, a) WHERE b IS NULL OR b < 4", &["b", "lock_key", "a"],
+        &["(b IS NULL OR b < 4)", "b IS NULL AND lock_key = $k"])
+        .sorted(&["lock_key", "a"], "lock_key, a").enforcing(Constraint::Unique),
+
+    index("always_unique", "(uniq)", &["uniq"], &["uniq = $k", "uniq > 0"])
+        .sorted(&["uniq"], "uniq").enforcing(Constraint::Unique).taking(Path::Ordinary),
+    index("no_overlap", "EXCLUDE USING gist (slot WITH &&)", &["slot"], &["slot && int4range($k, $k + 3)"])
+        .enforcing(Constraint::Exclusion).taking(Path::Ordinary),
+    index("user_predicate", "(a) WHERE is_small(b)", &["b", "a"], &["is_small(b)", "is_small(b) AND a = $k"])
+        .sorted(&["a"], "a").taking(Path::Spared),
+    index("user_expression", "(is_small(b))", &["b"], &["is_small(b) = ($k < 4)"]).taking(Path::Ordinary),
+    index("gin_documents", "USING gin (doc)", &["doc"], &["doc @> jsonb_set('{}', '{k}', ($k / 2)::text::jsonb)"])
+        .taking(Path::Spared),
+    index("gin_words", "USING gin (words)", &["words"],
+        &["words @@ ($k / 2)::text::tsquery", "words @@ !!($k / 2)::text::tsquery"]).taking(Path::Ordinary),
+    index("gist_ranges", "USING gist (slot)", &["slot"], &["slot && int4range($k, $k + 3)"]).taking(Path::Ordinary),
+    index("radix_tree", "USING spgist (txt)", &["txt"], &["txt = txt_of($k)", "txt ^@ 'key'"]).taking(Path::Ordinary),
+];
+
+pub fn index_named(name: &str) -> &'static Index {
+    INDEXES
+        .iter()
+        .find(|index| index.name == name)
+        .expect("the name comes from INDEXES")
+}
+
+pub fn column_named(name: &str) -> &'static Column {
+    COLUMNS
+        .iter()
+        .find(|column| column.name == name)
+        .expect("the name comes from COLUMNS")
+}
+
+/// Creates the schemas, and the functions that both twins share.
+pub fn shared_objects() -> String {
+    let mut sql = String::from(
+        "CREATE EXTENSION IF NOT EXISTS warm_am;
+         CREATE EXTENSION IF NOT EXISTS amcheck;
+         DROP SCHEMA IF EXISTS model, warm_twin, heap_twin CASCADE;
+         CREATE SCHEMA model; CREATE SCHEMA warm_twin; CREATE SCHEMA heap_twin;
+         CREATE COLLATION model.ignore_case
+             (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         CREATE FUNCTION model.is_small(n int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+             AS 'BEGIN RETURN n < 4; END';",
+    );
+    for Column {
+        name,
+        sql_type,
+        value,
+    } in COLUMNS
+    {
+        sql += &format!(
+            "CREATE FUNCTION model.{name}_of(k int) RETURNS {sql_type} IMMUTABLE LANGUAGE plpgsql
+             AS $$BEGIN RETURN CASE WHEN k <> 0 THEN ({value})::{sql_type} END; END$$;"
+        );
+    }
+    sql
+}

@@ -1,0 +1,175 @@
+//! The model test: a warm table must answer as its heap twin does, after any history.
+//!
+//! It needs a throwaway server with the extension installed, named by `PGHOST`, `PGPORT`, `PGUSER`
+//! and `PGDATABASE`. `WARM_SEED` chooses the cases. `WARM_SOAK=1` plays many more, from a new seed.
+#![cfg(test)]
+
+mod catalog;
+mod coverage;
+mod history;
+mod run;
+mod scans;
+mod server;
+mod session;
+mod table;
+
+use std::cell::RefCell;
+use std::env;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::UNIX_EPOCH;
+
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+
+use catalog::{Constraint, INDEXES, Path};
+use coverage::Coverage;
+use history::Case;
+use server::{Connection, Transcript};
+
+/// A bound on the cases added in search of a path that the first ones missed.
+const EXTRA_CASES: u32 = 200;
+
+struct Model {
+    seed: u64,
+    scale: u32,
+    runner: TestRunner,
+    /// The tests take turns: one's snapshots would keep the other's stale entries alive.
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Model {
+    fn new() -> Self {
+        static SERVER: Mutex<()> = Mutex::new(());
+        let turn = SERVER.lock().unwrap_or_else(PoisonError::into_inner);
+        let soak = env::var("WARM_SOAK").is_ok_and(|value| value == "1");
+        let seed = match env::var("WARM_SEED") {
+            Ok(seed) => seed.parse().expect("WARM_SEED is a number"),
+            Err(_) if soak => UNIX_EPOCH.elapsed().expect("the clock is set").as_secs(),
+            Err(_) => 1,
+        };
+        println!("WARM_SEED={seed}");
+        Connection::open("owner", &Transcript::default())
+            .and_then(|mut owner| owner.run(&catalog::shared_objects()))
+            .unwrap_or_else(|error| panic!("{error}"));
+        let runner = TestRunner::new(Config {
+            rng_seed: RngSeed::Fixed(seed),
+            failure_persistence: None,
+            max_shrink_iters: 10_000,
+            max_shrink_time: if soak { 300_000 } else { 45_000 },
+            ..Config::default()
+        });
+        Model {
+            seed,
+            scale: if soak { 30 } else { 1 },
+            runner,
+            _turn: turn,
+        }
+    }
+
+    /// Plays `cases` cases, and then more until `missing` names nothing that they failed to reach.
+    fn explore(
+        &mut self,
+        strategy: &impl Strategy<Value = Case>,
+        cases: u32,
+        missing: impl Fn(&Coverage) -> Vec<String>,
+    ) -> Coverage {
+        let coverage = RefCell::new(Coverage::default());
+        let cases = cases * self.scale;
+        for played in 1..=cases + EXTRA_CASES {
+            let case = strategy
+                .new_tree(&mut self.runner)
+                .expect("no strategy rejects");
+            let play = |case: Case| {
+                run::play(&case, &mut coverage.borrow_mut()).map_err(TestCaseError::fail)
+            };
+            if let Err(failure) = self.runner.run_one(case, play) {
+                panic!("WARM_SEED={}: {failure}", self.seed);
+            }
+            if played >= cases && missing(&coverage.borrow()).is_empty() {
+                return coverage.into_inner();
+            }
+        }
+        panic!(
+            "WARM_SEED={}: no case reached {:?}",
+            self.seed,
+            missing(&coverage.borrow())
+        );
+    }
+}
+
+fn unreached(names: &[&str], reached: impl Fn(&str) -> bool) -> Vec<String> {
+    names
+        .iter()
+        .filter(|name| !reached(name))
+        .map(|name| name.to_string())
+        .collect()
+}
+
+/// With one index beside the primary key, the counters tell what happened to that index.
+#[test]
+fn each_index_alone() {
+    let mut model = Model::new();
+    for index in INDEXES {
+        let counters: &[&str] = match index.path {
+            Path::Written => &["n_tup_warm_upd", "n_idx_writes"],
+            Path::Ordinary => &["n_ordinary_ineligible"],
+            Path::Spared => &["n_ordinary_ineligible", "n_tup_warm_upd"],
+        };
+        let violations: &[&str] = match index.constraint {
+            Constraint::None => &[],
+            Constraint::Unique | Constraint::Exclusion => &[index.name],
+        };
+        let coverage = model.explore(&history::with_index(index.name), 1, |coverage| {
+            let mut missing = unreached(counters, |name| coverage.count(name) > 0);
+            missing.extend(unreached(&[index.name], |name| coverage.planned(name)));
+            missing.extend(unreached(violations, |name| {
+                coverage.refusals.contains(name)
+            }));
+            missing
+        });
+        if index.path != Path::Written {
+            assert_eq!(
+                coverage.count("n_idx_writes"),
+                0,
+                "{} was written on the cheap path",
+                index.name
+            );
+        }
+    }
+}
+
+#[test]
+fn indexes_together() {
+    const COUNTERS: &[&str] = &[
+        "n_tup_warm_upd",
+        "n_idx_writes",
+        "n_idx_writes_saved",
+        "n_ordinary_page_full",
+        "n_ordinary_ineligible",
+        "n_ordinary_entry_clash",
+        "n_ordinary_disabled",
+        "n_stale_removed_scan",
+        "n_stale_removed_insert",
+        "n_stale_removed_vacuum",
+    ];
+    const PLANS: &[&str] = &[
+        "Index Scan using",
+        "Index Only Scan",
+        "Index Scan Backward",
+        "Parallel Index Scan",
+        "Bitmap Heap Scan",
+        "BitmapAnd",
+        "BitmapOr",
+        "Merge Join",
+        "Incremental Sort",
+    ];
+    let coverage = Model::new().explore(&history::with_any_indexes(), 12, |coverage| {
+        let mut missing = unreached(COUNTERS, |name| coverage.count(name) > 0);
+        missing.extend(unreached(PLANS, |node| coverage.planned(node)));
+        missing.extend(unreached(&["40001", "55P03"], |sqlstate| {
+            coverage.refusals.contains(sqlstate)
+        }));
+        missing
+    });
+    println!("{:#?}", coverage.counters);
+}

@@ -1,0 +1,272 @@
+//! One client, which does everything to both twins in the same transaction and so in the same snapshot.
+
+use crate::coverage::Coverage;
+use crate::history::{Action, Pick, Probe, Write};
+use crate::scans::{self, Comparison, PLANNER_SETTINGS, Scan};
+use crate::server::{Checked, Connection, Refusal, Rows, Transcript, Twin, expect_same, sorted};
+use crate::table::Table;
+
+/// The driver has one thread, so a wait for another session never ends. It times out instead, which
+/// makes waiting an outcome that the twins must share.
+const LOCK_TIMEOUT: &str = "SET lock_timeout = '2ms'";
+
+/// Unique and exclusion violations, a serialization failure, and a wait.
+const EXPECTED_REFUSALS: [&str; 4] = ["23505", "23P01", "40001", "55P03"];
+
+pub struct Session {
+    connection: Connection,
+    transaction: Option<Transaction>,
+}
+
+#[derive(Default)]
+struct Transaction {
+    savepoints: u32,
+    locks_table: bool,
+    cursor: Option<Cursor>,
+}
+
+struct Cursor {
+    query: String,
+    pins_index: bool,
+    expected: Rows,
+    fetched: Rows,
+}
+
+impl Session {
+    pub fn open(number: usize, transcript: &Transcript) -> Checked<Self> {
+        let mut connection = Connection::open(&format!("s{number}"), transcript)?;
+        connection.read(&format!(
+            "{LOCK_TIMEOUT}; {PLANNER_SETTINGS}; SET enable_seqscan = off"
+        ))?;
+        Ok(Session {
+            connection,
+            transaction: None,
+        })
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    pub fn locks_table(&self) -> bool {
+        self.transaction
+            .as_ref()
+            .is_some_and(|transaction| transaction.locks_table)
+    }
+
+    pub fn act(&mut self, action: &Action, table: &Table, coverage: &mut Coverage) -> Checked {
+        match action {
+            Action::Begin { repeatable_read } => self.begin(*repeatable_read),
+            Action::Commit => self.end("COMMIT"),
+            Action::Rollback => self.end("ROLLBACK"),
+            Action::Savepoint => self.savepoint(),
+            Action::RollbackToSavepoint => self.rollback_to_savepoint(),
+            Action::Enable(on) => self
+                .connection
+                .run(&format!("SET warm.enabled = {on}"))
+                .map(drop),
+            Action::Write(write) => self.write(
+                &table.write(write),
+                matches!(write, Write::UpdateFound { .. }),
+                coverage,
+            ),
+            Action::Churn {
+                column,
+                rounds,
+                values,
+            } => (0..*rounds).try_for_each(|round| {
+                self.write(&table.churn(*column, round, *values), true, coverage)
+            }),
+            Action::OpenCursor { probe, scan } => self.open_cursor(table, *probe, *scan),
+            Action::Fetch(count) => self.fetch(&count.to_string()),
+            Action::Compare(probe) => self.compare(table, *probe, coverage),
+        }
+    }
+
+    fn begin(&mut self, repeatable_read: bool) -> Checked {
+        if self.transaction.is_none() {
+            let level = if repeatable_read {
+                "REPEATABLE READ"
+            } else {
+                "READ COMMITTED"
+            };
+            self.connection
+                .run(&format!("BEGIN ISOLATION LEVEL {level}; SELECT"))?;
+            self.transaction = Some(Transaction::default());
+        }
+        Ok(())
+    }
+
+    pub fn end(&mut self, command: &str) -> Checked {
+        self.close_cursor()?;
+        if self.transaction.take().is_some() {
+            self.connection.run(command)?;
+        }
+        Ok(())
+    }
+
+    fn savepoint(&mut self) -> Checked {
+        if let Some(transaction) = &mut self.transaction {
+            transaction.savepoints += 1;
+            self.connection.run("SAVEPOINT mark")?;
+        }
+        Ok(())
+    }
+
+    fn rollback_to_savepoint(&mut self) -> Checked {
+        if let Some(transaction) = self
+            .transaction
+            .as_mut()
+            .filter(|transaction| transaction.savepoints > 0)
+        {
+            transaction.savepoints -= 1;
+            self.close_cursor()?;
+            self.connection.run("ROLLBACK TO mark; RELEASE mark")?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, sql: &str, many_rows: bool, coverage: &mut Coverage) -> Checked {
+        let warm = self.attempt(&Twin::Warm.resolve(sql))?;
+        let heap = self.attempt(&Twin::Heap.resolve(sql))?;
+        for refusal in [&warm, &heap]
+            .into_iter()
+            .filter_map(|outcome| outcome.as_ref().err())
+        {
+            if !EXPECTED_REFUSALS.contains(&refusal.sqlstate.as_str()) {
+                return Err(format!("{sql}\nfailed: {refusal:?}"));
+            }
+            coverage.refusals.insert(
+                refusal
+                    .constraint
+                    .as_ref()
+                    .unwrap_or(&refusal.sqlstate)
+                    .clone(),
+            );
+        }
+        if many_rows {
+            // Which of several obstacles comes first depends on the rows' physical order.
+            return expect_same(sql, &warm.ok(), &heap.ok());
+        }
+        expect_same(sql, &warm, &heap)
+    }
+
+    /// Runs a statement whose failure leaves the transaction usable.
+    fn attempt(&mut self, sql: &str) -> Checked<Result<Rows, Refusal>> {
+        let Some(transaction) = &mut self.transaction else {
+            return Ok(self.connection.attempt(sql)?.map(sorted));
+        };
+        transaction.locks_table = true;
+        let outcome = self
+            .connection
+            .attempt(&format!("SAVEPOINT attempt; {sql}; RELEASE attempt"))?;
+        if outcome.is_err() {
+            self.connection
+                .run("ROLLBACK TO attempt; RELEASE attempt")?;
+        }
+        Ok(outcome.map(sorted))
+    }
+
+    /// Starts a scan of the warm twin, and reads the answer from the heap twin at once.
+    fn open_cursor(&mut self, table: &Table, probe: Probe, scan: Pick) -> Checked {
+        let Some(index) = probe.index.of(&table.indexes) else {
+            return Ok(());
+        };
+        self.close_cursor()?;
+        self.begin(false)?;
+        let scan = *scan.of(&Scan::BY_INDEX).expect("there are scans");
+        let query = scans::query(index, scan, &table.condition(probe));
+        let oracle = format!(
+            "{} {}",
+            Scan::Sequential.settings(),
+            Twin::Heap.resolve(&query)
+        );
+        let expected = sorted(self.connection.read(&oracle)?);
+        let declare = format!(
+            "{} DECLARE reader SCROLL CURSOR FOR {query}",
+            scan.settings()
+        );
+        self.connection.run(&Twin::Warm.resolve(&declare))?;
+        // A scan keeps its pin between fetches if it is index-only, has no LSN to go by, or reads a bucket.
+        let hashed = table
+            .indexes
+            .iter()
+            .any(|index| index.definition.starts_with("USING hash"));
+        let pins_index =
+            scan != Scan::Bitmap && (scan == Scan::IndexOnly || table.schema.unlogged || hashed);
+        let transaction = self.transaction.as_mut().expect("one was begun");
+        transaction.locks_table = true;
+        transaction.cursor = Some(Cursor {
+            query,
+            pins_index,
+            expected,
+            fetched: Vec::new(),
+        });
+        self.fetch("1")
+    }
+
+    fn fetch(&mut self, count: &str) -> Checked {
+        if let Some(Transaction {
+            cursor: Some(cursor),
+            ..
+        }) = &mut self.transaction
+        {
+            cursor
+                .fetched
+                .extend(self.connection.run(&format!("FETCH {count} FROM reader"))?);
+        }
+        Ok(())
+    }
+
+    pub fn pins_index(&self) -> bool {
+        matches!(
+            self.transaction,
+            Some(Transaction {
+                cursor: Some(Cursor {
+                    pins_index: true,
+                    ..
+                }),
+                ..
+            })
+        )
+    }
+
+    pub fn close_cursor(&mut self) -> Checked {
+        self.fetch("ALL")?;
+        let Some(cursor) = self
+            .transaction
+            .as_mut()
+            .and_then(|transaction| transaction.cursor.take())
+        else {
+            return Ok(());
+        };
+        expect_same(
+            &format!("a cursor for {}", cursor.query),
+            &sorted(cursor.fetched),
+            &cursor.expected,
+        )?;
+        let backward = sorted(
+            self.connection
+                .run("FETCH BACKWARD ALL FROM reader; CLOSE reader")?,
+        );
+        expect_same(
+            &format!("a cursor read backward for {}", cursor.query),
+            &backward,
+            &cursor.expected,
+        )
+    }
+
+    /// Rolling back gives up the locks that reading took, so the snapshot can outlive DDL.
+    pub fn compare(&mut self, table: &Table, probe: Probe, coverage: &mut Coverage) -> Checked {
+        let (enter, leave) = match self.transaction {
+            Some(_) => ("SAVEPOINT compare", "ROLLBACK TO compare; RELEASE compare"),
+            None => ("BEGIN", "ROLLBACK"),
+        };
+        self.connection.run(&format!(
+            "{enter} /* then every scan, for k = {} */",
+            probe.k
+        ))?;
+        Comparison::new(&mut self.connection, coverage).everything(&table.indexes, probe)?;
+        self.connection.run(leave).map(drop)
+    }
+}

@@ -1,0 +1,218 @@
+//! The SQL that defines and changes a twin.
+
+use crate::catalog::{COLUMN_OPTIONS, COLUMNS, Constraint, Index, column_named, index_named};
+use crate::history::{Assignments, Pick, Probe, Schema, Value, Write};
+use crate::scans;
+
+/// Columns that may be unique, and so start with a different value in each row.
+const KEYS: [&str; 3] = ["lock_key", "uniq", "slot"];
+
+const ARBITERS: [&str; 3] = [
+    "(id)",
+    "(lock_key) WHERE state = 'doing'",
+    "(lock_key, a) WHERE b IS NULL OR b < 4",
+];
+
+pub struct Table<'a> {
+    pub schema: &'a Schema,
+    /// The schema's indexes that exist now.
+    pub indexes: Vec<&'static Index>,
+    /// The columns that histories write: those of the schema's indexes, and `pad`.
+    columns: Vec<&'static str>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(schema: &'a Schema) -> Self {
+        let indexes: Vec<&Index> = schema
+            .indexes
+            .iter()
+            .map(|name| index_named(name))
+            .collect();
+        let mut columns: Vec<&str> = indexes
+            .iter()
+            .flat_map(|index| index.columns.repeat(3))
+            .collect();
+        columns.push("pad");
+        Table {
+            schema,
+            indexes,
+            columns,
+        }
+    }
+
+    pub fn create(&self) -> String {
+        let mut columns: Vec<String> = COLUMNS
+            .iter()
+            .map(|c| format!("{} {}", c.name, c.sql_type))
+            .collect();
+        columns.splice(
+            1..1,
+            (0..self.schema.spacers).map(|n| format!("spacer{n} int")),
+        );
+        let mut statements = vec![
+            "DROP TABLE IF EXISTS $twin.t".into(),
+            format!(
+                "CREATE {} TABLE $twin.t (id int PRIMARY KEY, version int DEFAULT 1, {}, \
+                 total int GENERATED ALWAYS AS (a + b) STORED) \
+                 USING $am WITH (fillfactor = {}, autovacuum_enabled = off, toast.autovacuum_enabled = off)",
+                if self.schema.unlogged { "UNLOGGED" } else { "" },
+                columns.join(", "),
+                self.schema.fillfactor,
+            ),
+            format!("ALTER TABLE $twin.t {COLUMN_OPTIONS}"),
+            self.load(),
+        ];
+        statements.extend(self.indexes.iter().map(|index| create_index(index, "")));
+        statements.join("; ")
+    }
+
+    pub fn load(&self) -> String {
+        let source = format!("FROM generate_series(1, {}) n", self.schema.rows);
+        self.insert("n", &source, |position, name| {
+            if KEYS.contains(&name) {
+                "n".into()
+            } else {
+                format!("(n + n / {}) % 8", position + 3)
+            }
+        })
+    }
+
+    /// Columns that the history doesn't write stay NULL, which keeps rows narrow.
+    fn insert(&self, id: &str, source: &str, number: impl Fn(usize, &str) -> String) -> String {
+        let names = COLUMNS
+            .iter()
+            .map(|column| column.name)
+            .filter(|name| self.columns.contains(name));
+        let (names, values): (Vec<&str>, Vec<String>) = names
+            .enumerate()
+            .map(|(position, name)| (name, format!("{name}_of({})", number(position, name))))
+            .unzip();
+        format!(
+            "INSERT INTO $twin.t (id, {}) SELECT {id}, {} {source}",
+            names.join(", "),
+            values.join(", ")
+        )
+    }
+
+    pub fn condition(&self, probe: Probe) -> String {
+        probe
+            .index
+            .of(&self.indexes)
+            .map_or_else(|| "true".into(), |index| scans::condition(index, probe))
+    }
+
+    /// The columns that one statement may change in many rows. Whether a constraint is violated on
+    /// the way would depend on the rows' physical order, in which the twins may differ.
+    fn unconstrained_columns(&self) -> Vec<&'static str> {
+        let constrained = |name: &&str| {
+            self.indexes
+                .iter()
+                .any(|index| index.constraint != Constraint::None && index.columns.contains(name))
+        };
+        self.columns
+            .iter()
+            .copied()
+            .filter(|name| !constrained(name))
+            .collect()
+    }
+
+    pub fn churn(&self, column: Pick, round: u32, values: u32) -> String {
+        let name = *column
+            .of(&self.unconstrained_columns())
+            .expect("pad is never constrained");
+        format!(
+            "UPDATE $twin.t SET version = version + 1, {name} = {name}_of((id * 13 + version + {round}) % {values})"
+        )
+    }
+
+    pub fn write(&self, write: &Write) -> String {
+        const RETURNING: &str = "RETURNING id, version";
+        let set = |assignments: &Assignments| set_clause(assignments, &self.columns);
+        let insert = |id: &u32, k: &u32| self.insert(&id.to_string(), "", |_, _| k.to_string());
+        match write {
+            Write::Update { id, set: to } => {
+                format!("UPDATE $twin.t {} WHERE id = {id} {RETURNING}", set(to))
+            }
+            Write::UpdateFound { probe, set: to } => format!(
+                "UPDATE $twin.t {} WHERE {} {RETURNING}",
+                set_clause(to, &self.unconstrained_columns()),
+                self.condition(*probe),
+            ),
+            Write::Merge { id, set: to } => {
+                format!(
+                    "MERGE INTO $twin.t USING (SELECT) one ON id = {id} WHEN MATCHED THEN UPDATE {}",
+                    set(to)
+                )
+            }
+            Write::Upsert {
+                id,
+                k,
+                arbiter,
+                set: to,
+            } => {
+                let defined = |arbiter: &&str| {
+                    *arbiter == ARBITERS[0]
+                        || self
+                            .indexes
+                            .iter()
+                            .any(|index| index.definition == *arbiter)
+                };
+                let arbiters: Vec<&str> = ARBITERS.into_iter().filter(defined).collect();
+                let arbiter = arbiter
+                    .of(&arbiters)
+                    .expect("the primary key is always there");
+                format!(
+                    "{} ON CONFLICT {arbiter} DO UPDATE {} {RETURNING}",
+                    insert(id, k),
+                    set(to)
+                )
+            }
+            Write::Insert { id, k } => format!("{} {RETURNING}", insert(id, k)),
+            Write::Delete { id } => format!("DELETE FROM $twin.t WHERE id = {id} {RETURNING}"),
+            Write::KeyShare { id } => {
+                format!("SELECT id, version FROM $twin.t WHERE id = {id} FOR KEY SHARE")
+            }
+        }
+    }
+}
+
+fn set_clause(assignments: &Assignments, columns: &[&'static str]) -> String {
+    let mut clause = String::from("SET version = t.version + 1");
+    let mut assigned = Vec::new();
+    for (pick, value) in assignments {
+        let name = *pick.of(columns).expect("pad is always writable");
+        if !assigned.contains(&name) {
+            assigned.push(name);
+            clause += &match value {
+                Value::Numbered(k) => format!(", {name} = {name}_of({k})"),
+                Value::Rewritten => format!(
+                    ", {name} = ('' || t.{name}::text)::{}",
+                    column_named(name).sql_type
+                ),
+            };
+        }
+    }
+    clause
+}
+
+/// `mode` is `CONCURRENTLY` or empty.
+pub fn create_index(index: &Index, mode: &str) -> String {
+    let Index {
+        name, definition, ..
+    } = index;
+    match index.constraint {
+        Constraint::None => format!("CREATE INDEX {mode} {name} ON $twin.t {definition}"),
+        Constraint::Unique => format!("CREATE UNIQUE INDEX {mode} {name} ON $twin.t {definition}"),
+        Constraint::Exclusion => format!("ALTER TABLE $twin.t ADD CONSTRAINT {name} {definition}"),
+    }
+}
+
+pub fn drop_index(index: &Index, mode: &str) -> String {
+    match index.constraint {
+        Constraint::Exclusion => format!(
+            "ALTER TABLE $twin.t DROP CONSTRAINT IF EXISTS {}",
+            index.name
+        ),
+        _ => format!("DROP INDEX {mode} IF EXISTS $twin.{}", index.name),
+    }
+}
