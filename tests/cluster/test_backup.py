@@ -1,0 +1,114 @@
+"""Backups, dumps and upgrades."""
+
+import os
+
+import psycopg2.errors
+import pytest
+import workload
+from client import Session
+from oracle import assert_sound, assert_vacuum_cleans
+from workload import CONSISTENCY_CHECKING, contents
+
+from harness.cluster import Cluster
+from harness.stage import stage
+
+
+def assert_carries_on(session, expected):
+    assert session.access_method() == "warm"
+    assert contents(session) == expected
+    assert_sound(session)
+    workload.leave_stale_entries(session)
+    assert_vacuum_cleans(session)
+
+
+def installation_without_the_extension(cluster):
+    empty = cluster.mkdir("overlay")
+    (empty / cluster.installation.bindir.relative_to("/")).mkdir(parents=True)
+    return stage(cluster.installation, empty, cluster.mkdir("bare").resolve())
+
+
+def test_point_in_time_recovery_needs_no_library(start, watch):
+    primary = start(wal_consistency_checking=CONSISTENCY_CHECKING)
+    archive = primary.mkdir("archive")
+    primary.restart({"archive_mode": "on", "archive_command": f"cp %p {archive}/%f"})
+    session = workload.create(primary)
+    bare = installation_without_the_extension(primary)
+    recovery = {
+        "archive_mode": "off",
+        "restore_command": f"cp {archive}/%f %p",
+        "recovery_target_name": "wanted",
+        "recovery_target_action": "promote",
+    }
+    restored = watch(primary.backup(pg_config=bare.pg_config, settings=recovery))
+
+    workload.leave_stale_entries(session)
+    assert_vacuum_cleans(session)
+    workload.leave_stale_entries(session)
+    assert_sound(session)
+    expected = contents(session)
+    session.run("SELECT pg_create_restore_point('wanted')")
+    workload.churn(session, 3)
+    last = session.value("SELECT pg_walfile_name(pg_switch_wal())")
+    primary.wait_for(f"SELECT last_archived_wal >= '{last}' FROM pg_stat_archiver")
+
+    restored.write("data/recovery.signal", "")
+    restored.start().wait_for("SELECT NOT pg_is_in_recovery()")
+    with pytest.raises(psycopg2.errors.UndefinedFile, match="warm_am"):
+        Session(restored).run("TABLE t")
+    restored.stop()
+    restored.installation = primary.installation
+    assert_carries_on(Session(restored.start()), expected)
+
+
+def restore(server, dump, dbname, *options):
+    server.psql(f"CREATE DATABASE {dbname}")
+    server.run("pg_restore", "--exit-on-error", *options, "-d", dbname, dump)
+    return Session(server, dbname)
+
+
+def test_dump_and_restore(start):
+    server = start()
+    session = workload.create(server)
+    workload.leave_stale_entries(session)
+    server.run("pg_dump", "-Fc", "-f", "dump")
+    assert_carries_on(restore(server, "dump", "again", "--jobs=2"), contents(session))
+
+    as_heap = restore(server, "dump", "as_heap", "--no-table-access-method")
+    assert as_heap.access_method() == "heap"
+    assert contents(as_heap) == contents(session)
+    assert_sound(as_heap)
+
+
+def test_dump_follows_adoption_and_release(start):
+    server = start()
+    session = workload.create(server, "heap")
+    session.run("SELECT warm_adopt('t'), warm_adopt('ledger')")
+    workload.leave_stale_entries(session)
+    server.run("pg_dump", "-Fc", "-f", "adopted")
+    assert_carries_on(restore(server, "adopted", "adopted"), contents(session))
+
+    for table in ("t", "ledger"):
+        session.run(f"CALL warm_release('{table}')")
+    assert "default_table_access_method = warm" not in server.run("pg_dump", "-s").stdout
+    session.run("DROP EXTENSION warm_am")
+    assert_sound(session)
+
+
+@pytest.mark.skipif(not os.environ.get("WARM_OLD_PG_CONFIG"), reason="WARM_OLD_PG_CONFIG is unset")
+def test_pg_upgrade_with_stale_entries(watch):
+    settings = {"autovacuum": "off"}
+    old = watch(Cluster(os.environ["WARM_OLD_PG_CONFIG"], settings=settings, checksums=True))
+    old.start().psql("CREATE EXTENSION warm_am; CREATE EXTENSION amcheck")
+    session = workload.create(old)
+    workload.leave_stale_entries(session)
+    expected, stale = contents(session), session.stale_entries()
+    old.stop()
+
+    new = watch(Cluster(settings=settings, checksums=True)).initdb()
+    new.configure()
+    directories = ("-b", old.installation.bindir, "-d", old.datadir, "-D", new.datadir)
+    new.run("pg_upgrade", "--no-sync", "--socketdir", new.root, *directories)
+
+    session = Session(new.start())
+    assert session.stale_entries() == stale > 0
+    assert_carries_on(session, expected)

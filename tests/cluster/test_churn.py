@@ -1,0 +1,37 @@
+"""Writers, readers, VACUUM, concurrent index builds and the checker, all at once."""
+
+import itertools
+
+import pytest
+import workload
+from client import sized
+from oracle import assert_checker_passes, assert_scans_agree, assert_sound, assert_vacuum_cleans
+from workload import Load, statement
+
+
+def rebuild_indexes_in_turn():
+    indexes = itertools.cycle(["t_a", "t_hash", "t_doing", "t_lower", "t_seen", "t_brin"])
+    return lambda session: session.run(f"REINDEX INDEX CONCURRENTLY {next(indexes)}")
+
+
+@pytest.mark.parametrize("reindex", [False, True], ids=["steady", "reindexed"])
+def test_scans_agree_under_churn(start, reindex):
+    server = start()
+    session = workload.create(server)
+    with Load(server, writers=4) as load:
+        load.repeat(assert_scans_agree, pause=0.02)
+        load.repeat(assert_checker_passes, pause=0.2)
+        load.repeat(statement("VACUUM (SKIP_LOCKED) t, ledger"), pause=0.2)
+        if reindex:
+            load.repeat(rebuild_indexes_in_turn(), pause=0.3)
+        load.wait(commits=sized(2000, 40_000), runs=sized(6, 100))
+    assert_sound(session)
+    assert_vacuum_cleans(session)
+    reached = [
+        "n_idx_writes",
+        "n_idx_writes_saved",
+        "n_stale_removed_scan",
+        "n_stale_removed_vacuum",
+    ]
+    for counter in reached + ["n_ordinary_index_busy"] * reindex:
+        assert session.counter(counter) > 0, counter

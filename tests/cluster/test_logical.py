@@ -1,0 +1,85 @@
+"""Rows that travel between servers: logical replication and postgres_fdw."""
+
+import psycopg2.errors
+import pytest
+import workload
+from client import Session, sized
+from oracle import assert_sound, force
+from workload import Load, contents
+
+from harness.cluster import wait_until
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "identity"),
+    [("warm", "heap", "DEFAULT"), ("heap", "warm", "DEFAULT"), ("warm", "warm", "FULL")],
+)
+def test_logical_replication(start, source, target, identity):
+    publisher = start(wal_level="logical")
+    subscriber = start(wal_retrieve_retry_interval="100ms")
+    origin, replica = workload.create(publisher, source), workload.create(subscriber, target)
+    origin.run(f"ALTER TABLE t REPLICA IDENTITY {identity}; CREATE PUBLICATION p FOR ALL TABLES")
+    workload.churn(origin)
+    replica.run("TRUNCATE t, ledger")
+    if identity == "FULL":
+        # From version 16, apply then finds each row through an index that has stale entries.
+        replica.run("ALTER TABLE t DROP CONSTRAINT t_pkey")
+    replica.run("CREATE SUBSCRIPTION s CONNECTION %s PUBLICATION p", publisher.dsn())
+    subscriber.wait_for("SELECT count(*) = 2 FROM pg_subscription_rel WHERE srsubstate = 'r'")
+
+    with Load(publisher, writers=2) as load:
+        load.wait(commits=sized(200, 5000))
+    expected = contents(origin)
+    wait_until(lambda: contents(replica) == expected, "the subscriber to catch up")
+
+    if identity == "FULL":
+        replica.run("ALTER TABLE t ADD PRIMARY KEY (id)")
+    for session, access_method in ((origin, source), (replica, target)):
+        assert (session.counter("n_idx_writes") > 100) == (access_method == "warm")
+        assert_sound(session)
+
+
+def test_partitioned_table_with_a_foreign_partition(start):
+    far_server = start()
+    near, far = Session(start()), Session(far_server)
+    columns = "(id int, a int, b int)"
+    indexes = "CREATE UNIQUE INDEX ON t (id); CREATE INDEX ON t (a); CREATE INDEX ON t (b)"
+    far.run(f"CREATE TABLE t {columns} USING warm WITH (fillfactor = 20); {indexes}")
+    near.run(
+        f"""CREATE EXTENSION postgres_fdw;
+        CREATE SERVER far FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host %s, port %s);
+        CREATE USER MAPPING FOR CURRENT_USER SERVER far;
+        CREATE TABLE parent {columns} PARTITION BY RANGE (id);
+        CREATE TABLE t PARTITION OF parent FOR VALUES FROM (0) TO (100) WITH (fillfactor = 20);
+        {indexes};
+        CREATE FOREIGN TABLE remote PARTITION OF parent FOR VALUES FROM (100) TO (300)
+            SERVER far OPTIONS (table_name 't');
+        INSERT INTO parent SELECT n, n, n FROM generate_series(0, 199) n;
+        CREATE TABLE twin AS TABLE parent;
+        SELECT warm_adopt('parent')""",
+        far_server.host,
+        str(far_server.port),
+    )
+    far.run("ALTER DATABASE postgres SET enable_seqscan = off")
+    near.run("SELECT postgres_fdw_disconnect_all()")
+    for change in (
+        "SET a = a + 1000",
+        "SET a = a - 1000 WHERE id % 2 = 0",
+        "SET b = b + 1 + 0 * random() WHERE a >= 1000",  # Too volatile to send: row by row.
+        "SET id = id + 200, a = 7 WHERE id < 10",  # Moves rows to the other server.
+    ):
+        near.run(f"UPDATE parent {change}; UPDATE twin {change}")
+    with pytest.raises(psycopg2.errors.UniqueViolation, match="t_id_idx"):
+        near.run("UPDATE parent SET id = 150, a = 0 WHERE id = 50")
+
+    for session in (near, far):
+        assert session.counter("n_tup_warm_upd") == 200
+        assert session.run("SELECT * FROM warm_check('t')") == []
+    for scan in ("Index Scan", "Bitmap Heap Scan"):
+        for condition in ("a < 1000", "a > 0", "b > 50"):
+            with near.snapshot():
+                force(near, scan)
+                rows = [
+                    near.run(f"SELECT * FROM {t} WHERE {condition}") for t in ("parent", "twin")
+                ]
+            assert sorted(rows[0]) == sorted(rows[1]) != []

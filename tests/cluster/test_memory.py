@@ -1,0 +1,65 @@
+"""A backend's memory stays flat. Rust allocates outside memory contexts, so the kernel is asked."""
+
+import re
+
+from client import Session, sized
+
+SAMPLES = 10
+# Even at the smaller sizes, a leak of one smallest allocation per update exceeds this.
+ALLOWED_GROWTH_KB = 1024
+PRIVATE_KB = r"substring(pg_read_file('/proc/self/status') FROM 'RssAnon:\s*(\d+)')::int"
+
+
+def session_with_table(start, rows, fillfactor):
+    """A new session: the one that built the indexes has freed memory in which a leak could hide."""
+    server = start(max_wal_size="2GB", synchronous_commit="off", shared_buffers="128MB")
+    server.psql(
+        f"CREATE TABLE t (id int, a int, txt text) USING warm WITH (fillfactor = {fillfactor});"
+        f"INSERT INTO t SELECT n, n, 'key' FROM generate_series(1, {rows}) n;"
+        "CREATE INDEX ON t (id); CREATE INDEX ON t ((a::text || txt))"
+    )
+    session = Session(server)
+    session.run("SET statement_timeout = 0")
+    return session
+
+
+def assert_flat(samples):
+    print(f"private memory in kB, after each tenth of the updates: {samples}")
+    assert len(samples) == SAMPLES
+    assert max(samples) - samples[0] < ALLOWED_GROWTH_KB
+
+
+def test_many_updates_in_one_statement(start):
+    updates = sized(200_000, 10_000_000)
+    session = session_with_table(start, updates, fillfactor=45)
+    session.run(
+        "CREATE FUNCTION sample() RETURNS bool LANGUAGE plpgsql AS"
+        f" $$BEGIN RAISE NOTICE '% kB', {PRIVATE_KB}; RETURN true; END$$"
+    )
+    session.run(
+        "UPDATE t SET a = a + 1"
+        f" WHERE CASE id % {updates // SAMPLES} WHEN 0 THEN sample() ELSE true END"
+    )
+    assert session.counter("n_idx_writes") == updates
+    assert_flat([int(kb) for kb in re.findall(r"(\d+) kB", "".join(session.connection.notices))])
+
+
+def test_many_updates_on_one_connection(start):
+    updates = sized(100_000, 10_000_000)
+    session = session_with_table(start, 1000, fillfactor=30)
+    session.run("SET enable_seqscan = off; SET enable_bitmapscan = off")
+    samples = []
+    for _ in range(SAMPLES):
+        session.run(
+            f"""DO $$BEGIN
+                FOR n IN 1..{updates // SAMPLES} LOOP
+                    UPDATE t SET a = (a + 1) % 50 WHERE id = n % 1000 + 1;
+                    IF n % 10 = 0 THEN COMMIT; END IF;
+                    IF n % 2000 = 0 THEN PERFORM count(id) FROM t WHERE a::text || txt > ''; END IF;
+                END LOOP;
+            END$$"""
+        )
+        samples.append(session.value(f"SELECT {PRIVATE_KB}"))
+    assert session.counter("n_tup_warm_upd") > 0.95 * updates
+    assert session.counter("n_stale_removed_scan") > 0
+    assert_flat(samples)

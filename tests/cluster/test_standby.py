@@ -1,0 +1,160 @@
+"""Physical replication: reading a standby, promotion, and the way back."""
+
+from functools import partial
+
+import pytest
+import workload
+from client import Session, sized
+from oracle import (
+    assert_checker_passes,
+    assert_scans_agree,
+    assert_sound,
+    assert_vacuum_cleans,
+    force,
+)
+from workload import CONSISTENCY_CHECKING, Load, contents, statement
+
+# Replay waits for a conflicting query, so a wrong answer means a conflict that wasn't logged.
+REPLICATION = {
+    "max_standby_streaming_delay": -1,
+    "wal_consistency_checking": CONSISTENCY_CHECKING,
+    "wal_keep_size": "2GB",
+    "wal_retrieve_retry_interval": "100ms",
+}
+
+
+def assert_replicated(primary, standby):
+    primary.wait_for_replay(standby)
+    assert contents(Session(standby)) == contents(Session(primary))
+    assert_sound(Session(standby))
+
+
+def read_under_load(primary, standby, commits):
+    session = Session(primary)
+    before = session.counter("n_idx_writes")
+    with Load(primary, writers=2) as load:
+        load.repeat(statement("VACUUM (TRUNCATE OFF) t, ledger"), pause=0.3)
+        load.repeat(assert_scans_agree, pause=0.2)
+        # Replay doesn't wait for an index-only scan's pin, so one can go wrong on heap too.
+        load.repeat(partial(assert_scans_agree, index_only=False), on=standby, pause=0.05)
+        load.repeat(assert_checker_passes, on=standby, pause=0.2)
+        load.wait(commits, runs=3)
+    assert session.counter("n_idx_writes") > before
+    assert_replicated(primary, standby)
+
+
+@pytest.mark.parametrize("feedback", ["off", "on"])
+def test_standby_is_read_promoted_and_switched_back(start, watch, feedback):
+    primary = start(**REPLICATION, hot_standby_feedback=feedback, wal_receiver_status_interval=1)
+    workload.create(primary)
+    standby = watch(primary.standby())
+    for _ in range(2):
+        read_under_load(primary, standby, sized(300, 8000))
+        primary.stop()
+        standby.promote()
+        primary.follow(standby)
+        primary, standby = standby, primary.start()
+    workload.leave_stale_entries(Session(primary))
+    assert_replicated(primary, standby)
+
+
+@pytest.mark.parametrize("promote", [False, True], ids=["in_recovery", "promoted"])
+def test_standby_cursors_outlive_the_note(start, watch, promote):
+    """A cursor has read stale entries from the index when replay removes them and the note."""
+    primary = start(**REPLICATION)
+    writer = Session(primary)
+    writer.run(
+        "CREATE TABLE t (id int PRIMARY KEY, a int, pad char(200))"
+        " USING warm WITH (fillfactor = 30);"
+        "INSERT INTO t SELECT n, n, '' FROM generate_series(1, 200) n; CREATE INDEX ON t (a)"
+    )
+    writer.run("VACUUM FREEZE t")
+    # The cursors rest on the first page, which is left alone so that replay needn't wait for it.
+    writer.run("UPDATE t SET a = a + 1000 WHERE id > 100")
+    assert writer.counter("n_tup_warm_upd") == 100
+    standby = watch(primary.standby())
+    primary.wait_for_replay(standby)
+
+    query = "SELECT id, a FROM t WHERE a < 1150"
+    readers = {scan: Session(standby) for scan in ("Index Scan", "Bitmap Heap Scan")}
+    for scan, reader in readers.items():
+        reader.run("BEGIN; SET LOCAL effective_io_concurrency = 0")
+        force(reader, scan)
+        assert scan in reader.plan(query)
+        assert reader.run(f"DECLARE c CURSOR FOR {query}; FETCH 1 FROM c") == [(1, 1)]
+
+    assert writer.stale_entries() == 100
+    writer.run("VACUUM t")
+    assert writer.run("SELECT max(noted_pages), max(stale_entries) FROM warm_stale('t')") == [
+        (0, 0)
+    ]
+    primary.wait_for_replay(standby)
+    if promote:
+        standby.promote()
+    expected = [(n, n if n <= 100 else n + 1000) for n in range(2, 150)]
+    for scan, reader in readers.items():
+        assert sorted(reader.run("FETCH ALL FROM c")) == expected, scan
+
+
+def test_keys_that_a_standby_saw_stale_are_reused(start, watch):
+    """Whatever a standby's scans learn about stale entries must not hide them once reused."""
+    primary = start(**REPLICATION)
+    writer = workload.create(primary)
+    standby = watch(primary.standby())
+    shift = "UPDATE t SET a = a + %s, b = b + %s WHERE id %% 5 = 0"
+    for distance in (100, -100, 100):
+        writer.run(shift, distance, distance)
+        assert_replicated(primary, standby)
+    assert writer.counter("n_tup_warm_upd") == 600
+    standby.promote()
+    session = Session(standby)
+    session.run(shift, -100, -100)
+    assert session.counter("n_tup_warm_upd") > 0
+    assert_sound(session)
+    assert_vacuum_cleans(session)
+
+
+def test_pg_rewind(start, watch):
+    old = start(**REPLICATION)
+    workload.leave_stale_entries(workload.create(old))
+    new = watch(old.standby())
+    old.wait_for_replay(new)
+    new.promote()
+    # Only the old primary removes the notes, so the rewind has to bring them back.
+    assert_vacuum_cleans(Session(old))
+    workload.leave_stale_entries(Session(old))
+    Session(new).run("UPDATE t SET a = a + 1 WHERE id = 2")
+    Session(new).run("CHECKPOINT")
+    old.stop()
+
+    old.run("pg_rewind", "--no-sync", "-D", old.datadir, "--source-server", new.dsn())
+    old.follow(new)
+    assert_replicated(new, old.start())
+    workload.leave_stale_entries(Session(new))
+    assert_replicated(new, old)
+    old.promote()
+    assert_vacuum_cleans(Session(old))
+
+
+def test_adoption_and_release_reach_a_standby(start, watch):
+    primary = start(**REPLICATION)
+    owner = workload.create(primary, "heap")
+    standby = watch(primary.standby())
+    reader = Session(standby)
+    assert_sound(reader)  # It now has the table in its caches, as heap.
+
+    owner.run("SELECT warm_adopt('t'), warm_adopt('ledger')")
+    workload.leave_stale_entries(owner)
+    primary.wait_for_replay(standby)
+    assert reader.access_method() == "warm"
+    assert reader.stale_entries() > 0
+    assert_sound(reader)
+
+    for table in ("t", "ledger"):
+        owner.run(f"CALL warm_release('{table}')")
+    owner.run("DROP EXTENSION warm_am")
+    workload.churn(owner)
+    primary.wait_for_replay(standby)
+    assert reader.access_method() == "heap"
+    assert_sound(reader)
+    assert contents(reader) == contents(owner)
