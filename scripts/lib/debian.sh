@@ -59,7 +59,9 @@ use_unpacked_tools() {
     local usr=$TOOLS/usr directory
     prepend PATH "$usr/bin"
     prepend CPATH "$usr/include"
-    prepend PERL5LIB "$usr/share/perl5"
+    for directory in "$usr"/share/perl5 "$usr"/{share,lib/*-linux-gnu*}/perl/*; do
+        if [[ -d $directory ]]; then prepend PERL5LIB "$directory"; fi
+    done
     for directory in "$usr"/lib/*-linux-gnu*; do
         [[ -d $directory ]] || continue
         prepend LD_LIBRARY_PATH "$directory"
