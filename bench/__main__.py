@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import argparse
 import shutil
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from bench import report, results, tables
-from bench.arguments import positive_integer, positive_number
+from bench.command import positive_integer, positive_number, run_command
 from bench.options import QUICK_SCALE, Options
 from bench.plots import write_plot
 from bench.runner import run_scenario, timed_seconds
@@ -103,9 +102,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (ClusterError, OSError) as error:
-        sys.exit(f"bench: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command("bench", main)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from bench import tables
-from bench.arguments import positive_integer, positive_number
+from bench.command import positive_integer, positive_number, run_command
 from bench.measure import Meter
 from bench.results import Sample, rate, wal_each, warm_share
 from bench.scenarios.accounts import PROPOSAL, accounts
 from bench.server import Server, hardware, throwaway_server
 from bench.workload import Profile, Table, Variant, scaled
-from harness.cluster import ClusterError
 
 ROWS = 400_000
 STEP = replace(PROPOSAL, clients=4)
@@ -118,9 +116,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (ClusterError, OSError) as error:
-        sys.exit(f"bench.demo: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command("bench.demo", main)
