@@ -1,1 +1,24 @@
+//! The `warm` table access method: heap tables whose updates write only to the
+//! indexes that changed. `docs/design.md` explains how.
+
+#[cfg(not(any(feature = "pg15", feature = "pg16", feature = "pg17", feature = "pg18")))]
+compile_error!("warm_am supports PostgreSQL 15 to 18: choose one of the features pg15 to pg18");
+
+mod admin;
+mod am;
+mod chain;
+mod index;
+mod pg;
+mod settings;
+mod stats;
+mod testing;
+
+use pgrx::pg_guard;
+
 pgrx::pg_module_magic!();
+
+#[pg_guard]
+pub extern "C-unwind" fn _PG_init() {
+    settings::define();
+    index::cache::init();
+}

@@ -1,0 +1,34 @@
+\echo Use "CREATE EXTENSION warm_am" to load this file. \quit
+
+CREATE FUNCTION warm_handler(internal) RETURNS table_am_handler
+    AS 'MODULE_PATHNAME' LANGUAGE c STRICT;
+
+CREATE ACCESS METHOD warm TYPE TABLE HANDLER warm_handler;
+COMMENT ON ACCESS METHOD warm IS 'heap whose updates write only to the indexes that changed';
+
+CREATE FUNCTION warm_stat_counters(relid oid) RETURNS bigint[]
+    AS 'MODULE_PATHNAME', 'warm_stat_counters_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
+
+CREATE VIEW warm_stat_tables AS
+SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
+       s[1] AS n_tup_warm_upd,
+       s[2] AS n_idx_writes,
+       s[3] AS n_idx_writes_saved,
+       s[4] AS n_ordinary_page_full,
+       s[5] AS n_ordinary_ineligible,
+       s[6] AS n_ordinary_index_busy,
+       s[7] AS n_ordinary_entry_clash,
+       s[8] AS n_ordinary_disabled,
+       s[9] AS n_stale_removed_scan,
+       s[10] AS n_stale_removed_insert,
+       s[11] AS n_stale_removed_vacuum
+FROM pg_catalog.pg_class c
+JOIN pg_catalog.pg_am a ON a.oid = c.relam
+JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+CROSS JOIN LATERAL @extschema@.warm_stat_counters(c.oid) s
+WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm');
+GRANT SELECT ON warm_stat_tables TO PUBLIC;
+
+CREATE FUNCTION warm_stat_reset() RETURNS void
+    AS 'MODULE_PATHNAME', 'warm_stat_reset_wrapper' LANGUAGE c;
+REVOKE EXECUTE ON FUNCTION warm_stat_reset() FROM PUBLIC;

@@ -1,0 +1,15 @@
+//! The functions behind `warm_stat_tables`.
+
+use crate::stats;
+use pgrx::prelude::*;
+
+/// The counters of one table, in the order of [`stats::Counter`].
+#[pg_extern]
+fn warm_stat_counters(table: pg_sys::Oid) -> Vec<i64> {
+    stats::read(table).map(|count| count as i64).to_vec()
+}
+
+#[pg_extern]
+fn warm_stat_reset() {
+    stats::reset();
+}

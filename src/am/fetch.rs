@@ -1,0 +1,213 @@
+//! Fetching the row that an index entry points at.
+
+use super::arming::{ensure_armed, original};
+use super::recheck::{Cleanup, Recheck};
+use super::{guarded, heap, is_warm, unique};
+use crate::chain::columns::Mask;
+use crate::chain::{Offset, Tid};
+use crate::index::cache;
+use crate::index::definition::Kind;
+use crate::pg::btree;
+use crate::pg::buffer::Pinned;
+use crate::pg::local::Local;
+use crate::pg::memory::Attached;
+use crate::pg::relation::Rel;
+use crate::pg::row::{TableSlot, clear_slot};
+use crate::pg::visibility::VisibilityMap;
+use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
+use std::cell::Cell;
+
+/// Heap's state for a scan's fetches, and ours behind it. It lives in the scan's
+/// memory context, and after an error is freed with it, not dropped.
+#[repr(C)]
+pub struct Fetch {
+    pub heap: pg_sys::IndexFetchHeapData,
+    /// Null if no index scan has announced itself.
+    pub scan: IndexScanDesc,
+    /// The bits of a note that call for a closer look.
+    pub mask: Mask,
+    /// Where the current entry points.
+    pub root: Tid,
+    /// For a snapshot taken in recovery, how far replay was when the scan began.
+    /// Replay removes notes without waiting for scans, so on a page that has
+    /// changed since then the lack of one means nothing.
+    pub replayed: Option<u64>,
+    pub cleanup: Option<Attached<Cleanup>>,
+    standby_check: Option<(VisibilityMap, TableSlot)>,
+}
+
+static LAST_ROOT: Local<Cell<Offset>> = Local::new(Cell::new(0));
+
+/// The root of the row last fetched: a good guess at that of a row being updated.
+pub fn last_root() -> Offset {
+    LAST_ROOT.get()
+}
+
+pub unsafe extern "C-unwind" fn begin(table: pg_sys::Relation) -> *mut IndexFetchTableData {
+    // SAFETY: the table is open, and the allocation is filled before it is used.
+    unsafe {
+        ensure_armed(table);
+        guarded(|| {
+            let fetch = pg_sys::palloc(size_of::<Fetch>()).cast::<Fetch>();
+            fetch.write(Fetch {
+                heap: pg_sys::IndexFetchHeapData {
+                    xs_base: IndexFetchTableData { rel: table },
+                    ..Default::default()
+                },
+                scan: std::ptr::null_mut(),
+                mask: Mask::ALL,
+                root: Tid {
+                    block: 0,
+                    offset: 0,
+                },
+                replayed: None,
+                cleanup: None,
+                standby_check: None,
+            });
+            fetch.cast()
+        })
+    }
+}
+
+/// Tells a scan's fetch state which index it serves.
+///
+/// # Safety
+/// `scan` must be a scan of a warm table that has just been rescanned, and the
+/// caller's frame hold nothing to drop.
+#[inline]
+pub unsafe fn attach(scan: IndexScanDesc) {
+    // SAFETY: `begin` made the state of every scan of a warm table.
+    unsafe {
+        let fetch = &mut *(*scan).xs_heapfetch.cast::<Fetch>();
+        if fetch.scan == scan {
+            return;
+        }
+        guarded(|| {
+            let facts = cache::facts(Rel::from_raw((*scan).heapRelation));
+            let Some(index) = facts.index((*(*scan).indexRelation).rd_id) else {
+                return;
+            };
+            (fetch.scan, fetch.mask) = (scan, index.mask);
+            if index.kind == Kind::Btree && !index.mask.is_empty() {
+                btree::keep_entries(scan);
+            }
+            if (*scan).xactStartedInRecovery || (*(*scan).xs_snapshot).takenDuringRecovery {
+                fetch.replayed = Some(pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()));
+            }
+        });
+    }
+}
+
+pub unsafe extern "C-unwind" fn tuple(
+    state: *mut IndexFetchTableData,
+    tid: pg_sys::ItemPointer,
+    snapshot: pg_sys::Snapshot,
+    slot: *mut TupleTableSlot,
+    call_again: *mut bool,
+    all_dead: *mut bool,
+) -> bool {
+    let fetch = state.cast::<Fetch>();
+    // SAFETY: `begin` made the state, and this frame holds nothing to drop.
+    // Heap's fetch leaves the row's page pinned, found or not.
+    unsafe {
+        if !*call_again {
+            (*fetch).root = (*tid).into();
+            LAST_ROOT.set((*tid).ip_posid);
+        }
+        let found = heap!(index_fetch_tuple)(state, tid, snapshot, slot, call_again, all_dead);
+        let mask = (*fetch).mask;
+        if mask.is_empty()
+            || (*fetch).replayed.is_none()
+                && !Pinned::borrow((*fetch).heap.xs_cbuf)
+                    .peek_note()
+                    .meets(mask)
+        {
+            return found;
+        }
+        guarded(|| {
+            let recheck = Recheck::new(fetch, tid, snapshot, slot, call_again);
+            match (*snapshot).snapshot_type {
+                _ if !(*fetch).scan.is_null() => recheck.for_scan(found, all_dead.as_mut()),
+                SnapshotType::SNAPSHOT_DIRTY => found && unique::filter(recheck),
+                SnapshotType::SNAPSHOT_SELF => found,
+                _ => recheck.refuse(),
+            }
+        })
+    }
+}
+
+pub unsafe extern "C-unwind" fn end(state: *mut IndexFetchTableData) {
+    let fetch = state.cast::<Fetch>();
+    // SAFETY: `begin` made the state. Its scan and index are still open, and
+    // heap's callback frees the whole allocation.
+    unsafe {
+        if (*fetch).cleanup.is_some() || (*fetch).standby_check.is_some() {
+            guarded(|| {
+                (*fetch).standby_check = None;
+                if let Some(mut cleanup) = (*fetch).cleanup.take() {
+                    cleanup.get().finish(
+                        Rel::from_raw((*state).rel),
+                        Rel::from_raw((*(*fetch).scan).indexRelation),
+                    );
+                    cleanup.free();
+                }
+            });
+        }
+        heap!(index_fetch_end)(state);
+    }
+}
+
+/// A btree's `amgettuple` on a standby.
+///
+/// An index-only scan skips the fetch for an all-visible page. Replay may make a
+/// page so while the scan holds a stale entry for it, so unless the page was
+/// all-visible before the scan began, the entry is checked here.
+pub unsafe extern "C-unwind" fn next_on_standby(
+    scan: IndexScanDesc,
+    direction: pg_sys::ScanDirection::Type,
+) -> bool {
+    // SAFETY: the server's own arguments, in a frame with nothing to drop. A scan
+    // of a warm table has our state, and its slot goes into the scan's context.
+    unsafe {
+        let next = original(Rel::from_raw((*scan).indexRelation))
+            .next
+            .expect("a btree returns tuples");
+        let (table, state) = (Rel::from_raw((*scan).heapRelation), (*scan).xs_heapfetch);
+        let fetch = state.cast::<Fetch>();
+        let replayed = ((*scan).xs_want_itup && !state.is_null() && is_warm(table))
+            .then(|| (*fetch).replayed)
+            .flatten();
+        while next(scan, direction) {
+            let Some(replayed) = replayed else {
+                return true;
+            };
+            let mut tid = (*scan).xs_heaptid;
+            let slot_to_check = guarded(|| {
+                let (map, slot) = (*fetch).standby_check.get_or_insert_with(|| {
+                    let outer =
+                        pg_sys::MemoryContextSwitchTo(pg_sys::GetMemoryChunkContext(state.cast()));
+                    let slot = TableSlot::new(table);
+                    pg_sys::MemoryContextSwitchTo(outer);
+                    (VisibilityMap::default(), slot)
+                });
+                (!map.is_all_visible_since(table, Tid::from(tid).block, replayed))
+                    .then(|| slot.raw())
+            });
+            let Some(slot) = slot_to_check else {
+                return true;
+            };
+            if tuple(
+                state,
+                &mut tid,
+                (*scan).xs_snapshot,
+                slot,
+                &mut false,
+                std::ptr::null_mut(),
+            ) {
+                guarded(|| clear_slot(slot));
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,269 @@
+//! On a noted page: returning a version only through the entry that has its key,
+//! and deleting the stale entries met on the way.
+
+use super::fetch::Fetch;
+use super::heap;
+use crate::chain::Tid;
+use crate::index::cache::{self, IndexFacts, TableFacts};
+use crate::index::definition::Kind;
+use crate::index::entry::Former;
+use crate::index::purge::Purge;
+use crate::index::stale::{Judge, Proof, Setting};
+use crate::pg::buffer::Pinned;
+use crate::pg::datum::Values;
+use crate::pg::error::raise;
+use crate::pg::memory::{Attached, Scratch};
+use crate::pg::relation::Rel;
+use crate::pg::row::{Row, clear_slot};
+use crate::pg::visibility::{Conflict, Horizon};
+use crate::pg::{btree, hash};
+use crate::stats::Counter;
+use crate::testing;
+use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::{self, SnapshotType};
+use std::mem::ManuallyDrop;
+
+/// A call of `index_fetch_tuple`, after heap has answered it.
+pub struct Recheck<'a> {
+    pub table: Rel<'a>,
+    pub root: Tid,
+    pub page: ManuallyDrop<Pinned>,
+    fetch: *mut Fetch,
+    tid: pg_sys::ItemPointer,
+    snapshot: pg_sys::Snapshot,
+    slot: *mut pg_sys::TupleTableSlot,
+    call_again: *mut bool,
+}
+
+impl Recheck<'_> {
+    /// # Safety
+    /// The arguments must be those of the running call, which heap has answered.
+    #[inline]
+    pub unsafe fn new(
+        fetch: *mut Fetch,
+        tid: pg_sys::ItemPointer,
+        snapshot: pg_sys::Snapshot,
+        slot: *mut pg_sys::TupleTableSlot,
+        call_again: *mut bool,
+    ) -> Self {
+        // SAFETY: the state keeps the table open and the row's page pinned.
+        let (table, root, page) = unsafe {
+            (
+                Rel::from_raw((*fetch).heap.xs_base.rel),
+                (*fetch).root,
+                Pinned::borrow((*fetch).heap.xs_cbuf),
+            )
+        };
+        Self {
+            table,
+            root,
+            page,
+            fetch,
+            tid,
+            snapshot,
+            slot,
+            call_again,
+        }
+    }
+
+    /// Whether the scan gets a version, given that heap `found` one.
+    #[inline]
+    pub fn for_scan(&self, found: bool, all_dead: Option<&mut bool>) -> bool {
+        // SAFETY: the state has a scan, which stands on an entry.
+        let (scan, rel, mask, replayed, snapshot) = unsafe {
+            let (fetch, scan) = (&*self.fetch, (*self.fetch).scan);
+            (
+                scan,
+                Rel::from_raw((*scan).indexRelation),
+                fetch.mask,
+                fetch.replayed,
+                (*self.snapshot).snapshot_type,
+            )
+        };
+        let dead_hint = all_dead.filter(|all_dead| **all_dead && replayed.is_none());
+        let is_trusted = |lsn| {
+            let lock = self.page.share();
+            lock.page().lsn() <= lsn && !lock.page().note().meets(mask)
+        };
+        if !found && dead_hint.is_none()
+            || replayed.is_some_and(is_trusted)
+            || testing::is_disabled("recheck")
+        {
+            return found;
+        }
+        testing::reach("fetch_before_recheck");
+
+        let facts = cache::facts(self.table);
+        let index = facts.index(rel.oid()).unwrap_or_else(|| self.refuse());
+        let former = Former::new(index, rel);
+        // SAFETY: the kind is that of the scan, which keeps a btree's entries.
+        let (stored, entry) = unsafe {
+            if index.kind == Kind::Hash {
+                (None, former.hash_entry(hash::scanned_code(scan)))
+            } else {
+                let (key, leaf) = btree::current_entry(scan);
+                (Some((key, leaf)), former.stored(key))
+            }
+        };
+
+        let last = if !found {
+            None
+        } else if snapshot == SnapshotType::SNAPSHOT_MVCC {
+            let scratch = Scratch::enter();
+            // SAFETY: heap has put a version of this table into the slot.
+            let row = unsafe { Row::from_slot(self.slot, &facts.forms) };
+            if former
+                .entry(row, &scratch)
+                .is_some_and(|own| former.same_key(&own, &entry, &scratch))
+            {
+                return true;
+            }
+            Some(self.reject())
+        } else {
+            let mut judge = Judge::new(self.table, &facts, index, rel);
+            match self.skip_to_match(&mut judge, &entry) {
+                Ok(()) => return true,
+                Err(last) => Some(last),
+            }
+        };
+
+        if let Some((key, leaf)) = stored
+            && replayed.is_none()
+        {
+            // A btree finds the entries to hint by address, and cannot cope with
+            // one that stands twice on a leaf; so a dead chain's are deleted too.
+            if let Some(hint) = dead_hint {
+                *hint = false;
+            }
+            let proof = last.and_then(|last| self.proof_by(last));
+            if proof.is_some() || !found {
+                let cleanup = self.cleanup();
+                if cleanup.purge.last_leaf() != Some(leaf) {
+                    cleanup.run_if_due(self.table, &facts, index, rel);
+                }
+                cleanup.purge.add(leaf, key, self.root, proof);
+            }
+        }
+        false
+    }
+
+    /// For a snapshot that may see several versions of a chain: moves on to the
+    /// first that needs `entry`, or gives the last that was passed over.
+    pub fn skip_to_match(&self, judge: &mut Judge<'_>, entry: &Values<'_>) -> Result<(), Tid> {
+        loop {
+            // SAFETY: heap has set the address to that of the version it found.
+            let (at, has_more) = unsafe { (Tid::from(*self.tid), *self.call_again) };
+            let version = self.page.share().keep(at.offset);
+            if version.is_none_or(|version| {
+                judge.may_need(at.block, version, false, entry, Setting::Unlocked)
+            }) {
+                return Ok(());
+            }
+            let fetch_next = heap!(index_fetch_tuple);
+            // SAFETY: continues heap's fetch, as its caller would.
+            let next = || unsafe {
+                fetch_next(
+                    self.fetch.cast(),
+                    self.tid,
+                    self.snapshot,
+                    self.slot,
+                    self.call_again,
+                    std::ptr::null_mut(),
+                )
+            };
+            // SAFETY: the closure holds nothing to drop.
+            if !has_more || !unsafe { pg_sys::ffi::pg_guard_ffi_boundary(next) } {
+                self.reject();
+                return Err(at);
+            }
+        }
+    }
+
+    /// Takes back the version that heap found, and returns its address.
+    fn reject(&self) -> Tid {
+        // SAFETY: the running call's arguments.
+        unsafe {
+            clear_slot(self.slot);
+            *self.call_again = false;
+            (*self.tid).into()
+        }
+    }
+
+    /// An entry that `last` does not need is stale for good if that version ends
+    /// its chain and every snapshot is past its insertion.
+    fn proof_by(&self, last: Tid) -> Option<Proof> {
+        let (tail, xmin) = {
+            let lock = self.page.share();
+            let version = lock
+                .page()
+                .version(last.offset)
+                .filter(|version| !version.is_hot_updated())?;
+            (Some(version.id()), version.xmin())
+        };
+        let conflict = Conflict(xmin);
+        Horizon::of(self.table)
+            .has_passed(xmin)
+            .then_some(Proof { tail, conflict })
+    }
+
+    #[allow(
+        clippy::mut_from_ref,
+        reason = "the state is behind the call's raw pointer"
+    )]
+    fn cleanup(&self) -> &mut Cleanup {
+        // SAFETY: the state came from `palloc`, and only this call is using it.
+        unsafe {
+            (*self.fetch)
+                .cleanup
+                .get_or_insert_with(|| Attached::to(self.fetch.cast(), Cleanup::default()))
+                .get()
+        }
+    }
+
+    /// A fetch that we cannot tie to an index entry must not guess.
+    pub fn refuse(&self) -> ! {
+        raise(
+            PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED,
+            format!(
+                "cannot fetch a row of warm table \"{}\" outside an index scan",
+                self.table.name()
+            ),
+            "An extension is reading the table in a way that the warm access method does not support.",
+        )
+    }
+}
+
+/// The stale entries that one scan has met and not yet deleted.
+#[derive(Default)]
+pub struct Cleanup {
+    purge: Purge,
+    has_run: bool,
+}
+
+impl Cleanup {
+    /// Fewer than this are cheaper to step over than to delete.
+    const WORTHWHILE: usize = 8;
+
+    fn is_due(&self) -> bool {
+        self.purge.len() >= if self.has_run { 1 } else { Self::WORTHWHILE }
+    }
+
+    fn run_if_due(&mut self, table: Rel<'_>, facts: &TableFacts, index: &IndexFacts, rel: Rel<'_>) {
+        if self.is_due() {
+            self.has_run = true;
+            match rel.if_writable(|| self.purge.run(&mut Judge::new(table, facts, index, rel))) {
+                Some(removed) => facts.counters.add(Counter::RemovedByScan, removed),
+                None => self.purge = Purge::default(),
+            }
+        }
+    }
+
+    pub fn finish(&mut self, table: Rel<'_>, rel: Rel<'_>) {
+        if self.is_due() {
+            let facts = cache::facts(table);
+            if let Some(index) = facts.index(rel.oid()) {
+                self.run_if_due(table, &facts, index, rel);
+            }
+        }
+    }
+}

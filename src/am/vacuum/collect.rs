@@ -1,0 +1,123 @@
+//! Reading a table page into a round.
+
+#![deny(unsafe_code)]
+
+use super::Target;
+use super::round::{Needed, Remembered, Round};
+use crate::chain::columns::OffsetSet;
+use crate::chain::page::{Pointer, Version};
+use crate::chain::{Block, Offset, Tid};
+use crate::index::stale::{Judge, Setting};
+use crate::pg::buffer::Pinned;
+use crate::pg::error::{attempt, is_bad_value};
+use crate::pg::vacuum::Vacuum;
+use crate::pg::visibility::Horizon;
+
+/// A version that is physically in the chain of `root`, dead or not.
+struct Member<'p> {
+    root: Offset,
+    version: Version<'p>,
+    is_live: bool,
+}
+
+pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Round, block: Block) {
+    let pinned = Pinned::read(vacuum.table, block, vacuum.strategy);
+    let mut members = Vec::new();
+    let mut remembered = {
+        let lock = pinned.share();
+        let (page, mut dead) = (lock.page(), OffsetSet::EMPTY);
+        page.pointers()
+            .filter(|(_, pointer)| *pointer == Pointer::Dead)
+            .for_each(|(offset, _)| dead.insert(offset));
+        let note = page.note();
+        if note.is_empty() && dead.is_empty() {
+            return;
+        }
+        for root in (1..=page.last_offset()).filter(|_| !note.is_empty()) {
+            members.extend(page.chain(root).filter_map(|version| {
+                let is_live = Horizon::of(vacuum.table)
+                    .fate(&lock, block, version)
+                    .is_live();
+                Some(Member {
+                    root,
+                    version: lock.keep(version.offset)?,
+                    is_live,
+                })
+            }));
+        }
+        // Read last: setting hint bits above may have logged the page.
+        Remembered {
+            block,
+            dead,
+            note,
+            lsn: lock.page().lsn(),
+            last_offset: page.last_offset(),
+            is_settled: true,
+        }
+    };
+    for (target, needed) in targets.iter_mut().zip(&mut round.needed) {
+        if let Some(judge) = target
+            .judge
+            .as_mut()
+            .filter(|_| remembered.note.meets(target.facts.mask))
+        {
+            needed.begin_page(round.pages.len());
+            let mut rest = &members[..];
+            for root in 1..=remembered.last_offset {
+                let chain;
+                (chain, rest) =
+                    rest.split_at(rest.iter().take_while(|member| member.root == root).count());
+                remembered.is_settled &= add_keys(judge, needed, block, chain);
+            }
+        }
+    }
+    round.add(remembered);
+}
+
+/// Remembers a chain's keys. True if all its versions are known to have the same
+/// entry or none, so that the sweep will leave it a plain HOT chain.
+fn add_keys(
+    judge: &mut Judge<'_>,
+    needed: &mut Needed,
+    block: Block,
+    chain: &[Member<'_>],
+) -> bool {
+    let (mut distinct, mut some_outside, mut is_known) = (0, false, true);
+    for member in chain {
+        let added = judge.with_entry_of(
+            block,
+            member.version,
+            member.is_live,
+            Setting::Unlocked,
+            |index, entry, scratch| {
+                let Some(entry) = entry else {
+                    some_outside = true;
+                    return Some(false);
+                };
+                // A version that the index never took may be too large for it.
+                let form = || {
+                    index.rel.form_key(
+                        &entry,
+                        Tid {
+                            block,
+                            offset: member.root,
+                        },
+                        scratch,
+                    )
+                };
+                let key = if member.is_live && index.facts.is_valid {
+                    form()
+                } else {
+                    attempt(is_bad_value, form)?
+                };
+                Some(needed.add(key))
+            },
+        );
+        match added.flatten() {
+            Some(is_new) => distinct += usize::from(is_new),
+            None => is_known = false,
+        }
+    }
+    needed.end_root(is_known);
+    is_known && distinct + usize::from(some_outside) <= 1
+}

@@ -1,0 +1,118 @@
+//! One pass over one index, which deletes dead and stale entries together.
+
+#![deny(unsafe_code)]
+
+use super::Target;
+use super::round::Round;
+use crate::chain::Tid;
+use crate::index::definition::Kind;
+use crate::index::page::Key;
+use crate::index::purge::Purge;
+use crate::index::stale::{Judge, Setting};
+use crate::pg::buffer::Pinned;
+use crate::pg::memory::Scratch;
+use crate::pg::vacuum::Vacuum;
+use crate::testing;
+
+enum Verdict {
+    Needed,
+    Stale,
+    /// The entry stays, and so must the note.
+    Doubt,
+}
+
+/// Vacuums target number `at`, and returns how many stale entries went.
+pub fn sweep(
+    vacuum: &Vacuum<'_>,
+    target: &mut Target<'_>,
+    at: usize,
+    round: &mut Round,
+    spare_bytes: usize,
+) -> usize {
+    let Target {
+        facts,
+        rel,
+        judge,
+        stats,
+    } = target;
+    let mut removed = 0;
+    // An expression can't be evaluated under the leaf's lock. Entries of rows that
+    // keep changing get their turn afterwards, or they would never go.
+    let may_defer = facts.kind == Kind::Btree;
+    let mut deferred = Purge::default();
+
+    vacuum.bulk_delete(*rel, stats, |mut candidate| {
+        let root = candidate.tid;
+        let Some(number) = round.find(root.block) else {
+            return false;
+        };
+        let page = &round.pages[number];
+        if page.dead.contains(root.offset) {
+            return true;
+        }
+        // A root beyond the last offset is a new row; promoting it moves the LSN.
+        let is_covered =
+            page.note.meets(facts.mask) && (1..=page.last_offset).contains(&root.offset);
+        let Some(judge) = judge
+            .as_mut()
+            .filter(|_| is_covered && !testing::is_disabled("sweep"))
+        else {
+            return false;
+        };
+        let verdict = candidate.with_key(|key, leaf| {
+            let verdict = judge_entry(vacuum, judge, round, at, number, root, key);
+            if matches!(verdict, Verdict::Doubt) && may_defer && deferred.bytes() < spare_bytes {
+                deferred.add(leaf.block(), key, root, None);
+            }
+            verdict
+        });
+        match verdict.unwrap_or(Verdict::Doubt) {
+            Verdict::Needed => return false,
+            Verdict::Stale => removed += 1,
+            Verdict::Doubt => {
+                round.pages[number].is_settled = false;
+                return false;
+            }
+        }
+        true
+    });
+    removed + judge.as_mut().map_or(0, |judge| deferred.run(judge))
+}
+
+/// Runs under the lock of the entry's page, so no updater can start reusing it.
+#[inline]
+fn judge_entry(
+    vacuum: &Vacuum<'_>,
+    judge: &mut Judge<'_>,
+    round: &Round,
+    index: usize,
+    page: usize,
+    root: Tid,
+    key: Key<'_>,
+) -> Verdict {
+    let needed = || round.needed[index].of(page, root.offset);
+    let Some(mut keys) = needed() else {
+        return Verdict::Doubt;
+    };
+    if keys.any(|needed| needed.same_bytes(key)) {
+        return Verdict::Needed;
+    }
+    // Equal keys can differ in bytes, if only by how they were compressed.
+    let (former, entry) = (&judge.index, judge.index.stored(key));
+    let scratch = Scratch::enter();
+    if needed()
+        .into_iter()
+        .flatten()
+        .any(|needed| former.same_key(&former.stored(needed), &entry, &scratch))
+    {
+        return Verdict::Needed;
+    }
+    let pinned = Pinned::read(vacuum.table, root.block, vacuum.strategy);
+    if pinned.share().page().lsn() == round.pages[page].lsn {
+        return Verdict::Stale;
+    }
+    match judge.examine(&pinned, root, &entry, Setting::BulkDelete) {
+        Some(_) => Verdict::Stale,
+        None => Verdict::Doubt,
+    }
+}

@@ -1,0 +1,344 @@
+//! Reading a table page: line pointers, row versions, chains and the note.
+//!
+//! Every access is bounds-checked and every walk is bounded, so a damaged page
+//! gives short chains, never a wild read or an endless loop.
+
+use super::columns::Mask;
+use super::{Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
+
+/// The most line pointers that the server allows on a table page.
+pub const MAX_POINTERS: Offset = 291;
+
+/// Where the page header keeps its flags and the bounds of the free space.
+pub const FLAGS_AT: usize = 10;
+pub const LOWER_AT: usize = 12;
+pub const UPPER_AT: usize = 14;
+/// Where the line pointers start, and the size of each.
+pub const POINTERS_AT: usize = 24;
+pub const POINTER_SIZE: usize = 4;
+
+pub const HAS_FREE_POINTERS: u16 = 0x1;
+pub const PAGE_FULL: u16 = 0x2;
+pub const ALL_VISIBLE: u16 = 0x4;
+
+/// The byte of a version's header that holds the two chain flags.
+pub(super) const CHAIN_FLAGS_AT: usize = 19;
+pub(super) const HOT_UPDATED: u8 = 0x40;
+pub(super) const HEAP_ONLY: u8 = 0x80;
+
+const HEADER_SIZE: usize = 23;
+const XMIN_COMMITTED: u16 = 0x0100;
+const XMIN_INVALID: u16 = 0x0200;
+const XMIN_FROZEN: u16 = XMIN_COMMITTED | XMIN_INVALID;
+const XMAX_INVALID: u16 = 0x0800;
+const XMAX_IS_MULTI: u16 = 0x1000;
+const FROZEN_XID: Xid = 2;
+
+const DEAD: u32 = 3 << 15;
+
+/// A decoded line pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pointer {
+    Unused,
+    Normal {
+        start: usize,
+        len: usize,
+    },
+    Redirect(Offset),
+    Dead,
+    /// A dead pointer whose offset field, zero in the server's own, is a mask.
+    Note(Mask),
+}
+
+impl Pointer {
+    #[inline]
+    pub fn decode(raw: u32) -> Self {
+        let low = raw & 0x7fff;
+        match raw >> 15 & 3 {
+            0 => Self::Unused,
+            1 => Self::Normal {
+                start: low as usize,
+                len: (raw >> 17) as usize,
+            },
+            2 => Self::Redirect(low as Offset),
+            _ if low == 0 => Self::Dead,
+            _ => Self::Note(Mask::from_bits(low)),
+        }
+    }
+
+    pub(super) fn encode_note(mask: Mask) -> u32 {
+        DEAD | u32::from(mask.bits())
+    }
+}
+
+/// The mask of the note among raw line pointers, or the empty one.
+///
+/// Index scans call this for each row, so it has no branch.
+#[inline]
+pub fn note_among(pointers: impl Iterator<Item = u32>) -> Mask {
+    let if_dead = |raw: u32| raw * u32::from(raw & DEAD == DEAD);
+    Mask::from_bits(pointers.fold(0, |bits, raw| bits | if_dead(raw)))
+}
+
+/// How many line pointers a table page has whose free space starts at `lower`.
+#[inline]
+pub fn pointer_count(lower: u16) -> Offset {
+    let count = usize::from(lower).saturating_sub(POINTERS_AT) / POINTER_SIZE;
+    (count as Offset).min(MAX_POINTERS)
+}
+
+/// Where line pointer `offset` stands in its page.
+#[inline]
+pub fn pointer_at(offset: Offset) -> usize {
+    POINTERS_AT + (usize::from(offset) - 1) * POINTER_SIZE
+}
+
+/// One row version, header included.
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub offset: Offset,
+    /// Where the bytes start in the page.
+    pub start: usize,
+    pub bytes: &'a [u8],
+}
+
+/// Names a version for as long as it exists, and no later one in its place:
+/// a transaction's versions outlive it, so it never fills one offset twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VersionId {
+    offset: Offset,
+    xmin: Xid,
+}
+
+impl Version<'_> {
+    fn info(&self) -> u16 {
+        read_u16(self.bytes, 20)
+    }
+
+    pub fn id(&self) -> VersionId {
+        VersionId {
+            offset: self.offset,
+            xmin: read_u32(self.bytes, 0),
+        }
+    }
+
+    /// The inserting transaction, or the frozen id.
+    pub fn xmin(&self) -> Xid {
+        if self.info() & XMIN_FROZEN == XMIN_FROZEN {
+            FROZEN_XID
+        } else {
+            read_u32(self.bytes, 0)
+        }
+    }
+
+    /// No index entry points here: only the chain leads to this version.
+    pub fn is_heap_only(&self) -> bool {
+        self.bytes[CHAIN_FLAGS_AT] & HEAP_ONLY != 0
+    }
+
+    /// The chain goes on, unless the update is known to have been rolled back.
+    pub fn is_hot_updated(&self) -> bool {
+        self.bytes[CHAIN_FLAGS_AT] & HOT_UPDATED != 0
+            && self.info() & XMAX_INVALID == 0
+            && self.info() & XMIN_FROZEN != XMIN_INVALID
+    }
+
+    /// The version that replaced this one, or this one's own address.
+    pub fn successor(&self) -> Tid {
+        Tid::read(&self.bytes[12..18])
+    }
+}
+
+/// Finds the updating member of the multixact in a version's header.
+pub type MultiUpdater = fn(Version<'_>) -> Xid;
+
+/// A table page.
+#[derive(Clone, Copy)]
+pub struct Page<'a> {
+    bytes: &'a [u8; PAGE_SIZE],
+    multi_updater: MultiUpdater,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(bytes: &'a [u8; PAGE_SIZE], multi_updater: MultiUpdater) -> Self {
+        Self {
+            bytes,
+            multi_updater,
+        }
+    }
+
+    pub fn lsn(self) -> u64 {
+        u64::from(read_u32(self.bytes, 0)) << 32 | u64::from(read_u32(self.bytes, 4))
+    }
+
+    pub fn flags(self) -> u16 {
+        read_u16(self.bytes, FLAGS_AT)
+    }
+
+    pub fn free_space(self) -> usize {
+        let (lower, upper) = (
+            read_u16(self.bytes, LOWER_AT),
+            read_u16(self.bytes, UPPER_AT),
+        );
+        usize::from(upper.saturating_sub(lower))
+    }
+
+    #[inline]
+    pub fn last_offset(self) -> Offset {
+        pointer_count(read_u16(self.bytes, LOWER_AT))
+    }
+
+    /// Pointers beyond the array read as unused.
+    #[inline]
+    pub fn pointer(self, offset: Offset) -> Pointer {
+        if offset == 0 || offset > self.last_offset() {
+            return Pointer::Unused;
+        }
+        Pointer::decode(read_u32(self.bytes, pointer_at(offset)))
+    }
+
+    fn raw_pointers(self) -> impl Iterator<Item = u32> + 'a {
+        let array = &self.bytes[POINTERS_AT..pointer_at(self.last_offset() + 1)];
+        let (pointers, _) = array.as_chunks::<POINTER_SIZE>();
+        pointers.iter().map(|raw| u32::from_le_bytes(*raw))
+    }
+
+    pub fn pointers(self) -> impl Iterator<Item = (Offset, Pointer)> + 'a {
+        (1..).zip(self.raw_pointers().map(Pointer::decode))
+    }
+
+    /// The columns that this page's note names; empty if it has none.
+    pub fn note(self) -> Mask {
+        note_among(self.raw_pointers())
+    }
+
+    /// The version at `offset`, if one stands there within the page's bounds.
+    #[inline]
+    pub fn version(self, offset: Offset) -> Option<Version<'a>> {
+        let Pointer::Normal { start, len } = self.pointer(offset) else {
+            return None;
+        };
+        let bytes = self.bytes.get(start..start + len)?;
+        (len >= HEADER_SIZE && start % 8 == 0).then_some(Version {
+            offset,
+            start,
+            bytes,
+        })
+    }
+
+    /// The transaction that updated or deleted `version`.
+    pub fn updater(self, version: Version<'_>) -> Xid {
+        if version.info() & XMAX_IS_MULTI != 0 {
+            (self.multi_updater)(version)
+        } else {
+            read_u32(version.bytes, 4)
+        }
+    }
+
+    /// The next version in the chain of `version`.
+    pub fn next(self, version: Version<'_>) -> Option<Version<'a>> {
+        if !version.is_hot_updated() {
+            return None;
+        }
+        // After a rollback and pruning, the offset may hold a stranger.
+        self.version(version.successor().offset)
+            .filter(|next| next.xmin() == self.updater(version))
+    }
+
+    /// The versions of the chain that starts at `root`, oldest first. There
+    /// are none if `root` is dead, or is no root.
+    pub fn chain(self, root: Offset) -> impl Iterator<Item = Version<'a>> {
+        let first = match self.pointer(root) {
+            Pointer::Redirect(target) => self.version(target),
+            _ => self.version(root).filter(|first| !first.is_heap_only()),
+        };
+        self.chain_from(first)
+    }
+
+    /// `first`, and the versions that follow it in its chain.
+    pub fn chain_from(self, first: Option<Version<'a>>) -> impl Iterator<Item = Version<'a>> {
+        std::iter::successors(first, move |version| self.next(*version))
+            .take(usize::from(MAX_POINTERS))
+    }
+
+    /// The last version of a chain. Every promotion changes it.
+    pub fn tail(self, root: Offset) -> Option<VersionId> {
+        self.chain(root).last().map(|version| version.id())
+    }
+
+    /// The root of the chain that holds `offset`; `hint` is tried first.
+    pub fn root_of(self, offset: Offset, hint: Offset) -> Option<Offset> {
+        [offset, hint]
+            .into_iter()
+            .chain(1..=self.last_offset())
+            .find(|&root| self.chain(root).any(|version| version.offset == offset))
+    }
+
+    /// For each offset the root of its chain, or zero.
+    pub fn roots(self) -> [Offset; MAX_POINTERS as usize + 1] {
+        let mut roots = [0; MAX_POINTERS as usize + 1];
+        for root in 1..=self.last_offset() {
+            for version in self.chain(root) {
+                roots[usize::from(version.offset)] = root;
+            }
+        }
+        roots
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::Fixture;
+    use super::*;
+
+    fn offsets(page: Page<'_>, root: Offset) -> Vec<Offset> {
+        page.chain(root).map(|version| version.offset).collect()
+    }
+
+    #[test]
+    fn a_chain_runs_from_its_redirect_to_its_last_version() {
+        let mut fixture = Fixture::new();
+        fixture.pointer(2 << 15 | 3);
+        fixture.version(100, 0, 0, 0);
+        fixture.version(101, 102, 4, HEAP_ONLY | HOT_UPDATED);
+        fixture.version(102, 0, 0, HEAP_ONLY);
+        let page = fixture.page();
+        assert_eq!(offsets(page, 1), [3, 4]);
+        assert_eq!(offsets(page, 2), [2]);
+        assert_eq!(offsets(page, 3), []);
+        assert_eq!(page.root_of(4, 2), Some(1));
+        assert_eq!(page.roots()[..5], [0, 0, 2, 1, 1]);
+    }
+
+    #[test]
+    fn a_chain_stops_before_a_stranger() {
+        let mut fixture = Fixture::new();
+        fixture.version(100, 101, 2, HOT_UPDATED);
+        fixture.version(555, 0, 0, HEAP_ONLY);
+        assert_eq!(offsets(fixture.page(), 1), [1]);
+        assert_eq!(fixture.page().root_of(2, 1), None);
+    }
+
+    #[test]
+    fn damage_ends_a_walk() {
+        let mut fixture = Fixture::new();
+        fixture.version(100, 100, 1, HOT_UPDATED);
+        fixture.pointer(500 << 17 | 1 << 15 | 8184);
+        fixture.pointer(2 << 15 | 999);
+        let page = fixture.page();
+        assert_eq!(page.chain(1).count(), usize::from(MAX_POINTERS));
+        assert_eq!(offsets(page, 2), []);
+        assert_eq!(offsets(page, 3), []);
+    }
+
+    #[test]
+    fn only_a_dead_pointer_with_a_mask_is_a_note() {
+        let mut fixture = Fixture::new();
+        fixture.version(100, 0, 0, 0);
+        fixture.pointer(DEAD);
+        fixture.pointer(2 << 15 | 1);
+        assert_eq!(fixture.page().note(), Mask::EMPTY);
+        fixture.pointer(0x0001_8014);
+        assert_eq!(fixture.page().note(), Mask::of([2, 4]));
+    }
+}

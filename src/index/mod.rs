@@ -1,0 +1,12 @@
+//! What we know of a table's indexes, and what each kind of index offers.
+
+#![deny(unsafe_code)]
+
+pub mod btree;
+pub mod cache;
+pub mod definition;
+pub mod entry;
+pub mod hash;
+pub mod page;
+pub mod purge;
+pub mod stale;

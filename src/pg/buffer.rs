@@ -1,0 +1,236 @@
+//! Pinned and locked buffers.
+//!
+//! Lock order: an index page may be held while a table page is locked, as in
+//! the server's own deletion passes; never the other way round.
+
+use super::relation::Rel;
+use crate::chain::columns::Mask;
+use crate::chain::page::{self, ALL_VISIBLE, FLAGS_AT, LOWER_AT, POINTERS_AT, Page, Version};
+use crate::chain::{Block, Offset, PAGE_SIZE, Xid};
+use pgrx::pg_sys::{self, Buffer, ForkNumber::MAIN_FORKNUM};
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
+
+/// How reads share the buffer cache; the default is the ordinary way.
+#[derive(Clone, Copy)]
+pub struct Strategy(pub(super) pg_sys::BufferAccessStrategy);
+
+impl Strategy {
+    pub const NORMAL: Self = Self(std::ptr::null_mut());
+
+    /// # Safety
+    /// `raw` must be null or outlive every use of the result.
+    pub unsafe fn from_raw(raw: pg_sys::BufferAccessStrategy) -> Self {
+        Self(raw)
+    }
+}
+
+/// A pinned buffer. While it is pinned, no pruning moves or removes a version.
+pub struct Pinned {
+    buffer: Buffer,
+    page: *mut u8,
+}
+
+impl Pinned {
+    pub fn read(rel: Rel<'_>, block: Block, strategy: Strategy) -> Self {
+        // The highest number would ask the server to extend the relation.
+        assert_ne!(block, Block::MAX, "invalid block number");
+        let mode = pg_sys::ReadBufferMode::RBM_NORMAL;
+        // SAFETY: the relation is open, and the read gives us a pin.
+        unsafe {
+            Self::adopt(pg_sys::ReadBufferExtended(
+                rel.raw(),
+                MAIN_FORKNUM,
+                block,
+                mode,
+                strategy.0,
+            ))
+        }
+    }
+
+    /// Pins a page only if that needs no wait for the disk.
+    pub fn if_cached(rel: Rel<'_>, block: Block) -> Option<Self> {
+        // SAFETY: the relation is open.
+        let found = unsafe { pg_sys::PrefetchBuffer(rel.raw(), MAIN_FORKNUM, block) };
+        (found.recent_buffer != 0).then(|| Self::read(rel, block, Strategy::NORMAL))
+    }
+
+    /// Takes over a pin.
+    ///
+    /// # Safety
+    /// The caller must hold a pin on `buffer`, and leave its release to us.
+    #[inline]
+    pub unsafe fn adopt(buffer: Buffer) -> Self {
+        // SAFETY: the buffer is valid.
+        let page = unsafe { page_of(buffer) };
+        Self { buffer, page }
+    }
+
+    /// Uses a pin that stays the caller's.
+    ///
+    /// # Safety
+    /// `buffer` must stay pinned while the result is in use.
+    #[inline]
+    pub unsafe fn borrow(buffer: Buffer) -> ManuallyDrop<Self> {
+        // SAFETY: the result never releases the pin.
+        ManuallyDrop::new(unsafe { Self::adopt(buffer) })
+    }
+
+    pub fn raw(&self) -> Buffer {
+        self.buffer
+    }
+
+    pub fn block(&self) -> Block {
+        // SAFETY: the buffer is pinned.
+        unsafe { pg_sys::BufferGetBlockNumber(self.buffer) }
+    }
+
+    #[inline]
+    pub fn share(&self) -> Locked<'_, Share> {
+        self.lock(pg_sys::BUFFER_LOCK_SHARE)
+    }
+
+    #[inline]
+    pub fn exclusive(&self) -> Locked<'_, Exclusive> {
+        self.lock(pg_sys::BUFFER_LOCK_EXCLUSIVE)
+    }
+
+    #[inline]
+    fn lock<Mode>(&self, mode: u32) -> Locked<'_, Mode> {
+        // SAFETY: the buffer is pinned, and the guard takes the lock over.
+        unsafe {
+            pg_sys::LockBuffer(self.buffer, mode as i32);
+            self.already_locked()
+        }
+    }
+
+    /// # Safety
+    /// The caller must hold the lock in that mode, and leave its release to us.
+    #[inline]
+    pub unsafe fn already_locked<Mode>(&self) -> Locked<'_, Mode> {
+        Locked(self, PhantomData)
+    }
+
+    /// A table page's note, read without the lock.
+    ///
+    /// A note is written before the index entries that need it, its pointer
+    /// never moves, and it is removed only when no scan needs it. So a scan that
+    /// holds an entry finds the note that the entry needs.
+    #[inline]
+    pub fn peek_note(&self) -> Mask {
+        // SAFETY: the fields are aligned and inside the pinned page, and are
+        // read as atomics because others may be writing them.
+        unsafe {
+            let field = |at: usize| AtomicU16::from_ptr(self.page.add(at).cast()).load(Relaxed);
+            if field(FLAGS_AT) & ALL_VISIBLE != 0 {
+                return Mask::EMPTY;
+            }
+            let count = page::pointer_count(field(LOWER_AT)).into();
+            let pointers: &[AtomicU32] =
+                std::slice::from_raw_parts(self.page.add(POINTERS_AT).cast(), count);
+            page::note_among(pointers.iter().map(|pointer| pointer.load(Relaxed)))
+        }
+    }
+}
+
+impl Drop for Pinned {
+    #[inline]
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: gives back our one pin.
+            unsafe { pg_sys::ReleaseBuffer(self.buffer) }
+        }
+    }
+}
+
+pub enum Share {}
+pub enum Exclusive {}
+
+/// A buffer's content lock.
+pub struct Locked<'p, Mode>(&'p Pinned, PhantomData<Mode>);
+
+impl<'p, Mode> Locked<'p, Mode> {
+    pub fn pinned(&self) -> &'p Pinned {
+        self.0
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8; PAGE_SIZE] {
+        // SAFETY: under the lock only hint bits change, and an old hint is
+        // as good as a new one.
+        unsafe { &*self.0.page.cast() }
+    }
+
+    /// The buffer as a table page.
+    #[inline]
+    pub fn page(&self) -> Page<'_> {
+        Page::new(self.bytes(), multi_updater)
+    }
+
+    /// A version whose columns may still be read after the lock is released.
+    #[inline]
+    pub fn keep(&self, offset: Offset) -> Option<Version<'p>> {
+        // SAFETY: the pin keeps the version in place and its columns unchanged.
+        Page::new(unsafe { &*self.0.page.cast() }, multi_updater).version(offset)
+    }
+
+    pub(super) fn raw_page(&self) -> *mut u8 {
+        self.0.page
+    }
+}
+
+impl<Mode> Drop for Locked<'_, Mode> {
+    #[inline]
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: gives back our lock.
+            unsafe { pg_sys::LockBuffer(self.0.buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32) }
+        }
+    }
+}
+
+fn multi_updater(version: Version<'_>) -> Xid {
+    // SAFETY: the version has a whole, aligned header, which is only read.
+    unsafe { pg_sys::HeapTupleGetUpdateXid(version.bytes.as_ptr().cast_mut().cast()).into() }
+}
+
+/// # Safety
+/// `buffer` must be valid.
+#[inline]
+unsafe fn page_of(buffer: Buffer) -> *mut u8 {
+    // SAFETY: shared buffers count up from 1, local ones down from -1.
+    unsafe {
+        if buffer > 0 {
+            pg_sys::BufferBlocks
+                .add((buffer as usize - 1) * PAGE_SIZE)
+                .cast()
+        } else {
+            (*pg_sys::LocalBufferBlockPointers.add((-buffer - 1) as usize)).cast()
+        }
+    }
+}
+
+/// The buffer whose page holds `address`. `guess` is tried first.
+#[inline]
+pub fn buffer_holding(address: usize, guess: Buffer) -> Option<Buffer> {
+    // SAFETY: reads the buffer pools' bounds, and only for valid numbers.
+    unsafe {
+        let shared = address.wrapping_sub(pg_sys::BufferBlocks.addr()) / PAGE_SIZE;
+        if shared < pg_sys::NBuffers as usize {
+            return Some(shared as Buffer + 1);
+        }
+        let local = -pg_sys::NLocBuffer..0;
+        std::iter::once(guess)
+            .filter(|guess| local.contains(guess))
+            .chain(local.clone())
+            .find(|&buffer| address.wrapping_sub(page_of(buffer).addr()) < PAGE_SIZE)
+    }
+}
+
+/// Whether this backend holds a buffer lock or another lightweight lock.
+#[inline]
+pub fn lock_may_be_held() -> bool {
+    // SAFETY: reads a counter, which every lightweight lock raises.
+    unsafe { pg_sys::InterruptHoldoffCount > 0 }
+}

@@ -1,0 +1,275 @@
+//! Reading an index's definition, and the one catalog change that a build makes.
+
+use super::datum::Form;
+use super::memory::Scratch;
+use super::relation::Rel;
+use super::{compat, list_cells};
+use crate::chain::columns::Column;
+use crate::index::definition::{Code, Definition, Kind};
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, Node, NodeTag, Oid};
+use std::ffi::c_void;
+
+const INDEX_CACHE: i32 = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
+
+/// Describes `index`, reading only catalogs.
+pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
+    let _scratch = Scratch::enter();
+    let kind = match index.class(|class| class.relam) {
+        pg_sys::BTREE_AM_OID => Kind::Btree,
+        pg_sys::HASH_AM_OID => Kind::Hash,
+        pg_sys::BRIN_AM_OID => Kind::Brin,
+        _ => Kind::Other,
+    };
+    // SAFETY: the index is open, so its row of `pg_index` stays in place, with
+    // one key number for each column. The trees live in the scratch.
+    unsafe {
+        let row = (*index.raw()).rd_index;
+        let numbers = std::slice::from_raw_parts(
+            (&raw const (*row).indkey.values).cast::<i16>(),
+            (*row).indnatts as usize,
+        );
+        let sources: Vec<Option<Column>> = numbers
+            .iter()
+            .map(|&n| (n > 0).then_some(n as Column))
+            .collect();
+        let key_count = (*row).indnkeyatts as usize;
+
+        // As written: simplifying would hide a user's function by inlining it.
+        let written = [
+            pg_sys::Anum_pg_index_indexprs,
+            pg_sys::Anum_pg_index_indpred,
+        ]
+        .map(|field| written_tree(index, field));
+        let expressions = pg_sys::RelationGetIndexExpressions(index.raw());
+        let predicate = pg_sys::RelationGetIndexPredicate(index.raw());
+        let none = std::ptr::null_mut();
+        let code = if written.iter().all(|tree| tree.is_null()) {
+            Code::None
+        } else if written.iter().any(|&tree| has_user_code(tree, none)) {
+            Code::User
+        } else if can_fail(expressions.cast(), none) || can_fail(predicate.cast(), none) {
+            Code::BuiltIn
+        } else {
+            Code::Simple
+        };
+
+        let mut columns: Vec<Column> = sources.iter().flatten().copied().collect();
+        written
+            .iter()
+            .for_each(|&tree| add_columns(tree, table, &mut columns));
+        columns.sort_unstable();
+        columns.dedup();
+
+        let mut results = list_cells(expressions)
+            .iter()
+            .map(|cell| form_of_result(cell.ptr_value.cast()));
+        let given_forms = sources
+            .iter()
+            .map(|source| {
+                source.map_or_else(
+                    || results.next().expect("an expression for each gap"),
+                    |column| table.form(column),
+                )
+            })
+            .collect();
+
+        Definition {
+            oid: index.oid(),
+            kind,
+            code,
+            is_valid: (*row).indisvalid && (*row).indisready,
+            is_ready: (*row).indisready,
+            is_unique: (*row).indisunique,
+            is_deferrable: !(*row).indimmediate,
+            is_exclusion: (*row).indisexclusion,
+            is_partial: !written[1].is_null(),
+            equal_is_identical: (0..key_count)
+                .map(|at| kind != Kind::Btree || equal_is_identical(index, at))
+                .collect(),
+            stored_forms: (1..=index.column_count())
+                .map(|column| index.form(column))
+                .collect(),
+            given_forms,
+            sources,
+            columns,
+        }
+    }
+}
+
+/// # Safety
+/// `field` must be a field of `pg_index` that holds a tree.
+unsafe fn written_tree(index: Rel<'_>, field: u32) -> *mut Node {
+    let mut is_null = false;
+    // SAFETY: an open index keeps its row of `pg_index`.
+    unsafe {
+        let text = pg_sys::SysCacheGetAttr(
+            INDEX_CACHE,
+            (*index.raw()).rd_indextuple,
+            field as i16,
+            &mut is_null,
+        );
+        if is_null {
+            return std::ptr::null_mut();
+        }
+        pg_sys::stringToNode(pg_sys::text_to_cstring(text.cast_mut_ptr())).cast()
+    }
+}
+
+/// # Safety
+/// `tree` must be null or an expression over `table`.
+unsafe fn add_columns(tree: *mut Node, table: Rel<'_>, columns: &mut Vec<Column>) {
+    let mut used = std::ptr::null_mut();
+    // SAFETY: the set holds column numbers, shifted past the system columns.
+    unsafe {
+        pg_sys::pull_varattnos(tree, 1, &mut used);
+        let uses = |column: Column| {
+            pg_sys::bms_is_member(
+                i32::from(column) - pg_sys::FirstLowInvalidHeapAttributeNumber,
+                used,
+            )
+        };
+        if !used.is_null() {
+            let whole_row = uses(0);
+            columns.extend((1..=table.column_count()).filter(|&column| whole_row || uses(column)));
+        }
+    }
+}
+
+/// # Safety
+/// `expression` must be valid.
+unsafe fn form_of_result(expression: *const Node) -> Form {
+    let mut form = Form {
+        len: 0,
+        by_value: false,
+    };
+    // SAFETY: every expression has a type.
+    unsafe {
+        pg_sys::get_typlenbyval(
+            pg_sys::exprType(expression),
+            &mut form.len,
+            &mut form.by_value,
+        )
+    };
+    form
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn is_user_function(function: Oid, _context: *mut c_void) -> bool {
+    function.to_u32() >= pg_sys::FirstUnpinnedObjectId
+}
+
+/// Whether a tree runs code that a user wrote, a domain's checks included, or
+/// depends on the shape of the whole row.
+#[pg_guard]
+unsafe extern "C-unwind" fn has_user_code(node: *mut Node, context: *mut c_void) -> bool {
+    // SAFETY: the walker hands us valid nodes, whose tags give their types.
+    unsafe {
+        match node.as_ref().map(|node| node.type_) {
+            None => false,
+            Some(NodeTag::T_CoerceToDomain) => true,
+            Some(NodeTag::T_Var) => (*node.cast::<pg_sys::Var>()).varattno <= 0,
+            Some(_) => {
+                pg_sys::check_functions_in_node(node, Some(is_user_function), context)
+                    || pg_sys::expression_tree_walker(node, Some(has_user_code), context)
+            }
+        }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn function_can_fail(function: Oid, _context: *mut c_void) -> bool {
+    use pg_sys::*;
+    // A leakproof function raises no error that depends on its arguments. Nor
+    // do these comparisons, which lack the mark.
+    let comparisons = [
+        F_ENUM_EQ,
+        F_ENUM_NE,
+        F_ENUM_LT,
+        F_ENUM_LE,
+        F_ENUM_GT,
+        F_ENUM_GE,
+        F_NUMERIC_EQ,
+        F_NUMERIC_NE,
+        F_NUMERIC_LT,
+        F_NUMERIC_LE,
+        F_NUMERIC_GT,
+        F_NUMERIC_GE,
+    ];
+    // SAFETY: the function exists, since an index depends on it.
+    !comparisons.contains(&function.to_u32()) && !unsafe { get_func_leakproof(function) }
+}
+
+/// Whether a tree holds more than null tests, booleans and comparisons.
+#[pg_guard]
+unsafe extern "C-unwind" fn can_fail(node: *mut Node, context: *mut c_void) -> bool {
+    use NodeTag::*;
+    // SAFETY: the walker hands us valid nodes.
+    unsafe {
+        match node.as_ref().map(|node| node.type_) {
+            None => false,
+            Some(
+                T_List | T_Var | T_Const | T_BoolExpr | T_NullTest | T_BooleanTest | T_RelabelType
+                | T_CoalesceExpr | T_OpExpr | T_DistinctExpr | T_ScalarArrayOpExpr | T_FuncExpr,
+            ) => {
+                pg_sys::check_functions_in_node(node, Some(function_can_fail), context)
+                    || pg_sys::expression_tree_walker(node, Some(can_fail), context)
+            }
+            Some(_) => true,
+        }
+    }
+}
+
+/// Whether values that a btree column calls equal always have the same bytes.
+///
+/// The operator class's own claim, `equalimage`, won't do: `bpchar` makes it,
+/// and ignores trailing blanks.
+fn equal_is_identical(index: Rel<'_>, at: usize) -> bool {
+    use pg_sys::*;
+    // SAFETY: `at` is a key column of an open btree.
+    unsafe {
+        match index_getprocid(index.raw(), at as i16 + 1, BTORDER_PROC as u16).to_u32() {
+            F_BTINT2CMP | F_BTINT4CMP | F_BTINT8CMP | F_BTOIDCMP | F_BTBOOLCMP | F_BTCHARCMP
+            | F_DATE_CMP | F_TIME_CMP | F_TIMESTAMP_CMP | F_TIMESTAMPTZ_CMP | F_UUID_CMP
+            | F_ENUM_CMP | F_BYTEACMP | F_CASH_CMP | F_PG_LSN_CMP | F_XID8CMP
+            | F_BTTEXT_PATTERN_CMP => true,
+            F_BTTEXTCMP | F_BTNAMECMP => {
+                let collation = *(*index.raw()).rd_indcollation.add(at);
+                collation != Oid::INVALID && get_collation_isdeterministic(collation)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Hides an index from the snapshots that are older than this transaction.
+pub fn hide_from_older_snapshots(index: Rel<'_>) {
+    let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
+    // SAFETY: changes a copy of the index's row, which its lock protects. The
+    // row is rewritten even if the flag is set, since its xmin is the limit.
+    unsafe {
+        let catalog = pg_sys::table_open(pg_sys::IndexRelationId, mode);
+        let row = compat::syscache_copy(INDEX_CACHE, index.oid());
+        (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row)).indcheckxmin = true;
+        pg_sys::CatalogTupleUpdate(catalog, &raw mut (*row).t_self, row);
+        pg_sys::table_close(catalog, mode);
+    }
+}
+
+/// Whether REINDEX, or a rewrite of the table, is rebuilding this index.
+pub fn is_being_rebuilt(index: Rel<'_>) -> bool {
+    // SAFETY: reads this backend's state, which parallel workers inherit.
+    unsafe { pg_sys::ReindexIsProcessingIndex(index.oid()) }
+}
+
+/// Calls `forget` whenever a relation's cache entry is invalidated; with an
+/// invalid oid if all are.
+pub fn on_invalidation(forget: fn(Oid)) {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn callback(forget: pg_sys::Datum, oid: Oid) {
+        // SAFETY: the argument is the function registered below.
+        unsafe { std::mem::transmute::<usize, fn(Oid)>(forget.value())(oid) }
+    }
+    // SAFETY: libraries are never unloaded.
+    unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(callback), (forget as usize).into()) }
+}

@@ -1,0 +1,228 @@
+//! What differs between the server versions.
+
+use super::relation::Rel;
+use crate::chain::Xid;
+use crate::chain::columns::Column;
+use crate::chain::page::Version;
+use pgrx::pg_sys::{self, Oid};
+
+const FEATURE_VERSION: u32 = cfg_select! {
+    feature = "pg15" => 15,
+    feature = "pg16" => 16,
+    feature = "pg17" => 17,
+    _ => 18,
+};
+const _: () = assert!(
+    pg_sys::PG_VERSION_NUM / 10000 == FEATURE_VERSION,
+    "the feature chosen does not match the server's headers; warm_am supports PostgreSQL 15 to 18"
+);
+
+/// How `tuple_update` tells the executor which indexes to write.
+#[cfg(feature = "pg15")]
+pub mod update_indexes {
+    pub type Type = bool;
+    pub const NONE: Type = false;
+    pub const ALL: Type = true;
+    /// Only BRIN indexes, if the executor can be told so.
+    pub const SUMMARIZING: Option<Type> = None;
+}
+
+/// How `tuple_update` tells the executor which indexes to write.
+#[cfg(not(feature = "pg15"))]
+pub mod update_indexes {
+    use pgrx::pg_sys::TU_UpdateIndexes::{self, TU_All, TU_None, TU_Summarizing};
+    pub type Type = TU_UpdateIndexes::Type;
+    pub const NONE: Type = TU_None;
+    pub const ALL: Type = TU_All;
+    /// Only BRIN indexes, if the executor can be told so.
+    pub const SUMMARIZING: Option<Type> = Some(TU_Summarizing);
+}
+
+/// Whether the progress view measures VACUUM's memory in bytes and counts indexes.
+pub const PROGRESS_IN_BYTES: bool = FEATURE_VERSION >= 17;
+
+/// Whether the relation's files were made by this transaction.
+pub fn has_new_storage(rel: Rel<'_>) -> bool {
+    // SAFETY: the relation is open.
+    let rel = unsafe { &*rel.raw() };
+    rel.rd_createSubid != 0
+        || cfg_select! {
+            feature = "pg15" => rel.rd_firstRelfilenodeSubid != 0,
+            _ => rel.rd_firstRelfilelocatorSubid != 0,
+        }
+}
+
+pub fn attribute(rel: Rel<'_>, column: Column) -> pg_sys::FormData_pg_attribute {
+    assert!((1..=rel.column_count()).contains(&column));
+    // SAFETY: the column exists. From 18 the full attributes follow the compact ones.
+    unsafe {
+        let descriptor = (*rel.raw()).rd_att;
+        let first: *const pg_sys::FormData_pg_attribute = cfg_select! {
+            feature = "pg18" => (*descriptor).compact_attrs.as_ptr().add(rel.column_count().into()).cast(),
+            _ => (*descriptor).attrs.as_ptr(),
+        };
+        *first.add(usize::from(column) - 1)
+    }
+}
+
+/// A copy of the catalog row with this oid, which must exist.
+pub fn syscache_copy(cache: i32, oid: Oid) -> pg_sys::HeapTuple {
+    let unused = pg_sys::Datum::from(0usize);
+    // SAFETY: the caches that we use have one key, an oid.
+    let row = unsafe { pg_sys::SearchSysCacheCopy(cache, oid.into(), unused, unused, unused) };
+    assert!(!row.is_null(), "cache lookup failed for {oid:?}");
+    row
+}
+
+/// The later of `conflict` and the transaction that deleted `version`.
+pub fn advance_conflict(version: Version<'_>, conflict: Xid) -> Xid {
+    let header = version.bytes.as_ptr().cast_mut().cast();
+    let mut conflict = conflict.into();
+    // SAFETY: the version has a whole header, which is only read.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::HeapTupleHeaderAdvanceLatestRemovedXid(header, &mut conflict),
+            _ => pg_sys::HeapTupleHeaderAdvanceConflictHorizon(header, &mut conflict),
+        }
+    }
+    conflict.into()
+}
+
+/// Descends a btree, and returns the leaf for `key` pinned and exclusively locked.
+///
+/// # Safety
+/// `key` must be an insertion key of `index`.
+pub unsafe fn search_for_write(
+    table: Rel<'_>,
+    index: Rel<'_>,
+    key: pg_sys::BTScanInsert,
+) -> pg_sys::Buffer {
+    let (mut leaf, write) = (0, pg_sys::BUFFER_LOCK_EXCLUSIVE as i32);
+    // SAFETY: both relations are open. The path is left to the memory context.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => {
+                let _ = table;
+                pg_sys::_bt_search(index.raw(), key, &mut leaf, write, std::ptr::null_mut());
+            }
+            feature = "pg16" => {
+                pg_sys::_bt_search(index.raw(), table.raw(), key, &mut leaf, write, std::ptr::null_mut());
+            }
+            _ => {
+                pg_sys::_bt_search(index.raw(), table.raw(), key, &mut leaf, write);
+            }
+        }
+    }
+    leaf
+}
+
+/// The number that a backend gave its running transaction.
+///
+/// # Safety
+/// `process` must be valid.
+pub unsafe fn local_xid(process: *const pg_sys::PGPROC) -> u32 {
+    // SAFETY: one aligned word, which its owner may be changing.
+    unsafe {
+        cfg_select! {
+            any(feature = "pg15", feature = "pg16") => (&raw const (*process).lxid).read_volatile(),
+            _ => (&raw const (*process).vxid.lxid).read_volatile(),
+        }
+    }
+}
+
+/// The xmin of a transaction's oldest snapshot; `None` if it has none, has
+/// ended or is prepared.
+pub fn xmin_of(transaction: pg_sys::VirtualTransactionId) -> Option<Xid> {
+    // SAFETY: the lookup gives null or an entry of the fixed process array.
+    unsafe {
+        let process = cfg_select! {
+            any(feature = "pg15", feature = "pg16") => pg_sys::BackendIdGetProc(transaction.backendId),
+            _ => pg_sys::ProcNumberGetProc(transaction.procNumber),
+        };
+        if process.is_null() || local_xid(process) != transaction.localTransactionId {
+            return None;
+        }
+        Some((&raw const (*process).xmin).read_volatile().into()).filter(|&xmin| xmin != 0)
+    }
+}
+
+/// The next value of a sort of datums.
+///
+/// # Safety
+/// `sort` must be a finished sort of values passed by value.
+pub unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<pg_sys::Datum> {
+    let (mut value, mut is_null, none) = (pg_sys::Datum::from(0usize), false, std::ptr::null_mut());
+    // SAFETY: the caller's promise.
+    let found = unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::tuplesort_getdatum(sort, true, &mut value, &mut is_null, none),
+            _ => pg_sys::tuplesort_getdatum(sort, true, false, &mut value, &mut is_null, none),
+        }
+    };
+    found.then_some(value)
+}
+
+/// Sleeps as the cost-based delay asks, and raises a pending cancel.
+pub fn vacuum_delay_point() {
+    // SAFETY: may be called at any time in a transaction.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => pg_sys::vacuum_delay_point(false),
+            _ => pg_sys::vacuum_delay_point(),
+        }
+    }
+}
+
+/// Whether a table with these oldest ids is so near wraparound that VACUUM
+/// should do nothing but freeze.
+pub fn failsafe_is_due(
+    relfrozenxid: pg_sys::TransactionId,
+    relminmxid: pg_sys::MultiXactId,
+) -> bool {
+    // SAFETY: the check reads these two fields alone.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::vacuum_xid_failsafe_check(relfrozenxid, relminmxid),
+            _ => pg_sys::vacuum_xid_failsafe_check(&pg_sys::VacuumCutoffs { relfrozenxid, relminmxid, ..Default::default() }),
+        }
+    }
+}
+
+/// Tells an index's vacuum routines their table, where they ask for it.
+pub fn set_vacuumed_table(info: &mut pg_sys::IndexVacuumInfo, table: Rel<'_>) {
+    cfg_select! {
+        feature = "pg15" => { let _ = (info, table); }
+        _ => { info.heaprel = table.raw(); }
+    }
+}
+
+/// Records an index's size in `pg_class`.
+pub fn update_index_size(index: Rel<'_>, pages: u32, entries: f64) {
+    let (no_xid, none) = (pg_sys::TransactionId::INVALID, std::ptr::null_mut());
+    // SAFETY: the index is open, and VACUUM holds its table's lock.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => pg_sys::vac_update_relstats(index.raw(), pages, entries, 0, 0, false, no_xid, no_xid, none, none, false),
+            _ => pg_sys::vac_update_relstats(index.raw(), pages, entries, 0, false, no_xid, no_xid, none, none, false),
+        }
+    }
+}
+
+/// The statistics' count of a table's dead tuples, with what this backend has
+/// yet to report.
+pub fn dead_tuples(table: Rel<'_>) -> i64 {
+    // SAFETY: the entries are null or valid. Fetching without the cache leaves
+    // what this transaction sees of the statistics as it was.
+    unsafe {
+        let consistency = pg_sys::pgstat_fetch_consistency;
+        pg_sys::pgstat_fetch_consistency =
+            pg_sys::PgStat_FetchConsistency::PGSTAT_FETCH_CONSISTENCY_NONE as i32;
+        let shared = pg_sys::pgstat_fetch_stat_tabentry_ext(false, table.oid()).as_ref();
+        pg_sys::pgstat_fetch_consistency = consistency;
+        let pending = (*table.raw()).pgstat_info.as_ref();
+        cfg_select! {
+            feature = "pg15" => shared.map_or(0, |s| s.n_dead_tuples) + pending.map_or(0, |p| p.t_counts.t_delta_dead_tuples),
+            _ => shared.map_or(0, |s| s.dead_tuples) + pending.map_or(0, |p| p.counts.delta_dead_tuples),
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Column values, compared by content.
+
+use pgrx::pg_sys::{self, Datum};
+use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_any};
+use std::marker::PhantomData;
+
+/// The most columns that an index has.
+const MAX_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
+
+/// How a type's values are passed and stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Form {
+    /// The size in bytes; -1 for a varlena, -2 for a C string.
+    pub len: i16,
+    pub by_value: bool,
+}
+
+impl Form {
+    pub fn is_varlena(self) -> bool {
+        self.len == -1
+    }
+
+    /// A value passed by value, as the server extends it from its stored bytes.
+    #[inline]
+    fn extend(self, word: u64) -> u64 {
+        let unused = 64 - 8 * self.len as u32;
+        ((word << unused) as i64 >> unused) as u64
+    }
+}
+
+/// A value that is not null.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    datum: Datum,
+    form: Form,
+    memory: PhantomData<&'a ()>,
+}
+
+impl<'a> Value<'a> {
+    /// # Safety
+    /// `datum` must be a value of that form, valid for `'a`.
+    #[inline]
+    pub unsafe fn new(datum: Datum, form: Form) -> Self {
+        Self {
+            datum,
+            form,
+            memory: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn datum(self) -> Datum {
+        self.datum
+    }
+
+    /// Whether reading the value means fetching it from the TOAST table.
+    pub fn is_external(self) -> bool {
+        // SAFETY: a varlena has at least its first byte.
+        self.form.is_varlena() && unsafe { varatt_is_1b_e(self.datum.cast_mut_ptr()) }
+    }
+
+    /// The bytes of a value passed by reference, as they are stored.
+    #[inline]
+    pub(super) fn stored(self) -> &'a [u8] {
+        assert!(!self.form.by_value);
+        let start = self.datum.cast_mut_ptr::<u8>();
+        // SAFETY: the form says how the value states its size.
+        unsafe {
+            let len = match self.form.len {
+                -1 => varsize_any(start.cast()),
+                -2 => std::ffi::CStr::from_ptr(start.cast()).count_bytes(),
+                len => len as usize,
+            };
+            std::slice::from_raw_parts(start, len)
+        }
+    }
+
+    /// The content of a varlena that is neither compressed nor external.
+    #[inline]
+    fn plain_content(self) -> Option<&'a [u8]> {
+        let header = self.datum.cast_mut_ptr();
+        // SAFETY: reads the first byte of a varlena.
+        let skip = unsafe {
+            if varatt_is_4b_u(header) {
+                4
+            } else if varatt_is_1b(header) && !varatt_is_1b_e(header) {
+                1
+            } else {
+                return None;
+            }
+        };
+        Some(&self.stored()[skip..])
+    }
+
+    /// Whether both have the same content, however each is compressed or
+    /// stored. Values above `limit` bytes that would have to be fetched or
+    /// decompressed to tell count as different.
+    #[inline]
+    fn same_content(self, other: Value<'_>, limit: usize) -> bool {
+        if self.form.by_value {
+            return self
+                .form
+                .extend((self.datum.value() ^ other.datum.value()) as u64)
+                == 0;
+        }
+        if self.stored() == other.stored() {
+            return true;
+        }
+        if !self.form.is_varlena() {
+            return false;
+        }
+        assert!(other.form.is_varlena());
+        if let (Some(ours), Some(theirs)) = (self.plain_content(), other.plain_content()) {
+            return ours == theirs;
+        }
+        // SAFETY: both are varlenas. The server compares sizes before it fetches.
+        unsafe {
+            pg_sys::toast_raw_datum_size(self.datum) <= limit
+                && pg_sys::datum_image_eq(self.datum, other.datum, false, -1)
+        }
+    }
+}
+
+/// Whether two values of one column are both null or have the same content,
+/// within the `limit` of [`Value::same_content`].
+#[inline]
+pub fn identical(a: Option<Value<'_>>, b: Option<Value<'_>>, limit: usize) -> bool {
+    match (a, b) {
+        (Some(a), Some(b)) => a.same_content(b, limit),
+        (a, b) => a.is_none() && b.is_none(),
+    }
+}
+
+/// The columns of one index entry.
+pub struct Values<'a> {
+    forms: &'a [Form],
+    datums: [Datum; MAX_COLUMNS],
+    nulls: [bool; MAX_COLUMNS],
+}
+
+impl<'a> Values<'a> {
+    #[inline]
+    pub fn nulls(forms: &'a [Form]) -> Self {
+        assert!(forms.len() <= MAX_COLUMNS);
+        Self {
+            forms,
+            datums: [Datum::from(0usize); MAX_COLUMNS],
+            nulls: [true; MAX_COLUMNS],
+        }
+    }
+
+    /// # Safety
+    /// The arrays must hold one value of each form, valid for `'a`.
+    pub unsafe fn from_raw(forms: &'a [Form], datums: *const Datum, nulls: *const bool) -> Self {
+        let mut values = Self::nulls(forms);
+        // SAFETY: both sides have that many elements.
+        unsafe {
+            datums.copy_to(values.datums.as_mut_ptr(), forms.len());
+            nulls.copy_to(values.nulls.as_mut_ptr(), forms.len());
+        }
+        values
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.forms.len()
+    }
+
+    #[inline]
+    pub fn get(&self, at: usize) -> Option<Value<'a>> {
+        // SAFETY: only values of these forms and this lifetime are ever set.
+        (!self.nulls[at]).then(|| unsafe { Value::new(self.datums[at], self.forms[at]) })
+    }
+
+    /// Sets a column. An index may store a `name` as the C string that it holds.
+    #[inline]
+    pub fn set(&mut self, at: usize, value: Option<Value<'a>>) {
+        self.nulls[at] = value.is_none();
+        if let Some(value) = value {
+            assert_eq!(value.form.by_value, self.forms[at].by_value);
+            self.datums[at] = value.datum;
+        }
+    }
+
+    /// Sets a column that is passed by value.
+    #[inline]
+    pub fn set_word(&mut self, at: usize, word: u64) {
+        assert!(self.forms[at].by_value);
+        self.datums[at] = self.forms[at].extend(word).into();
+        self.nulls[at] = false;
+    }
+
+    /// Whether every column is [`identical`].
+    pub fn identical(&self, other: &Values<'_>, limit: usize) -> bool {
+        (0..self.len()).all(|at| identical(self.get(at), other.get(at), limit))
+    }
+
+    /// The arrays, for server functions that only read them.
+    pub fn raw(&self) -> (*mut Datum, *mut bool) {
+        (
+            self.datums.as_ptr().cast_mut(),
+            self.nulls.as_ptr().cast_mut(),
+        )
+    }
+
+    pub(super) fn raw_mut(&mut self) -> (*mut Datum, *mut bool) {
+        (self.datums.as_mut_ptr(), self.nulls.as_mut_ptr())
+    }
+}

@@ -1,0 +1,61 @@
+//! Hash codes, and the entries of one bucket.
+
+use super::buffer::{Locked, Pinned, Share, Strategy};
+use super::datum::Value;
+use super::relation::Rel;
+use crate::index::page::{IndexPage, Item};
+use pgrx::pg_sys;
+
+/// The code that a hash index stores for `value`.
+pub fn code(index: Rel<'_>, value: Value<'_>) -> u32 {
+    // SAFETY: the index is an open hash index and the value is of its column.
+    unsafe { pg_sys::_hash_datum2hashkey(index.raw(), value.datum()) }
+}
+
+/// The code that a hash scan is looking for.
+///
+/// # Safety
+/// `scan` must be a hash scan that has returned an entry.
+pub unsafe fn scanned_code(scan: pg_sys::IndexScanDesc) -> u32 {
+    // SAFETY: a hash scan's state has this type.
+    unsafe { (*(*scan).opaque.cast::<pg_sys::HashScanOpaqueData>()).hashso_sk_hash }
+}
+
+/// Shows `visit` every item in the bucket of `code`, and returns the bucket's
+/// first page; `None`, with no visit, if the bucket is part of a running or
+/// interrupted split.
+///
+/// While that page stays pinned the bucket is neither split nor vacuumed: both
+/// need its cleanup lock. A VACUUM already inside stays ahead of us, because it
+/// locks each page before it lets go of the one before.
+pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) -> Option<Pinned> {
+    let read = pg_sys::BUFFER_LOCK_SHARE as i32;
+    // SAFETY: the server returns the page pinned and share-locked.
+    let first = unsafe {
+        Pinned::adopt(pg_sys::_hash_getbucketbuf_from_hashkey(
+            index.raw(),
+            code,
+            read,
+            std::ptr::null_mut(),
+        ))
+    };
+    let mut visit_page = |lock: Locked<'_, Share>| {
+        let page = IndexPage::hash(lock.bytes());
+        page.items().for_each(&mut visit);
+        page.next()
+    };
+    // SAFETY: as above.
+    let lock: Locked<'_, Share> = unsafe { first.already_locked() };
+    if IndexPage::hash(lock.bytes()).flags()
+        & (pg_sys::LH_BUCKET_BEING_SPLIT | pg_sys::LH_BUCKET_BEING_POPULATED)
+        != 0
+    {
+        return None;
+    }
+    let mut next = visit_page(lock);
+    while let Some(block) = next {
+        super::check_for_interrupts();
+        next = visit_page(Pinned::read(index, block, Strategy::NORMAL).share());
+    }
+    Some(first)
+}

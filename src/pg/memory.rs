@@ -1,0 +1,145 @@
+//! Memory contexts owned by Rust values, and Rust values owned by contexts.
+
+use super::local::{Lent, Local, Pool};
+use pgrx::{pg_guard, pg_sys};
+use std::ffi::{CStr, c_void};
+
+/// A memory context that lives as long as this value.
+pub struct Context(pg_sys::MemoryContext);
+
+impl Context {
+    /// For a few small objects.
+    pub fn small(name: &'static CStr) -> Self {
+        // SAFETY: the top context always exists.
+        Self(unsafe { create(pg_sys::TopMemoryContext, name, 1024) })
+    }
+
+    /// For work that is reset often, and should then not need `malloc`.
+    pub fn roomy(name: &'static CStr) -> Self {
+        // SAFETY: the top context always exists.
+        Self(unsafe { create(pg_sys::TopMemoryContext, name, 16 * 1024) })
+    }
+
+    /// Runs `work` with server allocations going here.
+    pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: the context outlives the call. After an error the server
+        // chooses the current context itself.
+        unsafe {
+            let outer = pg_sys::MemoryContextSwitchTo(self.0);
+            let result = work();
+            pg_sys::MemoryContextSwitchTo(outer);
+            result
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: we own the context. During an error the server may still
+        // point into it, so the aborting transaction inherits it.
+        unsafe {
+            if std::thread::panicking() && !pg_sys::CurTransactionContext.is_null() {
+                pg_sys::MemoryContextSetParent(self.0, pg_sys::CurTransactionContext);
+            } else {
+                pg_sys::MemoryContextDelete(self.0);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `parent` must be a live context.
+unsafe fn create(
+    parent: pg_sys::MemoryContext,
+    name: &'static CStr,
+    first: usize,
+) -> pg_sys::MemoryContext {
+    // SAFETY: the name is static and the sizes are powers of two.
+    unsafe { pg_sys::AllocSetContextCreateInternal(parent, name.as_ptr(), 0, first, 8 * first) }
+}
+
+static SCRATCH: Local<Pool<Context>> = Local::new(Pool::new());
+
+/// While this lives, server allocations are temporary and go with it.
+///
+/// Functions that return such memory borrow the scratch. Nest them strictly.
+pub struct Scratch {
+    context: Lent<'static, Context>,
+    outer: pg_sys::MemoryContext,
+}
+
+impl Scratch {
+    #[inline]
+    pub fn enter() -> Self {
+        let context = SCRATCH.lend(|| Context::roomy(c"warm scratch"));
+        // SAFETY: the context stays alive until `drop` has switched back.
+        let outer = unsafe { pg_sys::MemoryContextSwitchTo(context.0) };
+        Self { context, outer }
+    }
+
+    /// Runs `work` in the context that was current before this scratch.
+    pub fn outside<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: both contexts outlive the call.
+        unsafe { pg_sys::MemoryContextSwitchTo(self.outer) };
+        let result = work();
+        // SAFETY: as above.
+        unsafe { pg_sys::MemoryContextSwitchTo(self.context.0) };
+        result
+    }
+}
+
+impl Drop for Scratch {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows the scratch any more.
+        unsafe {
+            pg_sys::MemoryContextSwitchTo(self.outer);
+            if !(*self.context.0).isReset && !std::thread::panicking() {
+                pg_sys::MemoryContextReset(self.context.0);
+            }
+        }
+    }
+}
+
+/// A Rust value kept inside a server structure. It is dropped by `free`, or
+/// with the structure's memory context if an error prevents that.
+pub struct Attached<T> {
+    context: pg_sys::MemoryContext,
+    value: *mut T,
+}
+
+impl<T> Attached<T> {
+    /// # Safety
+    /// `owner` must come from `palloc`, and the result be kept in it alone.
+    pub unsafe fn to(owner: *mut c_void, value: T) -> Self {
+        // SAFETY: the callback lives in the context that it is registered with,
+        // and fires once, when that is deleted.
+        unsafe {
+            let context = create(pg_sys::GetMemoryChunkContext(owner), c"warm scan", 1024);
+            let size = size_of::<pg_sys::MemoryContextCallback>();
+            let callback = pg_sys::MemoryContextAllocZero(context, size)
+                .cast::<pg_sys::MemoryContextCallback>();
+            let value = Box::into_raw(Box::new(value));
+            (*callback).func = Some(drop_box::<T>);
+            (*callback).arg = value.cast();
+            pg_sys::MemoryContextRegisterResetCallback(context, callback);
+            Self { context, value }
+        }
+    }
+
+    pub fn get(&mut self) -> &mut T {
+        // SAFETY: the value lives as long as the owner, which holds `self`.
+        unsafe { &mut *self.value }
+    }
+
+    pub fn free(self) {
+        // SAFETY: the context is ours, and `self` is consumed.
+        unsafe { pg_sys::MemoryContextDelete(self.context) }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn drop_box<T>(value: *mut c_void) {
+    // SAFETY: `Attached::to` registered this once for a `Box<T>`.
+    drop(unsafe { Box::from_raw(value.cast::<T>()) });
+}

@@ -1,0 +1,74 @@
+//! Safe wrappers around the server, and the home of version differences.
+//!
+//! A server error unwinds through Rust as a panic. Guards in this layer release
+//! nothing while that happens, because aborting the transaction does it.
+
+pub mod btree;
+pub mod buffer;
+pub mod build;
+pub mod catalog;
+pub mod compat;
+pub mod datum;
+pub mod error;
+pub mod expr;
+pub mod hash;
+pub mod local;
+pub mod lockers;
+pub mod memory;
+pub mod relation;
+pub mod row;
+pub mod shmem;
+pub mod toast;
+pub mod vacuum;
+pub mod visibility;
+pub mod wal;
+
+use crate::chain::{PAGE_SIZE, Tid};
+use pgrx::pg_sys;
+
+const _: () = assert!(
+    pg_sys::BLCKSZ as usize == PAGE_SIZE && cfg!(target_endian = "little") && usize::BITS == 64,
+    "warm_am needs a 64-bit little-endian server with 8 kB pages"
+);
+
+impl From<pg_sys::ItemPointerData> for Tid {
+    #[inline]
+    fn from(tid: pg_sys::ItemPointerData) -> Self {
+        Self {
+            block: u32::from(tid.ip_blkid.bi_hi) << 16 | u32::from(tid.ip_blkid.bi_lo),
+            offset: tid.ip_posid,
+        }
+    }
+}
+
+impl From<Tid> for pg_sys::ItemPointerData {
+    #[inline]
+    fn from(tid: Tid) -> Self {
+        Self {
+            ip_blkid: pg_sys::BlockIdData {
+                bi_hi: (tid.block >> 16) as u16,
+                bi_lo: tid.block as u16,
+            },
+            ip_posid: tid.offset,
+        }
+    }
+}
+
+/// Raises a pending cancel, unless a buffer lock is held.
+#[inline]
+pub fn check_for_interrupts() {
+    pgrx::check_for_interrupts!();
+}
+
+/// The cells of a server list, which may be null.
+///
+/// # Safety
+/// The list must stay unchanged and allocated for `'a`.
+pub unsafe fn list_cells<'a>(list: *const pg_sys::List) -> &'a [pg_sys::ListCell] {
+    // SAFETY: a list that is not null has `length` cells.
+    unsafe {
+        list.as_ref().map_or(&[], |list| {
+            std::slice::from_raw_parts(list.elements, list.length as usize)
+        })
+    }
+}

@@ -1,0 +1,247 @@
+//! Open tables and indexes.
+
+use super::compat;
+use super::datum::{Form, Values};
+use super::list_cells;
+use super::memory::Scratch;
+use crate::chain::columns::Column;
+use crate::chain::{Block, Tid};
+use crate::index::page::Key;
+use pgrx::pg_sys::{self, Oid};
+use std::ffi::CStr;
+use std::marker::PhantomData;
+
+/// A table or index that stays open for `'a`.
+#[derive(Clone, Copy)]
+pub struct Rel<'a>(pg_sys::Relation, PhantomData<&'a ()>);
+
+impl Rel<'_> {
+    /// # Safety
+    /// `raw` must stay open for the lifetime chosen.
+    #[inline]
+    pub unsafe fn from_raw(raw: pg_sys::Relation) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    #[inline]
+    pub fn raw(self) -> pg_sys::Relation {
+        self.0
+    }
+
+    #[inline]
+    pub fn oid(self) -> Oid {
+        // SAFETY: the relation is open.
+        unsafe { (*self.0).rd_id }
+    }
+
+    /// Reads the relation's row of `pg_class`.
+    #[inline]
+    pub fn class<R>(self, read: impl FnOnce(&pg_sys::FormData_pg_class) -> R) -> R {
+        // SAFETY: the relation is open, and a rebuild keeps the row in place.
+        read(unsafe { &*(*self.0).rd_rel })
+    }
+
+    pub fn name(self) -> String {
+        // SAFETY: a name ends in a zero byte.
+        self.class(|class| {
+            unsafe { CStr::from_ptr(class.relname.data.as_ptr()) }
+                .to_string_lossy()
+                .into_owned()
+        })
+    }
+
+    pub fn schema(self) -> String {
+        // SAFETY: the schema of an open relation exists; its name is a copy.
+        unsafe {
+            let name = pg_sys::get_namespace_name(self.class(|class| class.relnamespace));
+            let owned = CStr::from_ptr(name).to_string_lossy().into_owned();
+            pg_sys::pfree(name.cast());
+            owned
+        }
+    }
+
+    #[inline]
+    pub fn is_permanent(self) -> bool {
+        self.class(|class| class.relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT)
+    }
+
+    /// Whether changes to this relation are logged.
+    #[inline]
+    pub fn needs_wal(self) -> bool {
+        // SAFETY: reads a setting.
+        let logs_all = unsafe { pg_sys::wal_level } > pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32;
+        self.is_permanent() && (logs_all || !compat::has_new_storage(self))
+    }
+
+    pub fn blocks(self) -> Block {
+        // SAFETY: the relation is open and has storage.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
+    #[inline]
+    pub fn column_count(self) -> Column {
+        // SAFETY: the relation is open.
+        unsafe { (*(*self.0).rd_att).natts as Column }
+    }
+
+    /// How a column's values are stored.
+    pub fn form(self, column: Column) -> Form {
+        let attribute = compat::attribute(self, column);
+        Form {
+            len: attribute.attlen,
+            by_value: attribute.attbyval,
+        }
+    }
+
+    /// A table's indexes, but for those whose drop has made them dead.
+    pub fn index_oids(self) -> Vec<Oid> {
+        // SAFETY: the list is our own copy and holds oids.
+        unsafe {
+            let list = pg_sys::RelationGetIndexList(self.0);
+            let oids = list_cells(list).iter().map(|cell| cell.oid_value).collect();
+            pg_sys::list_free(list);
+            oids
+        }
+    }
+
+    /// Moves the statistics' count of dead tuples, whatever the transaction's fate.
+    pub fn add_dead_tuples(self, count: i32) {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::pgstat_update_heap_dead_tuples(self.0, -count) }
+    }
+
+    /// The entry that this btree or hash index stores for `values` and `tid`.
+    pub fn form_key<'s>(self, values: &Values<'_>, tid: Tid, _: &'s Scratch) -> Key<'s> {
+        assert_eq!(values.len(), usize::from(self.column_count()));
+        // SAFETY: the values are in the index's stored forms. The entry lives in
+        // the scratch and states its own size.
+        unsafe {
+            let (datums, nulls) = values.raw();
+            let entry = pg_sys::index_form_tuple((*self.0).rd_att, datums, nulls);
+            (*entry).t_tid = tid.into();
+            key_at(entry.cast())
+        }
+    }
+
+    /// The columns of one of this index's entries, whose forms are `forms`.
+    #[inline]
+    pub fn deform_key<'k>(self, key: Key<'k>, forms: &'k [Form]) -> Values<'k> {
+        let entry = key.bytes().as_ptr();
+        assert!(entry.addr() % 8 == 0 && forms.len() == usize::from(self.column_count()));
+        let mut values = Values::nulls(forms);
+        match (forms, key.body().first_chunk::<8>()) {
+            ([form], Some(word)) if form.by_value && !key.has_nulls() => {
+                values.set_word(0, u64::from_le_bytes(*word));
+            }
+            // SAFETY: the entry is aligned, and the arrays have room for any
+            // index's columns. The values point into the entry.
+            _ => unsafe {
+                let (datums, nulls) = values.raw_mut();
+                pg_sys::index_deform_tuple(
+                    entry.cast_mut().cast(),
+                    (*self.0).rd_att,
+                    datums,
+                    nulls,
+                );
+            },
+        }
+        values
+    }
+
+    /// Inserts an entry the ordinary way, enforcing uniqueness if `unique`.
+    pub fn insert(self, table: Rel<'_>, values: &Values<'_>, tid: Tid, unique: bool, _: &Scratch) {
+        use pg_sys::IndexUniqueCheck::{UNIQUE_CHECK_NO, UNIQUE_CHECK_YES};
+        let check = if unique {
+            UNIQUE_CHECK_YES
+        } else {
+            UNIQUE_CHECK_NO
+        };
+        let kind = self.class(|class| class.relam);
+        // SAFETY: both relations are open and locked. Btree and hash never look
+        // at the `IndexInfo`; any other kind gets one that lives in the scratch.
+        unsafe {
+            let info = if kind == pg_sys::BTREE_AM_OID || kind == pg_sys::HASH_AM_OID {
+                std::ptr::null_mut()
+            } else {
+                pg_sys::BuildIndexInfo(self.0)
+            };
+            let (datums, nulls) = values.raw();
+            pg_sys::index_insert(
+                self.0,
+                datums,
+                nulls,
+                &mut tid.into(),
+                table.0,
+                check,
+                false,
+                info,
+            );
+        }
+    }
+
+    /// Runs `work` under a writer's lock on this relation, unless that means waiting.
+    pub fn if_writable<R>(self, work: impl FnOnce() -> R) -> Option<R> {
+        let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
+        // SAFETY: the relation is open, and we release only the lock that we got.
+        unsafe {
+            pg_sys::ConditionalLockRelation(self.0, mode).then(|| {
+                let result = work();
+                pg_sys::UnlockRelation(self.0, mode);
+                result
+            })
+        }
+    }
+
+    /// Tells serializable readers of an index page that its range gains a row.
+    pub fn check_serializable_readers(self, block: Block) {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::CheckForSerializableConflictIn(self.0, std::ptr::null_mut(), block) }
+    }
+}
+
+/// The plain index entry at `entry`.
+///
+/// # Safety
+/// An entry must stand there, unchanged for `'a`.
+#[inline]
+pub unsafe fn key_at<'a>(entry: *const u8) -> Key<'a> {
+    // SAFETY: the low bits of `t_info` are the entry's size.
+    let bytes = unsafe {
+        let size = (*entry.cast::<pg_sys::IndexTupleData>()).t_info & 0x1fff;
+        std::slice::from_raw_parts(entry, size.into())
+    };
+    Key::at_start_of(bytes).expect("an index entry has a header")
+}
+
+/// An index that we opened. Its lock, if any, is kept until the transaction ends.
+pub struct OpenIndex(pg_sys::Relation);
+
+impl OpenIndex {
+    pub fn locked(oid: Oid, mode: u32) -> Self {
+        // SAFETY: the server raises an error for anything but an index.
+        Self(unsafe { pg_sys::index_open(oid, mode as pg_sys::LOCKMODE) })
+    }
+
+    /// Opens an index of a locked table for its definition alone, which that
+    /// lock keeps stable. A lock on the index would wait for a REINDEX that the
+    /// same query on heap passes by.
+    pub fn for_definition(oid: Oid) -> Option<Self> {
+        // SAFETY: gives null or an entry with a reference for us.
+        let raw = unsafe { pg_sys::RelationIdGetRelation(oid) };
+        (!raw.is_null()).then(|| Self(raw))
+    }
+
+    #[inline]
+    pub fn rel(&self) -> Rel<'_> {
+        Rel(self.0, PhantomData)
+    }
+}
+
+impl Drop for OpenIndex {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: gives back our one reference.
+            unsafe { pg_sys::RelationClose(self.0) }
+        }
+    }
+}

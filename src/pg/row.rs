@@ -1,0 +1,162 @@
+//! Rows, seen through tuple slots.
+
+use super::datum::{Form, Value};
+use super::memory::{Context, Scratch};
+use super::relation::Rel;
+use super::toast;
+use super::visibility::heap_tuple;
+use crate::chain::Block;
+use crate::chain::columns::Column;
+use crate::chain::page::Version;
+use pgrx::pg_sys;
+use std::marker::PhantomData;
+
+/// A row whose columns stay readable for `'a`.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    slot: *mut pg_sys::TupleTableSlot,
+    forms: &'a [Form],
+    contents: PhantomData<&'a ()>,
+}
+
+impl<'a> Row<'a> {
+    /// # Safety
+    /// `slot` must hold one row for `'a`, whose columns have these forms.
+    #[inline]
+    pub unsafe fn from_slot(slot: *mut pg_sys::TupleTableSlot, forms: &'a [Form]) -> Self {
+        Self {
+            slot,
+            forms,
+            contents: PhantomData,
+        }
+    }
+
+    pub(super) fn slot(self) -> *mut pg_sys::TupleTableSlot {
+        self.slot
+    }
+
+    /// Extracts the columns up to `last` in one go.
+    #[inline]
+    pub fn prepare(self, last: Column) {
+        // SAFETY: the server checks the number against the slot's columns.
+        unsafe {
+            if ((*self.slot).tts_nvalid as Column) < last {
+                pg_sys::slot_getsomeattrs_int(self.slot, last.into());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn get(self, column: Column) -> Option<Value<'a>> {
+        let at = usize::from(column) - 1;
+        let form = self.forms[at];
+        self.prepare(column);
+        // SAFETY: the column has just been extracted.
+        unsafe {
+            (!*(*self.slot).tts_isnull.add(at))
+                .then(|| Value::new(*(*self.slot).tts_values.add(at), form))
+        }
+    }
+
+    pub fn has_external(self, columns: &[Column]) -> bool {
+        columns
+            .iter()
+            .any(|&column| self.get(column).is_some_and(Value::is_external))
+    }
+
+    /// Replaces the external values among `columns` with copies in the scratch.
+    /// False if one is gone, which nothing prevents for a version that our
+    /// snapshot does not see, or for any version in VACUUM.
+    pub fn fetch_external(self, columns: &[Column], scratch: &'a Scratch) -> bool {
+        columns.iter().all(|&column| {
+            let Some(value) = self.get(column).filter(|value| value.is_external()) else {
+                return true;
+            };
+            toast::fetch_if_present(value, scratch).is_some_and(|copy| {
+                // SAFETY: the copy has the same content and lives for `'a`.
+                unsafe { *(*self.slot).tts_values.add(usize::from(column) - 1) = copy.datum() };
+                true
+            })
+        })
+    }
+}
+
+/// A slot of our own, which reads versions straight from a pinned page.
+pub struct RowReader {
+    slot: *mut pg_sys::TupleTableSlot,
+    tuple: *mut pg_sys::HeapTupleData,
+    _memory: Context,
+}
+
+impl RowReader {
+    pub fn new(table: Rel<'_>) -> Self {
+        let memory = Context::small(c"warm row reader");
+        // SAFETY: all is allocated in our context. The descriptor is a copy, with
+        // the defaults of added columns, so the slot holds no outside reference.
+        let (slot, tuple) = memory.run(|| unsafe {
+            let descriptor = pg_sys::CreateTupleDescCopyConstr((*table.raw()).rd_att);
+            (
+                pg_sys::MakeSingleTupleTableSlot(descriptor, &raw const pg_sys::TTSOpsHeapTuple),
+                pg_sys::palloc0(size_of::<pg_sys::HeapTupleData>()).cast(),
+            )
+        });
+        Self {
+            slot,
+            tuple,
+            _memory: memory,
+        }
+    }
+
+    /// The row in a version of the table that the reader was made for.
+    #[inline]
+    pub fn read<'a>(
+        &'a mut self,
+        table: Rel<'_>,
+        block: Block,
+        version: Version<'a>,
+        forms: &'a [Form],
+    ) -> Row<'a> {
+        // SAFETY: the slot does not own the tuple, and is only read while the
+        // version and the reader are borrowed.
+        unsafe {
+            self.tuple.write(heap_tuple(table, block, version));
+            pg_sys::ExecStoreHeapTuple(self.tuple, self.slot, false);
+            Row::from_slot(self.slot, forms)
+        }
+    }
+}
+
+/// A slot that the table's own fetches and scans can fill.
+pub struct TableSlot(*mut pg_sys::TupleTableSlot);
+
+impl TableSlot {
+    pub fn new(table: Rel<'_>) -> Self {
+        // SAFETY: the table is open.
+        Self(unsafe { pg_sys::table_slot_create(table.raw(), std::ptr::null_mut()) })
+    }
+
+    pub fn raw(&self) -> *mut pg_sys::TupleTableSlot {
+        self.0
+    }
+}
+
+impl Drop for TableSlot {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: the slot is ours.
+            unsafe { pg_sys::ExecDropSingleTupleTableSlot(self.0) }
+        }
+    }
+}
+
+/// Empties a slot, releasing its pin.
+///
+/// # Safety
+/// `slot` must be valid.
+pub unsafe fn clear_slot(slot: *mut pg_sys::TupleTableSlot) {
+    // SAFETY: every kind of slot has this method.
+    unsafe {
+        let clear = (*(*slot).tts_ops).clear.expect("slots can be cleared");
+        pg_sys::ffi::pg_guard_ffi_boundary(|| clear(slot));
+    }
+}

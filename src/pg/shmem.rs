@@ -1,0 +1,55 @@
+//! Memory shared by all backends, set up without preloading.
+
+use super::error::attempt;
+use pgrx::{PgSqlErrorCode, pg_sys};
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+/// Maps the cluster's one array of `words` counters called `name`, which starts
+/// as zeroes and lasts until the server stops. `None` if there is no room.
+///
+/// Only the segment's handle takes space in the server's fixed shared memory.
+/// The size is part of the name, so that two builds never disagree about it.
+pub fn shared_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
+    let no_room = |code| {
+        matches!(
+            code,
+            PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
+                | PgSqlErrorCode::ERRCODE_DISK_FULL
+                | PgSqlErrorCode::ERRCODE_INSUFFICIENT_RESOURCES
+        )
+    };
+    // SAFETY: new shared memory is zero, so the handle starts as "none". A
+    // segment is pinned before its handle is published, and our mapping is
+    // pinned too, so the memory is valid for the rest of this process.
+    attempt(no_room, || unsafe {
+        let mut found = false;
+        let handle = AtomicU32::from_ptr(
+            pg_sys::ShmemInitStruct(name.as_ptr(), size_of::<u32>(), &mut found).cast(),
+        );
+        if handle.load(SeqCst) == 0 {
+            let size = words * size_of::<u64>();
+            let segment = pg_sys::dsm_create(size, 0);
+            pg_sys::dsm_segment_address(segment)
+                .cast::<u8>()
+                .write_bytes(0, size);
+            pg_sys::dsm_pin_segment(segment);
+            let ours = pg_sys::dsm_segment_handle(segment);
+            if handle.compare_exchange(0, ours, SeqCst, SeqCst).is_err() {
+                pg_sys::dsm_unpin_segment(ours);
+            }
+            pg_sys::dsm_detach(segment);
+        }
+        let segment = pg_sys::dsm_attach(handle.load(SeqCst));
+        (!segment.is_null()).then(|| {
+            pg_sys::dsm_pin_mapping(segment);
+            std::slice::from_raw_parts(pg_sys::dsm_segment_address(segment).cast(), words)
+        })
+    })
+    .flatten()
+}
+
+pub fn database() -> pg_sys::Oid {
+    // SAFETY: set once, when the backend starts.
+    unsafe { pg_sys::MyDatabaseId }
+}

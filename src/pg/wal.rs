@@ -1,0 +1,92 @@
+//! Changing pages, with their WAL.
+
+use super::buffer::{Exclusive, Locked};
+use super::relation::Rel;
+use crate::chain::edit::Edit;
+use crate::chain::page::{FLAGS_AT, PAGE_FULL};
+use pgrx::pg_sys;
+
+/// The number of the generic resource manager.
+const GENERIC: u8 = 20;
+const _: () = assert!(GENERIC as u32 == pg_sys::RmgrIds::RM_GENERIC_ID as u32);
+
+/// A WAL record about one page.
+pub(super) struct Record<'a> {
+    pub manager: u8,
+    pub kind: u8,
+    pub main_data: &'a [u8],
+    pub page_data: &'a [u8],
+}
+
+impl Locked<'_, Exclusive> {
+    /// Applies `edit` to this page of `table`, in one generic WAL record.
+    pub fn apply(&mut self, table: Rel<'_>, edit: &Edit) {
+        let record = Record {
+            manager: GENERIC,
+            kind: 0,
+            main_data: &[],
+            page_data: edit.payload(),
+        };
+        self.change(table, &record, |page| {
+            for (at, bytes) in edit.fragments() {
+                // SAFETY: fragments lie within the page, which we have locked. A
+                // note is stored in one piece, for those who peek at it.
+                unsafe {
+                    match <[u8; 4]>::try_from(bytes) {
+                        Ok(word) if at % 4 == 0 => page
+                            .add(at)
+                            .cast::<u32>()
+                            .write_volatile(u32::from_le_bytes(word)),
+                        _ => bytes
+                            .as_ptr()
+                            .copy_to_nonoverlapping(page.add(at), bytes.len()),
+                    }
+                }
+            }
+        });
+        if !table.is_permanent() {
+            // VACUUM tells by the LSN whether a page has seen a promotion.
+            self.set_lsn(self.page().lsn() + 1);
+        }
+    }
+
+    /// Runs `modify` on the page and logs `record`, as one critical section.
+    pub(super) fn change(
+        &mut self,
+        rel: Rel<'_>,
+        record: &Record<'_>,
+        modify: impl FnOnce(*mut u8),
+    ) {
+        let buffer = self.pinned().raw();
+        // SAFETY: we hold the exclusive lock. The registered data outlives the
+        // insertion, which only reads it. An error in between ends in a restart
+        // and recovery, as in any critical section.
+        unsafe {
+            pg_sys::CritSectionCount += 1;
+            modify(self.raw_page());
+            pg_sys::MarkBufferDirty(buffer);
+            if rel.needs_wal() {
+                let (main, page) = (record.main_data, record.page_data);
+                pg_sys::XLogBeginInsert();
+                if !main.is_empty() {
+                    pg_sys::XLogRegisterData(main.as_ptr() as _, main.len() as _);
+                }
+                pg_sys::XLogRegisterBuffer(0, buffer, pg_sys::REGBUF_STANDARD as u8);
+                pg_sys::XLogRegisterBufData(0, page.as_ptr() as _, page.len() as _);
+                self.set_lsn(pg_sys::XLogInsert(record.manager, record.kind));
+            }
+            pg_sys::CritSectionCount -= 1;
+        }
+    }
+
+    fn set_lsn(&mut self, lsn: u64) {
+        // SAFETY: the page starts with its LSN, high half first, and is locked.
+        unsafe { self.raw_page().cast::<u64>().write(lsn.rotate_left(32)) }
+    }
+
+    /// Asks the page's next reader to prune it. A hint, so it is not logged.
+    pub fn hint_full(&mut self) {
+        // SAFETY: the flags are aligned, and the page is locked.
+        unsafe { *self.raw_page().add(FLAGS_AT).cast::<u16>() |= PAGE_FULL }
+    }
+}

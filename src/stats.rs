@@ -1,0 +1,171 @@
+//! Counters for each table, shared by all backends.
+//!
+//! They live in a fixed number of slots. When a table finds none free among its
+//! few candidates, it takes the one that has been idle longest.
+
+#![deny(unsafe_code)]
+
+use crate::pg::local::Local;
+use crate::pg::shmem;
+use pgrx::pg_sys::Oid;
+use std::cell::{Cell, OnceCell};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// What is counted, in the order of the columns of `warm_stat_tables`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    WarmUpdates,
+    IndexWrites,
+    IndexWritesSaved,
+    PageFull,
+    Ineligible,
+    IndexBusy,
+    EntryClash,
+    Disabled,
+    RemovedByScan,
+    RemovedByInsert,
+    RemovedByVacuum,
+}
+
+const COUNTERS: usize = Counter::RemovedByVacuum as usize + 1;
+const SLOTS: usize = 16384;
+const CANDIDATES: usize = 32;
+
+/// A slot's words: its table, when it was last used, and the counters.
+type Slot = [AtomicU64; 16];
+const OWNER: usize = 0;
+const LAST_USED: usize = 1;
+const FIRST_COUNTER: usize = 2;
+
+#[derive(Clone, Copy)]
+struct Board<'a> {
+    /// Ticks whenever a slot is claimed.
+    clock: &'a AtomicU64,
+    slots: &'a [Slot],
+}
+
+impl<'a> Board<'a> {
+    fn over(words: &'a [AtomicU64]) -> Self {
+        let (slots, _) = words.as_chunks();
+        Self {
+            clock: &words[0],
+            slots: &slots[1..],
+        }
+    }
+
+    fn candidates(self, owner: u64) -> impl Iterator<Item = &'a Slot> {
+        let first = (owner.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
+        (first..first + CANDIDATES).map(move |n| &self.slots[n % self.slots.len()])
+    }
+
+    /// Usually one; two backends that claim at once may each take their own.
+    fn slots_of(self, owner: u64) -> impl Iterator<Item = &'a Slot> {
+        self.candidates(owner)
+            .filter(move |slot| slot[OWNER].load(Relaxed) == owner)
+    }
+
+    fn claim(self, owner: u64) -> &'a Slot {
+        self.slots_of(owner).next().unwrap_or_else(|| {
+            let idlest = self
+                .candidates(owner)
+                .min_by_key(|slot| slot[LAST_USED].load(Relaxed));
+            let slot = idlest.expect("there are candidates");
+            if slot[OWNER].swap(owner, Relaxed) != owner {
+                clear(slot);
+            }
+            slot[LAST_USED].store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
+            slot
+        })
+    }
+
+    fn read(self, owner: u64) -> [u64; COUNTERS] {
+        std::array::from_fn(|n| {
+            self.slots_of(owner)
+                .map(|slot| slot[FIRST_COUNTER + n].load(Relaxed))
+                .sum()
+        })
+    }
+}
+
+fn clear(slot: &Slot) {
+    slot[FIRST_COUNTER..]
+        .iter()
+        .for_each(|counter| counter.store(0, Relaxed));
+}
+
+/// `None` if the server has no shared memory to spare; nothing is counted then.
+fn board() -> Option<Board<'static>> {
+    static BOARD: Local<OnceCell<Option<Board<'static>>>> = Local::new(OnceCell::new());
+    *BOARD.get_or_init(|| {
+        shmem::shared_words(c"warm_am counters 16384x16", (SLOTS + 1) * 16).map(Board::over)
+    })
+}
+
+fn owner(table: Oid) -> u64 {
+    u64::from(shmem::database().to_u32()) << 32 | u64::from(table.to_u32())
+}
+
+/// One table's counters.
+pub struct Counters {
+    owner: u64,
+    slot: Cell<Option<&'static Slot>>,
+}
+
+impl Counters {
+    pub fn of(table: Oid) -> Self {
+        Self {
+            owner: owner(table),
+            slot: Cell::new(None),
+        }
+    }
+
+    /// No buffer lock may be held: the first call maps the shared memory.
+    #[inline]
+    pub fn add(&self, counter: Counter, count: usize) {
+        let Some(board) = Some(count).filter(|&count| count > 0).and_then(|_| board()) else {
+            return;
+        };
+        let kept = self
+            .slot
+            .get()
+            .filter(|slot| slot[OWNER].load(Relaxed) == self.owner);
+        let slot = kept.unwrap_or_else(|| board.claim(self.owner));
+        self.slot.set(Some(slot));
+        slot[FIRST_COUNTER + counter as usize].fetch_add(count as u64, Relaxed);
+        slot[LAST_USED].store(board.clock.load(Relaxed), Relaxed);
+    }
+}
+
+pub fn read(table: Oid) -> [u64; COUNTERS] {
+    board().map_or([0; COUNTERS], |board| board.read(owner(table)))
+}
+
+/// Zeroes the counters of this database's tables.
+pub fn reset() {
+    let slots = board().map_or(&[][..], |board| board.slots);
+    let is_here =
+        |slot: &&Slot| slot[OWNER].load(Relaxed) >> 32 == u64::from(shmem::database().to_u32());
+    slots.iter().filter(is_here).for_each(clear);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_board_gives_up_its_idlest_slot_and_starts_it_at_zero() {
+        let words: Vec<AtomicU64> = (0..(CANDIDATES + 1) * 16)
+            .map(|_| AtomicU64::new(0))
+            .collect();
+        let board = Board::over(&words);
+        for owner in 1..=CANDIDATES as u64 {
+            board.claim(owner)[FIRST_COUNTER].fetch_add(owner, Relaxed);
+        }
+        assert_eq!(board.read(1)[0], 1);
+        board.claim(99);
+        assert_eq!(
+            [1, 2, 32, 99].map(|owner| board.read(owner)[0]),
+            [0, 2, 32, 0]
+        );
+    }
+}
