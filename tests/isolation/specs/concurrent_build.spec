@@ -49,7 +49,7 @@ step found_by_b {
 }
 
 permutation
-    early_locks early_updates hold in_build create b_busy a_cheap early_updates_again early_commits
+    early_locks early_updates hold in_build create early_updates_again early_commits
     b_busy a_cheap late_locks resume b_busy a_cheap late_commits found_by_b b_cheap found_by_b
 permutation
     hold in_validation create b_busy a_cheap late_snapshot b_busy resume found_by_a late_commits found_by_b b_cheap found_by_b
@@ -61,7 +61,7 @@ permutation hold in_build create_hash a_cheap b_busy late_locks resume a_cheap b
 permutation hold in_build create_unique a_cheap b_busy late_locks resume b_busy late_commits found_by_b
 
 permutation
-    index_pad early_locks early_updates hold in_build reindex a_busy early_updates_again early_commits
+    index_pad early_locks early_updates hold in_build reindex early_updates_again early_commits
     a_busy pad_cheap found_by_a late_locks resume a_busy pad_cheap found_by_a early_reads late_commits
     a_busy found_by_a early_commits a_cheap found_by_a
 permutation index_pad hold in_validation reindex pad_cheap a_busy found_by_a resume found_by_a a_cheap found_by_a

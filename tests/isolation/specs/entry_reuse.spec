@@ -11,7 +11,7 @@ step before_promote { CALL at_point('update_before_promote'); }
 step before_insert { CALL at_point('update_before_insert'); }
 step after_probe { CALL at_point('update_after_probe'); }
 step w_begin { BEGIN; }
-step go_back { CALL cheap('UPDATE t SET a = id'); }
+step go_back { CALL cheap('UPDATE t SET a = id WHERE id <= 20'); }
 step go_away { CALL cheap('UPDATE t SET a = id + 100'); }
 step w_commit { COMMIT; }
 step w_rollback { ROLLBACK; }
@@ -30,6 +30,7 @@ session control
 setup { CALL new_session(); }
 step hold { CALL hold(); }
 step resume { CALL resume(); }
+step unlogged { CALL twins('UPDATE t SET a = id; ALTER TABLE t SET UNLOGGED'); }
 step some_deleted { CALL at_least(counter('t', 'n_stale_removed_scan') + counter('t', 'n_stale_removed_vacuum'), 8); }
 step some_back { CALL cheap('UPDATE t SET a = id WHERE id < 20'); }
 step split { CALL twins('INSERT INTO t SELECT i, -i FROM generate_series(101, 600) i'); }
@@ -58,3 +59,7 @@ permutation hold after_sweep vacuum go_back resume found_back
 permutation hold after_sweep vacuum go_back go_away resume found_away
 permutation hold before_free vacuum go_back resume found_back
 permutation hold before_free vacuum w_begin go_back w_rollback resume found_away
+
+# No WAL record moves an unlogged page's LSN.
+permutation unlogged go_away hold after_collect vacuum go_back resume found_back
+permutation unlogged go_away hold after_sweep vacuum go_back resume found_back

@@ -36,6 +36,17 @@ CALL twins('ALTER TABLE t ALTER s TYPE text COLLATE "POSIX"');
 CALL cheap($$UPDATE t SET s = 'b'$$);
 CALL finds($$SELECT s FROM t WHERE s > ''$$, '50 rows');
 
+-- Entries of a composite key may be older than its last attribute.
+CALL twins('CREATE TYPE pair AS (x int, y int); CREATE TABLE shapes (p pair, n int);
+            CREATE INDEX shapes_p ON shapes (p); CREATE INDEX ON shapes (n);
+            INSERT INTO shapes VALUES ((1, 1), 1), ((2, 2), 2)');
+CALL cheap('UPDATE shapes SET p.y = 3 WHERE n = 1');
+CALL twins('ALTER TYPE pair ADD ATTRIBUTE z int');
+CALL twins('UPDATE shapes SET p.y = 1 WHERE n = 1');
+CALL finds('SELECT p FROM shapes ORDER BY p', '2 rows', 'index only');
+VACUUM shapes;
+CALL swept('shapes');
+
 -- Validation reads current versions only.
 CALL twins($$ALTER TABLE t ADD CHECK (s = 'b'), ALTER a SET NOT NULL$$);
 CALL fails($$ALTER TABLE t ADD CONSTRAINT stale CHECK (s = 'a')$$, '23514', 'stale');

@@ -1,8 +1,6 @@
 -- Keys that are equal without being identical. A btree can't hold both spellings for one chain,
 -- and an index-only scan must show the current one.
 CALL fresh();
-SET client_min_messages = warning;
-CREATE COLLATION warm.caseless (provider = icu, locale = '@colStrength=secondary', deterministic = false);
 CREATE TYPE warm.amount AS (n numeric);
 CREATE DOMAIN warm.padded AS bpchar;
 CREATE TABLE samples (type text, spelling text, other_key text, respelling text) USING heap;
@@ -14,13 +12,19 @@ INSERT INTO samples VALUES
     ('float8', '0', '1', '-0'),
     ('interval', '1 day', '2 days', '24 hours'),
     ('citext', 'a', 'b', 'A'),
-    ('text COLLATE warm.caseless', 'a', 'b', 'A'),
-    ('varchar COLLATE warm.caseless', 'a', 'b', 'A'),
-    ('name COLLATE warm.caseless', 'a', 'b', 'A'),
     ('jsonb', '{"n": 1.0}', '{"n": 2}', '{"n": 1.00}'),
     ('numeric[]', '{1.0}', '{2}', '{1.00}'),
     ('numrange', '[1.0,5)', '[2,5)', '[1.00,5)'),
     ('warm.amount', '(1.0)', '(2)', '(1.00)');
+-- Nondeterministic collations, where the server was built with ICU.
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i' AND collname = 'und-x-icu') THEN
+        SET LOCAL client_min_messages = warning;
+        CREATE COLLATION warm.caseless (provider = icu, locale = '@colStrength=secondary', deterministic = false);
+        INSERT INTO samples SELECT type || ' COLLATE warm.caseless', 'a', 'b', 'A' FROM unnest('{text, varchar, name}'::text[]) type;
+    END IF;
+END $$;
 
 CREATE PROCEDURE each_sample(path text, update_to text) LANGUAGE plpgsql AS $$
 DECLARE
@@ -79,4 +83,20 @@ VACUUM t;
 CALL swept('t');
 CALL finds('SELECT a, n FROM t WHERE a > 0', '1,3.00');
 CALL finds('SELECT s FROM t WHERE s::numeric = 1', '1.00', 'index bitmap');
+CALL sound();
+
+-- A row inserted into the middle of a posting list gets the list's spelling, on heap too. Its entry
+-- is not stale for that.
+CALL fresh();
+CALL twins($$CREATE TABLE t (id int, c bpchar) WITH (fillfactor = 50);
+             INSERT INTO t SELECT i, 'a' FROM generate_series(1, 9) i;
+             CREATE INDEX ON t (c); DELETE FROM t WHERE id = 5$$);
+VACUUM (INDEX_CLEANUP on) warm.t, heap.t;
+CALL twins($$INSERT INTO t VALUES (5, 'a ')$$);
+CALL cheap($$UPDATE t SET c = 'b' WHERE id = 1$$);
+CALL finds($$SELECT id FROM t WHERE c = 'a'$$, '8 rows', 'index bitmap');
+VACUUM t;
+CALL finds($$SELECT id FROM t WHERE c = 'a'$$, '8 rows', 'index bitmap');
+-- amcheck compares bytes, and would object.
+REINDEX TABLE t;
 CALL finish();

@@ -97,8 +97,8 @@ CALL in_turn('cheap', $$(key) WHERE label NOT IN ('done', 'failed')$$);
 CALL in_turn('cheap', $$(key, n DESC) WHERE busy$$);
 CALL in_turn('cheap', $$(n) INCLUDE (id) WHERE worker IS NOT NULL OR NOT (busy IS NOT TRUE)$$);
 CALL in_turn('cheap', $$(key) WHERE busy$$, $$repeat('compressed ', 1000)$$);
+CALL in_turn('cheap', $$(key) WHERE busy$$, 'noise(1, 75)');
 -- What can't be tested under a leaf's lock is left to ordinary updates.
-CALL in_turn('ineligible', $$(key) WHERE busy$$, 'noise(1, 75)');
 CALL in_turn('ineligible', $$(lower(key)) WHERE busy$$);
 CALL in_turn('ineligible', $$(key) WHERE upper(label) = 'DOING'$$);
 

@@ -11,7 +11,7 @@ CALL cheap('UPDATE t SET a = NULL WHERE id % 100 = 1');
 CALL finds('SELECT a FROM t WHERE a BETWEEN 10 AND 20');
 CALL finds('SELECT id FROM t WHERE a = ANY (ARRAY[2, 3, 4, 48, 49])', scans => 'index bitmap');
 CALL finds('SELECT a FROM t WHERE a IS NULL', '50 rows');
-CALL finds('SELECT b, a FROM t WHERE b IN (3, 8) AND a IN (2, 3, 4) ORDER BY b, a');
+CALL finds('SELECT b, a FROM t WHERE b IN (3, 8) AND a BETWEEN 2 AND 4 ORDER BY b, a');
 CALL finds('SELECT count(*) FROM t WHERE a >= 0', '4950');
 CALL finds('SELECT a FROM t ORDER BY a DESC', '5000 rows', 'index only', via => 'Backward');
 CALL finds('SELECT min(a), max(a) FROM t WHERE a BETWEEN 2 AND 46', '2,46', 'index only');

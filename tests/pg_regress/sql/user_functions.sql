@@ -40,6 +40,23 @@ CALL finds($$SELECT count(*) FROM events WHERE opaque_day(at) = '2020-01-01'$$, 
 CALL finds($$SELECT count(*) FROM events WHERE sql_day(at) = '2020-01-01'$$, '1', 'index bitmap');
 CALL swept('events');
 
+-- Some built-in functions are marked immutable, yet follow a setting.
+CALL fresh();
+CALL twins($$CREATE TABLE t (id int, f float8, bytes bytea);
+             CREATE INDEX ON t (id); CREATE INDEX ON t ((f::text)); CREATE INDEX ON t (md5(bytes::text));
+             INSERT INTO t VALUES (1, 1, 'a'), (2, pi(), 'b')$$);
+CALL twins($$UPDATE t SET f = 2, bytes = 'c' WHERE id = 1$$);
+SET extra_float_digits = 0;
+SET bytea_output = escape;
+CALL finds($$SELECT id FROM t WHERE f::text > ''$$, '1 2', 'index bitmap');
+CALL finds($$SELECT id FROM t WHERE md5(bytes::text) > ''$$, '1 2', 'index bitmap');
+VACUUM t;
+RESET extra_float_digits;
+RESET bytea_output;
+CALL finds($$SELECT id FROM t WHERE f::text > ''$$, '1 2', 'index bitmap');
+CALL finds($$SELECT id FROM t WHERE md5(bytes::text) > ''$$, '1 2', 'index bitmap');
+CALL sound();
+
 -- A function that reads the very table being updated, through another of its indexes.
 CALL fresh_t(0);
 CALL twins($$

@@ -20,7 +20,8 @@ CALL at_most(:wide, :wide_heap / 2);
 CALL at_most(:narrow, :narrow_heap + 100);
 CALL sound();
 
--- Unlogged and temporary tables. A page that any WAL record has touched bears that record's LSN.
+-- Unlogged and temporary tables. A page that any WAL record has touched bears that record's LSN,
+-- and the WAL begins at 0/1000000.
 CALL twins('CREATE UNLOGGED TABLE u (id int PRIMARY KEY, a int) WITH (fillfactor = 30); CREATE INDEX u_a ON u (a);
             INSERT INTO u SELECT i, i FROM generate_series(1, 500) i');
 CREATE TEMP TABLE tmp (id int PRIMARY KEY, a int) USING warm WITH (fillfactor = 30);
@@ -38,7 +39,7 @@ CALL yields($$SELECT max(wal_bytes(twin, 'UPDATE u SET a = a + 1 WHERE id = 1'))
 VACUUM u, tmp;
 CALL swept('u');
 CALL yields($$entries('tmp_a'), noted_pages('tmp')$$, '(500,0)');
-CALL yields($$last_change('u'), last_change('u_a'), last_change('tmp'), last_change('tmp_a')$$, '(0/0,0/0,0/0,0/0)');
+CALL yields($$greatest(last_change('u'), last_change('u_a'), last_change('tmp'), last_change('tmp_a')) < '0/1000000'$$);
 
 -- ON COMMIT DELETE ROWS rebuilds the indexes of a table that had notes.
 CREATE TEMP TABLE scratch (a int) USING warm ON COMMIT DELETE ROWS;
