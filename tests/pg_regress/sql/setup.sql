@@ -1,3 +1,4 @@
+\set ECHO none
 -- Assertions shared by the SQL and isolation suites.
 --
 -- Each table exists twice under one name, in the schemas "warm" and "heap", with the access method
@@ -133,16 +134,17 @@ LANGUAGE plpgsql AS $$
 DECLARE
     before jsonb := counters();
     moved jsonb;
+    nonzero jsonb;
     updated bigint;
 BEGIN
     CALL twins(statements, times);
     SELECT jsonb_object_agg(key, value::bigint - (before->key)::bigint) INTO moved
     FROM jsonb_each(counters());
+    SELECT jsonb_object_agg(key, value) INTO nonzero FROM jsonb_each(moved) WHERE value <> '0';
     updated := moved->'updated';
     CALL require(updated > 0 AND (moved->path)::bigint >= share * updated
                  AND (writes IS NULL OR (moved->'writes')::bigint = writes * (moved->'cheap')::bigint),
-                 format('expected the path %s%s, counted %s', path, ' with writes = ' || writes,
-                        (SELECT jsonb_object_agg(key, value) FROM jsonb_each(moved) WHERE value <> '0')));
+                 format('expected the path %s%s, counted %s', path, ' with writes = ' || writes, nonzero));
 END $$;
 
 CREATE PROCEDURE cheap(statements text, writes int = NULL, share numeric = 1, times int = 1)
