@@ -21,7 +21,8 @@ pub enum Code {
     Simple,
     /// Built-in functions, which may fail on a value.
     BuiltIn,
-    /// A user's functions, which may not be as immutable as they claim.
+    /// A user's functions, which may not be as immutable as they claim, or the
+    /// few built-in ones that are known not to be.
     User,
 }
 

@@ -1,14 +1,15 @@
 //! Reading an index's definition, and the one catalog change that a build makes.
 
+mod code;
+
 use super::datum::Form;
 use super::memory::Scratch;
 use super::relation::Rel;
 use super::{compat, list_cells};
 use crate::chain::columns::Column;
-use crate::index::definition::{Code, Definition, Kind};
+use crate::index::definition::{Definition, Kind};
 use pgrx::pg_guard;
-use pgrx::pg_sys::{self, Node, NodeTag, Oid};
-use std::ffi::c_void;
+use pgrx::pg_sys::{self, Node, Oid};
 
 const INDEX_CACHE: i32 = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
 
@@ -43,16 +44,7 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
         .map(|field| written_tree(index, field));
         let expressions = pg_sys::RelationGetIndexExpressions(index.raw());
         let predicate = pg_sys::RelationGetIndexPredicate(index.raw());
-        let none = std::ptr::null_mut();
-        let code = if written.iter().all(|tree| tree.is_null()) {
-            Code::None
-        } else if written.iter().any(|&tree| has_user_code(tree, none)) {
-            Code::User
-        } else if can_fail(expressions.cast(), none) || can_fail(predicate.cast(), none) {
-            Code::BuiltIn
-        } else {
-            Code::Simple
-        };
+        let code = code::classify(written, [expressions.cast(), predicate.cast()]);
 
         let mut columns: Vec<Column> = sources.iter().flatten().copied().collect();
         written
@@ -152,72 +144,6 @@ unsafe fn form_of_result(expression: *const Node) -> Form {
         )
     };
     form
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn is_user_function(function: Oid, _context: *mut c_void) -> bool {
-    function.to_u32() >= pg_sys::FirstUnpinnedObjectId
-}
-
-/// Whether a tree runs code that a user wrote, a domain's checks included, or
-/// depends on the shape of the whole row.
-#[pg_guard]
-unsafe extern "C-unwind" fn has_user_code(node: *mut Node, context: *mut c_void) -> bool {
-    // SAFETY: the walker hands us valid nodes, whose tags give their types.
-    unsafe {
-        match node.as_ref().map(|node| node.type_) {
-            None => false,
-            Some(NodeTag::T_CoerceToDomain) => true,
-            Some(NodeTag::T_Var) => (*node.cast::<pg_sys::Var>()).varattno <= 0,
-            Some(_) => {
-                pg_sys::check_functions_in_node(node, Some(is_user_function), context)
-                    || pg_sys::expression_tree_walker(node, Some(has_user_code), context)
-            }
-        }
-    }
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn function_can_fail(function: Oid, _context: *mut c_void) -> bool {
-    use pg_sys::*;
-    // A leakproof function raises no error that depends on its arguments. Nor
-    // do these comparisons, which lack the mark.
-    let comparisons = [
-        F_ENUM_EQ,
-        F_ENUM_NE,
-        F_ENUM_LT,
-        F_ENUM_LE,
-        F_ENUM_GT,
-        F_ENUM_GE,
-        F_NUMERIC_EQ,
-        F_NUMERIC_NE,
-        F_NUMERIC_LT,
-        F_NUMERIC_LE,
-        F_NUMERIC_GT,
-        F_NUMERIC_GE,
-    ];
-    // SAFETY: the function exists, since an index depends on it.
-    !comparisons.contains(&function.to_u32()) && !unsafe { get_func_leakproof(function) }
-}
-
-/// Whether a tree holds more than null tests, booleans and comparisons.
-#[pg_guard]
-unsafe extern "C-unwind" fn can_fail(node: *mut Node, context: *mut c_void) -> bool {
-    use NodeTag::*;
-    // SAFETY: the walker hands us valid nodes.
-    unsafe {
-        match node.as_ref().map(|node| node.type_) {
-            None => false,
-            Some(
-                T_List | T_Var | T_Const | T_BoolExpr | T_NullTest | T_BooleanTest | T_RelabelType
-                | T_CoalesceExpr | T_OpExpr | T_DistinctExpr | T_ScalarArrayOpExpr | T_FuncExpr,
-            ) => {
-                pg_sys::check_functions_in_node(node, Some(function_can_fail), context)
-                    || pg_sys::expression_tree_walker(node, Some(can_fail), context)
-            }
-            Some(_) => true,
-        }
-    }
 }
 
 /// Whether values that a btree column calls equal always have the same bytes.
