@@ -31,6 +31,7 @@ pub const COLUMNS: &[Column] = &[
     column("label", "name", TWO_CASES),
     column("state", "text", "(ARRAY['done', 'todo', 'doing'])[k % 3 + 1]"),
     column("lock_key", "int", "k"),
+    column("ticket", "text", "repeat((ARRAY['key', 'KEY'])[k % 2 + 1] || k / 2, 1 + k / 2 % 2 * 600)"),
     column("uniq", "int", "k"),
     column("slot", "int4range", "int4range(k, k + 1)"),
     column("packed", "text", "repeat(k || ' compressible', 1 + k % 2 * 300)"),
@@ -43,6 +44,7 @@ pub const COLUMNS: &[Column] = &[
 /// Collations and storage that a type's name can't express. `big` and `doc` go out of line
 /// uncompressed, `packed` is compressed in line.
 pub const COLUMN_OPTIONS: &str = "ALTER nocase TYPE text COLLATE ignore_case, \
+    ALTER ticket TYPE text COLLATE ignore_case, \
     ALTER big SET STORAGE EXTERNAL, ALTER doc SET STORAGE EXTERNAL, ALTER packed SET STORAGE MAIN";
 
 /// What the cheap path does with an index, when it is the only one beside the primary key.
@@ -175,6 +177,9 @@ pub const INDEXES: &[Index] = &[
     index("one_open", "(lock_key, a) WHERE b IS NULL OR b < 4", &["b", "lock_key", "a"],
         &["(b IS NULL OR b < 4)", "b IS NULL AND lock_key = $k"])
         .sorted(&["lock_key", "a"], "lock_key, a").enforcing(Constraint::Unique),
+    index("one_ticket", "(ticket) WHERE state <> 'done'", &["state", "ticket"],
+        &["state <> 'done'", "state <> 'done' AND ticket = ticket_of($k)"])
+        .sorted(&["ticket"], "md5(ticket)").enforcing(Constraint::Unique),
 
     index("always_unique", "(uniq)", &["uniq"], &["uniq = $k", "uniq > 0"])
         .sorted(&["uniq"], "uniq").enforcing(Constraint::Unique).taking(Path::Ordinary),

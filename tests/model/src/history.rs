@@ -42,11 +42,16 @@ pub enum Step {
     Maintain(Maintenance),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Isolation {
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
+
 #[derive(Clone, Debug)]
 pub enum Action {
-    Begin {
-        repeatable_read: bool,
-    },
+    Begin(Isolation),
     Commit,
     Rollback,
     Savepoint,
@@ -179,10 +184,15 @@ fn write() -> impl Strategy<Value = Write> {
 }
 
 fn action() -> impl Strategy<Value = Action> {
+    let isolation = prop_oneof![
+        2 => Just(Isolation::ReadCommitted),
+        1 => Just(Isolation::RepeatableRead),
+        1 => Just(Isolation::Serializable),
+    ];
     prop_oneof![
         60 => write().prop_map(Action::Write),
         6 => probe().prop_map(Action::Compare),
-        7 => any::<bool>().prop_map(|repeatable_read| Action::Begin { repeatable_read }),
+        7 => isolation.prop_map(Action::Begin),
         8 => Just(Action::Commit),
         5 => Just(Action::Rollback),
         4 => Just(Action::Savepoint),

@@ -1,7 +1,7 @@
 //! One client, which does everything to both twins in the same transaction and so in the same snapshot.
 
 use crate::coverage::Coverage;
-use crate::history::{Action, Pick, Probe, Write};
+use crate::history::{Action, Isolation, Pick, Probe, Write};
 use crate::scans::{self, Comparison, PLANNER_SETTINGS, Scan};
 use crate::server::{Checked, Connection, Refusal, Rows, Transcript, Twin, expect_same, sorted};
 use crate::table::Table;
@@ -15,6 +15,9 @@ const EXPECTED_REFUSALS: [&str; 4] = ["23505", "23P01", "40001", "55P03"];
 
 pub struct Session {
     connection: Connection,
+    /// Only one session may: conflicts between two would depend on where rows and entries stand,
+    /// in which the twins differ.
+    may_be_serializable: bool,
     transaction: Option<Transaction>,
 }
 
@@ -40,6 +43,7 @@ impl Session {
         ))?;
         Ok(Session {
             connection,
+            may_be_serializable: number == 0,
             transaction: None,
         })
     }
@@ -56,7 +60,7 @@ impl Session {
 
     pub fn act(&mut self, action: &Action, table: &Table, coverage: &mut Coverage) -> Checked {
         match action {
-            Action::Begin { repeatable_read } => self.begin(*repeatable_read),
+            Action::Begin(isolation) => self.begin(*isolation),
             Action::Commit => self.end("COMMIT"),
             Action::Rollback => self.end("ROLLBACK"),
             Action::Savepoint => self.savepoint(),
@@ -83,12 +87,12 @@ impl Session {
         }
     }
 
-    fn begin(&mut self, repeatable_read: bool) -> Checked {
+    fn begin(&mut self, isolation: Isolation) -> Checked {
         if self.transaction.is_none() {
-            let level = if repeatable_read {
-                "REPEATABLE READ"
-            } else {
-                "READ COMMITTED"
+            let level = match isolation {
+                Isolation::ReadCommitted => "READ COMMITTED",
+                Isolation::Serializable if self.may_be_serializable => "SERIALIZABLE",
+                _ => "REPEATABLE READ",
             };
             self.connection
                 .run(&format!("BEGIN ISOLATION LEVEL {level}; SELECT"))?;
@@ -173,7 +177,7 @@ impl Session {
             return Ok(());
         };
         self.close_cursor()?;
-        self.begin(false)?;
+        self.begin(Isolation::ReadCommitted)?;
         let scan = *scan.of(&Scan::BY_INDEX).expect("there are scans");
         let query = scans::query(index, scan, &table.condition(probe));
         let oracle = format!(

@@ -5,12 +5,13 @@ use crate::history::{Assignments, Pick, Probe, Schema, Value, Write};
 use crate::scans;
 
 /// Columns that may be unique, and so start with a different value in each row.
-const KEYS: [&str; 3] = ["lock_key", "uniq", "slot"];
+const KEYS: [&str; 4] = ["lock_key", "ticket", "uniq", "slot"];
 
-const ARBITERS: [&str; 3] = [
+const ARBITERS: [&str; 4] = [
     "(id)",
     "(lock_key) WHERE state = 'doing'",
     "(lock_key, a) WHERE b IS NULL OR b < 4",
+    "(ticket) WHERE state <> 'done'",
 ];
 
 pub struct Table<'a> {
@@ -70,7 +71,7 @@ impl<'a> Table<'a> {
         let source = format!("FROM generate_series(1, {}) n", self.schema.rows);
         self.insert("n", &source, |position, name| {
             if KEYS.contains(&name) {
-                "n".into()
+                "2 * n".into()
             } else {
                 format!("(n + n / {}) % 8", position + 3)
             }
