@@ -2,14 +2,18 @@
 
 import os
 import weakref
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import psycopg2
 
-from harness.cluster import DEADLINE
+from harness.cluster import DEADLINE, Cluster
+
+Rows = list[tuple[Any, ...]]
 
 
-def sized(quick, soak):
+def sized(quick: int, soak: int) -> int:
     """Chooses between the everyday form of a test and the long one."""
     return soak if os.environ.get("WARM_SOAK") == "1" else quick
 
@@ -17,34 +21,34 @@ def sized(quick, soak):
 class Session:
     """A connection in autocommit mode."""
 
-    _open = weakref.WeakSet()
+    _open: weakref.WeakSet["Session"] = weakref.WeakSet()
 
-    def __init__(self, cluster, dbname="postgres"):
+    def __init__(self, cluster: Cluster, dbname: str = "postgres") -> None:
         timeout = f"-c statement_timeout={DEADLINE:.0f}s"
         self.connection = psycopg2.connect(cluster.dsn(dbname), options=timeout)
         self.connection.autocommit = True
         self._open.add(self)
 
     @classmethod
-    def close_all(cls):
+    def close_all(cls) -> None:
         for session in list(cls._open):
             session.connection.close()
 
-    def run(self, sql, *parameters):
+    def run(self, sql: str, *parameters: object) -> Rows:
         """Returns the last statement's rows."""
         with self.connection.cursor() as cursor:
             cursor.execute(sql, parameters or None)
-            return cursor.fetchall() if cursor.description else []
+            return list(cursor.fetchall()) if cursor.description else []
 
-    def value(self, sql, *parameters):
+    def value(self, sql: str, *parameters: object) -> Any:
         [(value,)] = self.run(sql, *parameters)
         return value
 
-    def plan(self, query):
+    def plan(self, query: str) -> str:
         return "\n".join(line for (line,) in self.run(f"EXPLAIN (COSTS OFF) {query}"))
 
     @contextmanager
-    def snapshot(self):
+    def snapshot(self) -> Iterator[None]:
         self.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
         try:
             yield
@@ -52,16 +56,16 @@ class Session:
             if not self.connection.closed:
                 self.run("ROLLBACK")
 
-    def counter(self, name, table="t"):
+    def counter(self, name: str, table: str = "t") -> int:
         """A column of warm_stat_tables."""
         query = f"SELECT coalesce(sum({name}), 0) FROM warm_stat_tables WHERE relid = %s::regclass"
         return int(self.value(query, table))
 
-    def stale_entries(self, table="t"):
+    def stale_entries(self, table: str = "t") -> int:
         return int(self.value("SELECT sum(stale_entries) FROM warm_stale(%s)", table))
 
-    def access_method(self, table="t"):
+    def access_method(self, table: str = "t") -> str:
         query = (
             "SELECT amname FROM pg_am a, pg_class c WHERE a.oid = relam AND c.oid = %s::regclass"
         )
-        return self.value(query, table)
+        return str(self.value(query, table))

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Callable, Iterator
 
 import pytest
 from client import Session
@@ -10,8 +11,12 @@ from harness.cluster import Cluster
 
 pytest.register_assert_rewrite("oracle", "workload")
 
+Start = Callable[..., Cluster]
+Watch = Callable[[Cluster], Cluster]
+
 SETTINGS = {
     "autovacuum": "off",
+    "bgwriter_lru_maxpages": 0,  # The background writer's pins would make VACUUM skip pages.
     "deadlock_timeout": "20ms",
     "jit": "off",
     "max_connections": 30,
@@ -27,7 +32,7 @@ ALARMS = re.compile(
 
 
 @pytest.fixture(scope="session")
-def template():
+def template() -> Iterator[Cluster]:
     """A stopped cluster with checksums and the extension, since copying beats initdb."""
     with Cluster(checksums=True) as cluster:
         cluster.psql("CREATE EXTENSION warm_am; CREATE EXTENSION amcheck")
@@ -36,11 +41,11 @@ def template():
 
 
 @pytest.fixture
-def watch():
+def watch() -> Iterator[Watch]:
     """Takes charge of a cluster: it is removed after the test, and its log must hold no alarm."""
-    clusters = []
+    clusters: list[Cluster] = []
 
-    def register(cluster):
+    def register(cluster: Cluster) -> Cluster:
         clusters.append(cluster)
         return cluster
 
@@ -55,10 +60,10 @@ def watch():
 
 
 @pytest.fixture
-def start(template, watch):
+def start(template: Cluster, watch: Watch) -> Start:
     """Starts a new server with the given settings."""
 
-    def start_server(**settings):
+    def start_server(**settings: object) -> Cluster:
         cluster = watch(Cluster(settings={**SETTINGS, **settings}))
         shutil.copytree(template.datadir, cluster.datadir)
         cluster.own(cluster.datadir)

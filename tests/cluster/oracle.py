@@ -2,6 +2,8 @@
 
 import random
 
+from client import Session
+
 # The planner settings that a kind of scan needs, by the name of its plan node.
 SCANS = {
     "Seq Scan": {"seqscan"},
@@ -30,14 +32,19 @@ PROBES = [
 ]
 
 
-def force(session, scan):
+def force(session: Session, scan: str) -> None:
     """Makes the planner choose `scan` until the transaction ends."""
-    settings = set().union(*SCANS.values())
+    settings = set[str]().union(*SCANS.values())
     session.run("".join(f"SET LOCAL enable_{name} = {name in SCANS[scan]};" for name in settings))
 
 
-def assert_scans_agree(session, *, index_only=True):
-    """In one snapshot, every index answers as a sequential scan does, and the ledger adds up."""
+def assert_scans_agree(
+    session: Session, *, index_only: bool = True, reindexing: bool = False
+) -> None:
+    """In one snapshot, every index answers as a sequential scan does, and the ledger adds up.
+
+    While REINDEX CONCURRENTLY swaps two indexes, the planner may take both for invalid.
+    """
     k = random.randrange(8)
     with session.snapshot():
         for index, scans, columns, condition in PROBES:
@@ -49,7 +56,7 @@ def assert_scans_agree(session, *, index_only=True):
             for scan in scans:
                 force(session, scan)
                 plan = session.plan(query)
-                assert scan in plan and index in plan, plan
+                assert reindexing or (scan in plan and index in plan), plan
                 assert sorted(session.run(query)) == expected, plan
         force(session, "Seq Scan")
         hits = session.value("SELECT sum(hits) FROM ledger")
@@ -58,12 +65,12 @@ def assert_scans_agree(session, *, index_only=True):
         assert session.value(doing) == 0
 
 
-def assert_checker_passes(session):
+def assert_checker_passes(session: Session) -> None:
     for table in ("t", "ledger"):
         assert session.run("SELECT * FROM warm_check(%s)", table) == []
 
 
-def assert_sound(session):
+def assert_sound(session: Session) -> None:
     """For a warm or a heap table. The checkers go first, since scans delete stale entries."""
     if session.access_method() == "warm":
         assert_checker_passes(session)
@@ -75,7 +82,8 @@ def assert_sound(session):
     assert_scans_agree(session)
 
 
-def assert_vacuum_cleans(session):
+def assert_vacuum_cleans(session: Session) -> None:
+    session.run("CHECKPOINT")  # A running one pins pages, and VACUUM would not prune them.
     session.run("VACUUM t")
     assert session.stale_entries() == 0
     assert_sound(session)

@@ -18,7 +18,8 @@ FROM generate_series(1, 1000) id;
 CREATE INDEX t_a ON t (a);
 CREATE INDEX t_seen ON t (seen);
 CREATE INDEX t_lower ON t (lower(txt));
-CREATE INDEX t_hash ON t USING hash (b);
+-- An update within one bucket is an ordinary one, so there are many. They also split often.
+CREATE INDEX t_hash ON t USING hash (b) WITH (fillfactor = 10);
 CREATE INDEX t_brin ON t USING brin (level) WITH (pages_per_range = 1);
 CREATE UNIQUE INDEX t_doing ON t (lock_key) WHERE state = 'doing';
 

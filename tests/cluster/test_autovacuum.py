@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import workload
 from client import Session, sized
+from conftest import Start
 from oracle import assert_sound, assert_vacuum_cleans
 
 from harness.cluster import wait_until
@@ -19,7 +20,7 @@ AUTOVACUUM = {
 ROWS = 5000
 
 
-def create(session, table, access_method):
+def create(session: Session, table: str, access_method: str) -> None:
     session.run(
         f"CREATE TABLE {table} (id int PRIMARY KEY, a int) USING {access_method}"
         f" WITH (fillfactor = 70); CREATE INDEX {table}_a ON {table} (a);"
@@ -29,17 +30,30 @@ def create(session, table, access_method):
     session.run(f"VACUUM ANALYZE {table}")
 
 
-def update_a_25th(session, table, turn):
+def update_a_25th(session: Session, table: str, turn: int) -> None:
     session.run(f"UPDATE {table} SET a = a + {ROWS} WHERE id % 25 = {turn % 25}")
     session.run(f"SELECT count(*) FROM {table}")  # Prunes, as a busy table's readers would.
     session.run("SELECT pg_stat_force_next_flush()")
 
 
-def statistic(session, table, name):
-    return session.value(f"SELECT {name} FROM pg_stat_user_tables WHERE relname = %s", table)
+def statistic(session: Session, table: str, name: str) -> int:
+    return int(session.value(f"SELECT {name} FROM pg_stat_user_tables WHERE relname = %s", table))
 
 
-def wait_for_a_visit(session):
+def report(stale: int, notes: int) -> str:
+    """A pattern for our part of VACUUM's report on a table from `create`, with no dead rows."""
+    return (
+        r'warm vacuum of "public.t": rounds: 1, indexes scanned: 1\s+'
+        rf"stale entries: {stale} removed\s+notes: {notes} removed, 0 remain\s+"
+        r'dead item identifiers: 0 removed, 0 remain\s+index "t_a": pages: \d+ in total'
+    )
+
+
+def noted_pages(session: Session) -> int:
+    return int(session.value("SELECT max(noted_pages) FROM warm_stale('t')"))
+
+
+def wait_for_a_visit(session: Session) -> None:
     """Gives autovacuum work on the newest table, which it takes last, and waits for its end."""
     visits = statistic(session, "canary", "autovacuum_count")
     session.run(
@@ -48,7 +62,7 @@ def wait_for_a_visit(session):
     wait_until(lambda: statistic(session, "canary", "autovacuum_count") > visits, "autovacuum")
 
 
-def test_autovacuum_comes_about_as_often_as_on_heap(start):
+def test_autovacuum_comes_about_as_often_as_on_heap(start: Start) -> None:
     server = start()
     session = Session(server)
     create(session, "t", "warm")
@@ -70,14 +84,14 @@ def test_autovacuum_comes_about_as_often_as_on_heap(start):
 
 
 @pytest.mark.parametrize("crash", [False, True], ids=["analyzed_each_time", "counters_lost"])
-def test_autovacuum_comes_for_stale_entries(start, crash):
+def test_autovacuum_comes_for_stale_entries(start: Start, crash: bool) -> None:
     server = start()
     session = Session(server)
     create(session, "t", "warm")
     for turn in range(8):
         update_a_25th(session, "t", turn)
         session.run("ANALYZE t")
-    stale = session.stale_entries()
+    stale, notes = session.stale_entries(), noted_pages(session)
     assert stale == session.counter("n_tup_warm_upd") == 8 * ROWS / 25
     if crash:
         server.kill()
@@ -86,14 +100,24 @@ def test_autovacuum_comes_for_stale_entries(start, crash):
         session.run("ANALYZE t")
 
     server.reload(AUTOVACUUM)
-    wait_until(lambda: session.counter("n_stale_removed_vacuum") == stale, "autovacuum", 60)
+    wait_until(lambda: 'LOG:  warm vacuum of "public.t"' in server.log(), "our part in the log")
+    assert re.search(report(stale, notes), server.log())
+    assert session.counter("n_stale_removed_vacuum") == stale
     assert session.stale_entries() == 0
-    server.wait_for("SELECT autovacuum_count > 0 FROM pg_stat_user_tables WHERE relname = 't'")
-    wait_until(lambda: re.search(rf"\b{stale} stale", server.log()), "our part in the log", 60)
+    assert statistic(session, "t", "autovacuum_count") == 1
+
+
+def test_our_part_shows_in_vacuum_verbose(start: Start) -> None:
+    session = Session(start())
+    create(session, "t", "warm")
+    update_a_25th(session, "t", 0)
+    notes = noted_pages(session)
+    session.run("VACUUM VERBOSE t")
+    assert re.search(report(ROWS // 25, notes), "".join(session.connection.notices))
 
 
 @pytest.mark.parametrize("failsafe", [False, True], ids=["with_index_cleanup", "failsafe"])
-def test_vacuum_to_prevent_wraparound(start, failsafe):
+def test_vacuum_to_prevent_wraparound(start: Start, failsafe: bool) -> None:
     server = start()
     session = workload.create(server)
     session.run("ALTER TABLE t SET (autovacuum_enabled = off)")
@@ -117,22 +141,27 @@ def test_vacuum_to_prevent_wraparound(start, failsafe):
 
 
 @pytest.mark.parametrize(
-    ("point", "phase"),
-    [("vacuum_after_collect", "scanning heap"), ("vacuum_after_sweep", "vacuuming indexes")],
+    ("point", "phase", "rounds"),
+    [("vacuum_after_collect", "scanning heap", 0), ("vacuum_after_sweep", "vacuuming indexes", 1)],
 )
-def test_our_part_shows_in_pg_stat_progress_vacuum(start, point, phase):
+def test_our_part_shows_in_pg_stat_progress_vacuum(
+    start: Start, point: str, phase: str, rounds: int
+) -> None:
     server = start()
     session, vacuum = workload.create(server), Session(server)
     workload.leave_stale_entries(session)
     session.run("SELECT pg_advisory_lock(4242)")
     vacuum.run(f"SET warm.test_point = {point}; SET warm.test_action = wait")
-    progress = "SELECT relid::regclass::text, phase, heap_blks_total FROM pg_stat_progress_vacuum"
+    progress = (
+        "SELECT relid::regclass::text, phase, heap_blks_total, heap_blks_scanned > 0,"
+        " index_vacuum_count FROM pg_stat_progress_vacuum"
+    )
     with ThreadPoolExecutor() as pool:
         finished = pool.submit(vacuum.run, "VACUUM t")
         try:
             server.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE objid = 4242 AND NOT granted")
             blocks = session.value("SELECT pg_relation_size('t') / 8192")
-            assert session.run(progress) == [("t", phase, blocks)]
+            assert session.run(progress) == [("t", phase, blocks, True, rounds)]
         finally:
             session.run("SELECT pg_advisory_unlock(4242)")
         finished.result()

@@ -5,15 +5,17 @@ import os
 import psycopg2.errors
 import pytest
 import workload
-from client import Session
+from client import Rows, Session
+from conftest import Start, Watch
 from oracle import assert_sound, assert_vacuum_cleans
 from workload import CONSISTENCY_CHECKING, contents
 
 from harness.cluster import Cluster
+from harness.installation import Installation
 from harness.stage import stage
 
 
-def assert_carries_on(session, expected):
+def assert_carries_on(session: Session, expected: list[Rows]) -> None:
     assert session.access_method() == "warm"
     assert contents(session) == expected
     assert_sound(session)
@@ -21,13 +23,13 @@ def assert_carries_on(session, expected):
     assert_vacuum_cleans(session)
 
 
-def installation_without_the_extension(cluster):
+def installation_without_the_extension(cluster: Cluster) -> Installation:
     empty = cluster.mkdir("overlay")
     (empty / cluster.installation.bindir.relative_to("/")).mkdir(parents=True)
     return stage(cluster.installation, empty, cluster.mkdir("bare").resolve())
 
 
-def test_point_in_time_recovery_needs_no_library(start, watch):
+def test_point_in_time_recovery_needs_no_library(start: Start, watch: Watch) -> None:
     primary = start(wal_consistency_checking=CONSISTENCY_CHECKING)
     archive = primary.mkdir("archive")
     primary.restart({"archive_mode": "on", "archive_command": f"cp %p {archive}/%f"})
@@ -60,13 +62,13 @@ def test_point_in_time_recovery_needs_no_library(start, watch):
     assert_carries_on(Session(restored.start()), expected)
 
 
-def restore(server, dump, dbname, *options):
+def restore(server: Cluster, dump: str, dbname: str, *options: str) -> Session:
     server.psql(f"CREATE DATABASE {dbname}")
     server.run("pg_restore", "--exit-on-error", *options, "-d", dbname, dump)
     return Session(server, dbname)
 
 
-def test_dump_and_restore(start):
+def test_dump_and_restore(start: Start) -> None:
     server = start()
     session = workload.create(server)
     workload.leave_stale_entries(session)
@@ -79,7 +81,7 @@ def test_dump_and_restore(start):
     assert_sound(as_heap)
 
 
-def test_dump_follows_adoption_and_release(start):
+def test_dump_follows_adoption_and_release(start: Start) -> None:
     server = start()
     session = workload.create(server, "heap")
     session.run("SELECT warm_adopt('t'), warm_adopt('ledger')")
@@ -95,7 +97,7 @@ def test_dump_follows_adoption_and_release(start):
 
 
 @pytest.mark.skipif(not os.environ.get("WARM_OLD_PG_CONFIG"), reason="WARM_OLD_PG_CONFIG is unset")
-def test_pg_upgrade_with_stale_entries(watch):
+def test_pg_upgrade_with_stale_entries(watch: Watch) -> None:
     settings = {"autovacuum": "off"}
     old = watch(Cluster(os.environ["WARM_OLD_PG_CONFIG"], settings=settings, checksums=True))
     old.start().psql("CREATE EXTENSION warm_am; CREATE EXTENSION amcheck")

@@ -1,25 +1,27 @@
 """Writers, readers, VACUUM, concurrent index builds and the checker, all at once."""
 
 import itertools
+from functools import partial
 
 import pytest
 import workload
 from client import sized
+from conftest import Start
 from oracle import assert_checker_passes, assert_scans_agree, assert_sound, assert_vacuum_cleans
-from workload import Load, statement
+from workload import Job, Load, statement
 
 
-def rebuild_indexes_in_turn():
+def rebuild_indexes_in_turn() -> Job:
     indexes = itertools.cycle(["t_a", "t_hash", "t_doing", "t_lower", "t_seen", "t_brin"])
     return lambda session: session.run(f"REINDEX INDEX CONCURRENTLY {next(indexes)}")
 
 
 @pytest.mark.parametrize("reindex", [False, True], ids=["steady", "reindexed"])
-def test_scans_agree_under_churn(start, reindex):
+def test_scans_agree_under_churn(start: Start, reindex: bool) -> None:
     server = start()
     session = workload.create(server)
     with Load(server, writers=4) as load:
-        load.repeat(assert_scans_agree, pause=0.02)
+        load.repeat(partial(assert_scans_agree, reindexing=reindex), pause=0.02)
         load.repeat(assert_checker_passes, pause=0.2)
         load.repeat(statement("VACUUM (SKIP_LOCKED) t, ledger"), pause=0.2)
         if reindex:

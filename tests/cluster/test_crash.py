@@ -8,18 +8,19 @@ import psycopg2.errors
 import pytest
 import workload
 from client import Session, sized
+from conftest import Start
 from oracle import assert_scans_agree, assert_sound, assert_vacuum_cleans
 from workload import CONSISTENCY_CHECKING, Load, contents, statement
 
 from harness.cluster import wait_until
 
 
-def commits(session, writers):
+def commits(session: Session, writers: int) -> list[int]:
     query = "SELECT commits FROM ledger WHERE writer < %s ORDER BY writer"
     return [count for (count,) in session.run(query, writers)]
 
 
-def test_kill_under_load_loses_no_acknowledged_commit(start):
+def test_kill_under_load_loses_no_acknowledged_commit(start: Start) -> None:
     # With so few buffers, the kill finds some of the changed pages on disk and some not.
     server = start(wal_consistency_checking=CONSISTENCY_CHECKING, shared_buffers="1MB")
     session = workload.create(server)
@@ -67,7 +68,7 @@ CRASHES = [
 
 
 @pytest.mark.parametrize(("point", "sql"), CRASHES, ids=[point for point, _ in CRASHES])
-def test_crash_at_pause_point(start, point, sql):
+def test_crash_at_pause_point(start: Start, point: str, sql: str) -> None:
     server = start(wal_consistency_checking=CONSISTENCY_CHECKING, restart_after_crash="off")
     session = workload.create(server)
     session.run("UPDATE t SET a = a + 100, b = b + 100 WHERE id % 10 = 0")
@@ -92,7 +93,7 @@ def test_crash_at_pause_point(start, point, sql):
     assert_vacuum_cleans(session)
 
 
-def test_unlogged_table_is_empty_and_usable_after_a_crash(start):
+def test_unlogged_table_is_empty_and_usable_after_a_crash(start: Start) -> None:
     server = start()
     session = workload.create(server)
     session.run("ALTER TABLE t SET UNLOGGED; ALTER TABLE ledger SET UNLOGGED")
@@ -108,7 +109,7 @@ def test_unlogged_table_is_empty_and_usable_after_a_crash(start):
     assert_sound(session)
 
 
-def test_prepared_transactions_outlive_a_crash_and_vacuum(start):
+def test_prepared_transactions_outlive_a_crash_and_vacuum(start: Start) -> None:
     server = start(max_prepared_transactions=2, wal_consistency_checking=CONSISTENCY_CHECKING)
     session = workload.create(server)
     for name, rows in (("kept", "id <= 10"), ("undone", "id BETWEEN 101 AND 110")):

@@ -4,6 +4,7 @@ import psycopg2.errors
 import pytest
 import workload
 from client import Session, sized
+from conftest import Start
 from oracle import assert_sound, force
 from workload import Load, contents
 
@@ -14,7 +15,7 @@ from harness.cluster import wait_until
     ("source", "target", "identity"),
     [("warm", "heap", "DEFAULT"), ("heap", "warm", "DEFAULT"), ("warm", "warm", "FULL")],
 )
-def test_logical_replication(start, source, target, identity):
+def test_logical_replication(start: Start, source: str, target: str, identity: str) -> None:
     publisher = start(wal_level="logical")
     subscriber = start(wal_retrieve_retry_interval="100ms")
     origin, replica = workload.create(publisher, source), workload.create(subscriber, target)
@@ -39,7 +40,7 @@ def test_logical_replication(start, source, target, identity):
         assert_sound(session)
 
 
-def test_partitioned_table_with_a_foreign_partition(start):
+def test_partitioned_table_with_a_foreign_partition(start: Start) -> None:
     far_server = start()
     near, far = Session(start()), Session(far_server)
     columns = "(id int, a int, b int)"

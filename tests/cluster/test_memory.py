@@ -3,6 +3,7 @@
 import re
 
 from client import Session, sized
+from conftest import Start
 
 SAMPLES = 10
 # Even at the smaller sizes, a leak of one smallest allocation per update exceeds this.
@@ -10,7 +11,7 @@ ALLOWED_GROWTH_KB = 1024
 PRIVATE_KB = r"substring(pg_read_file('/proc/self/status') FROM 'RssAnon:\s*(\d+)')::int"
 
 
-def session_with_table(start, rows, fillfactor):
+def session_with_table(start: Start, rows: int, fillfactor: int) -> Session:
     """A new session: the one that built the indexes has freed memory in which a leak could hide."""
     server = start(max_wal_size="2GB", synchronous_commit="off", shared_buffers="128MB")
     server.psql(
@@ -23,13 +24,13 @@ def session_with_table(start, rows, fillfactor):
     return session
 
 
-def assert_flat(samples):
+def assert_flat(samples: list[int]) -> None:
     print(f"private memory in kB, after each tenth of the updates: {samples}")
     assert len(samples) == SAMPLES
     assert max(samples) - samples[0] < ALLOWED_GROWTH_KB
 
 
-def test_many_updates_in_one_statement(start):
+def test_many_updates_in_one_statement(start: Start) -> None:
     updates = sized(200_000, 10_000_000)
     session = session_with_table(start, updates, fillfactor=45)
     session.run(
@@ -44,7 +45,7 @@ def test_many_updates_in_one_statement(start):
     assert_flat([int(kb) for kb in re.findall(r"(\d+) kB", "".join(session.connection.notices))])
 
 
-def test_many_updates_on_one_connection(start):
+def test_many_updates_on_one_connection(start: Start) -> None:
     updates = sized(100_000, 10_000_000)
     session = session_with_table(start, 1000, fillfactor=30)
     session.run("SET enable_seqscan = off; SET enable_bitmapscan = off")

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import workload
+from conftest import Start
 from oracle import assert_sound, assert_vacuum_cleans
 
 from harness.installation import Installation
@@ -30,7 +31,7 @@ PAUSE = """
 @pytest.mark.parametrize(
     ("table", "default"), [("heap", "warm"), ("warm", "warm"), ("warm", "heap")]
 )
-def test_repack_with_concurrent_updates(start, table, default):
+def test_repack_with_concurrent_updates(start: Start, table: str, default: str) -> None:
     server = start()
     session = workload.create(server, table)
     workload.churn(session)
@@ -44,6 +45,8 @@ def test_repack_with_concurrent_updates(start, table, default):
             server.wait_for(
                 "SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
             )
+            copy = session.value("SELECT 'repack.table_' || 't'::regclass::oid")
+            assert session.access_method(copy) == default
             workload.churn(session)
             expected = workload.contents(session)
         finally:

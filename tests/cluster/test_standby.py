@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import workload
 from client import Session, sized
+from conftest import Start, Watch
 from oracle import (
     assert_checker_passes,
     assert_scans_agree,
@@ -13,6 +14,8 @@ from oracle import (
     force,
 )
 from workload import CONSISTENCY_CHECKING, Load, contents, statement
+
+from harness.cluster import Cluster
 
 # Replay waits for a conflicting query, so a wrong answer means a conflict that wasn't logged.
 REPLICATION = {
@@ -23,13 +26,13 @@ REPLICATION = {
 }
 
 
-def assert_replicated(primary, standby):
+def assert_replicated(primary: Cluster, standby: Cluster) -> None:
     primary.wait_for_replay(standby)
     assert contents(Session(standby)) == contents(Session(primary))
     assert_sound(Session(standby))
 
 
-def read_under_load(primary, standby, commits):
+def read_under_load(primary: Cluster, standby: Cluster, commits: int) -> None:
     session = Session(primary)
     before = session.counter("n_idx_writes")
     with Load(primary, writers=2) as load:
@@ -44,7 +47,9 @@ def read_under_load(primary, standby, commits):
 
 
 @pytest.mark.parametrize("feedback", ["off", "on"])
-def test_standby_is_read_promoted_and_switched_back(start, watch, feedback):
+def test_standby_is_read_promoted_and_switched_back(
+    start: Start, watch: Watch, feedback: str
+) -> None:
     primary = start(**REPLICATION, hot_standby_feedback=feedback, wal_receiver_status_interval=1)
     workload.create(primary)
     standby = watch(primary.standby())
@@ -59,7 +64,7 @@ def test_standby_is_read_promoted_and_switched_back(start, watch, feedback):
 
 
 @pytest.mark.parametrize("promote", [False, True], ids=["in_recovery", "promoted"])
-def test_standby_cursors_outlive_the_note(start, watch, promote):
+def test_standby_cursors_outlive_the_note(start: Start, watch: Watch, promote: bool) -> None:
     """A cursor has read stale entries from the index when replay removes them and the note."""
     primary = start(**REPLICATION)
     writer = Session(primary)
@@ -96,7 +101,7 @@ def test_standby_cursors_outlive_the_note(start, watch, promote):
         assert sorted(reader.run("FETCH ALL FROM c")) == expected, scan
 
 
-def test_keys_that_a_standby_saw_stale_are_reused(start, watch):
+def test_keys_that_a_standby_saw_stale_are_reused(start: Start, watch: Watch) -> None:
     """Whatever a standby's scans learn about stale entries must not hide them once reused."""
     primary = start(**REPLICATION)
     writer = workload.create(primary)
@@ -114,7 +119,7 @@ def test_keys_that_a_standby_saw_stale_are_reused(start, watch):
     assert_vacuum_cleans(session)
 
 
-def test_pg_rewind(start, watch):
+def test_pg_rewind(start: Start, watch: Watch) -> None:
     old = start(**REPLICATION)
     workload.leave_stale_entries(workload.create(old))
     new = watch(old.standby())
@@ -136,7 +141,7 @@ def test_pg_rewind(start, watch):
     assert_vacuum_cleans(Session(old))
 
 
-def test_adoption_and_release_reach_a_standby(start, watch):
+def test_adoption_and_release_reach_a_standby(start: Start, watch: Watch) -> None:
     primary = start(**REPLICATION)
     owner = workload.create(primary, "heap")
     standby = watch(primary.standby())

@@ -2,18 +2,23 @@
 
 import random
 import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 import psycopg2
 import psycopg2.errors
-from client import Session
+from client import Rows, Session
 
-from harness.cluster import wait_until
+from harness.cluster import Cluster, wait_until
+
+Job = Callable[[Session], object]
 
 CONSISTENCY_CHECKING = "heap,heap2,btree,hash"
 
 
-def create(cluster, access_method="warm"):
+def create(cluster: Cluster, access_method: str = "warm") -> Session:
     """Creates the tables, and returns a session."""
     session = Session(cluster)
     schema = Path(__file__).with_name("schema.sql").read_text()
@@ -21,12 +26,12 @@ def create(cluster, access_method="warm"):
     return session
 
 
-def churn(session, transactions=30):
+def churn(session: Session, transactions: int = 30) -> None:
     for _ in range(transactions):
         session.run("SELECT churn(0, 20)")
 
 
-def leave_stale_entries(session):
+def leave_stale_entries(session: Session) -> None:
     """Churns a warm table, and makes sure that the cheap path left something behind."""
     before = session.counter("n_idx_writes")
     churn(session)
@@ -34,11 +39,11 @@ def leave_stale_entries(session):
     assert session.stale_entries() > 0
 
 
-def contents(session):
+def contents(session: Session) -> list[Rows]:
     return [session.run(f"SELECT * FROM {table} ORDER BY 1") for table in ("t", "ledger")]
 
 
-def statement(sql):
+def statement(sql: str) -> Job:
     """A job that runs one statement."""
     return lambda session: session.run(sql)
 
@@ -49,49 +54,52 @@ class Load:
     A job's failure is raised from `wait` or at the end of the block.
     """
 
-    def __init__(self, cluster, writers=3):
+    def __init__(self, cluster: Cluster, writers: int = 3) -> None:
         self.acknowledged = [0] * writers
         self._cluster = cluster
         self._stop = threading.Event()
         self._killing = False
-        self._failures = []
-        self._threads = []
-        self._runs = []
+        self._failures: list[Exception] = []
+        self._threads: list[threading.Thread] = []
+        self._runs: list[int] = []
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         for writer in range(len(self.acknowledged)):
-            self.repeat(lambda session, writer=writer: self._write(session, writer))
+            self.repeat(partial(self._write, writer))
         return self
 
-    def __exit__(self, *_exception):
+    def __exit__(self, *_exception: object) -> None:
         self._stop.set()
         for thread in self._threads:
             thread.join()
         self._raise_failure()
 
-    def repeat(self, job, *, on=None, pause=0.0):
+    def repeat(self, job: Job, *, on: Cluster | None = None, pause: float = 0.0) -> None:
         session = Session(on or self._cluster)
         self._runs.append(0)
         thread = threading.Thread(target=self._loop, args=(len(self._threads), job, session, pause))
         self._threads.append(thread)
         thread.start()
 
-    def wait(self, commits, runs=0):
+    def wait(self, commits: int, runs: int = 0) -> None:
         """Waits for so many commits in all, and so many runs of every job."""
 
-        def progress():
+        def progress() -> tuple[int, int]:
             self._raise_failure()
             return min(sum(self.acknowledged), commits), min(*self._runs, runs)
 
+        def has_advanced() -> bool:
+            return progress() != last
+
         # The deadline is for any progress at all, so a long run needs no longer one.
         while (last := progress()) != (commits, runs):
-            wait_until(lambda last=last: progress() != last, "the load to advance")
+            wait_until(has_advanced, "the load to advance")
 
-    def kill_server(self):
+    def kill_server(self) -> None:
         self._killing = True
         self._cluster.kill()
 
-    def _write(self, session, writer):
+    def _write(self, writer: int, session: Session) -> None:
         end = "ROLLBACK" if random.random() < 0.1 else "COMMIT"
         try:
             session.run(f"BEGIN; SELECT churn({writer}, {random.randint(1, 8)}); {end}")
@@ -101,7 +109,7 @@ class Load:
         else:
             self.acknowledged[writer] += end == "COMMIT"
 
-    def _loop(self, number, job, session, pause):
+    def _loop(self, number: int, job: Job, session: Session, pause: float) -> None:
         try:
             while not self._stop.wait(pause):
                 job(session)
@@ -113,6 +121,6 @@ class Load:
         finally:
             session.connection.close()
 
-    def _raise_failure(self):
+    def _raise_failure(self) -> None:
         if self._failures:
             raise self._failures[0]
