@@ -14,7 +14,7 @@ step invalidating_build { CALL at_point('build_page', 'invalidate'); }
 step invalidating_validation { CALL at_point('validate_page', 'invalidate'); }
 step create { CREATE INDEX CONCURRENTLY t_b ON t (b); }
 step create_hash { CREATE INDEX CONCURRENTLY t_b ON t USING hash (b); }
-step create_unique { CREATE UNIQUE INDEX CONCURRENTLY t_b ON t (b) WHERE a > 0; }
+step create_unique { CREATE UNIQUE INDEX CONCURRENTLY t_b ON t (b) WHERE pad IS NULL; }
 step reindex { REINDEX INDEX CONCURRENTLY t_a; }
 step drop { DROP INDEX CONCURRENTLY t_a; }
 
@@ -30,6 +30,10 @@ session late
 setup { CALL new_session(); }
 step late_locks { BEGIN; LOCK t IN ROW EXCLUSIVE MODE; }
 step late_snapshot { BEGIN ISOLATION LEVEL REPEATABLE READ; CALL yields('SELECT count(*) FROM t', '60'); }
+step late_finds {
+    SET LOCAL enable_seqscan = off;
+    CALL yields('ARRAY(SELECT b FROM t WHERE b > 0 ORDER BY b) = ARRAY(SELECT b FROM heap.t ORDER BY b)');
+}
 step late_commits { COMMIT; }
 
 session writer
@@ -44,7 +48,7 @@ step pad_cheap { CALL cheap('UPDATE t SET pad = coalesce(pad, $$$$) || 1'); }
 step index_pad { CALL twins('CREATE INDEX ON t (pad)'); }
 step found_by_a { CALL finds('SELECT a FROM t WHERE a > 0', '60 rows'); CALL sound(); }
 step found_by_b {
-    CALL finds('SELECT sum((SELECT count(*) FROM t WHERE b = k AND a > 0)) FROM generate_series(1, 1500) k', '60', 'index bitmap', via => 't_b');
+    CALL finds('SELECT sum((SELECT count(*) FROM t WHERE b = k AND pad IS NULL)) FROM generate_series(1, 1500) k', '60', 'index bitmap', via => 't_b');
     CALL sound();
 }
 
@@ -52,7 +56,8 @@ permutation
     early_locks early_updates hold in_build create early_updates_again early_commits
     b_busy a_cheap late_locks resume b_busy a_cheap late_commits found_by_b b_cheap found_by_b
 permutation
-    hold in_validation create b_busy a_cheap late_snapshot b_busy resume found_by_a late_commits found_by_b b_cheap found_by_b
+    hold in_validation create b_busy a_cheap late_snapshot b_busy resume found_by_a late_finds late_commits found_by_b b_cheap found_by_b
+permutation late_snapshot a_cheap create b_busy a_cheap late_finds late_commits found_by_b
 permutation
     invalidating_build early_locks create a_cheap b_busy late_locks early_commits a_cheap b_busy late_commits found_by_b
 permutation

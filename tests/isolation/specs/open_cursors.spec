@@ -1,11 +1,10 @@
 # A cursor has read stale entries out of an index, and VACUUM then sweeps them. The note must stay,
 # and its page must not become all-visible, for as long as the cursor can still use them.
-# The stale keys are 2, 4 ... 40 and the live ones 3, 5 ... 41, on four pages.
+# The stale keys are 2, 4 ... 40 and the live ones 3, 5 ... 41, on five pages. Cursors stop at key 0.
 
 setup { CALL fresh_t(0); }
 setup {
-    CALL twins($$INSERT INTO t SELECT i, 2 * i, i, repeat('x', 250) FROM generate_series(1, 20) i;
-                 INSERT INTO t VALUES (0, 0, 0); CREATE INDEX t_pad ON t USING hash (b); DROP INDEX t_b$$);
+    CALL twins($$INSERT INTO t SELECT i, 2 * i, i, repeat('x', 250) FROM generate_series(0, 20) i$$);
     CALL cheap('UPDATE t SET a = a + 1 WHERE id > 0');
 }
 teardown { CALL finish(); }
@@ -19,6 +18,10 @@ step open { DECLARE c SCROLL CURSOR FOR SELECT a FROM t WHERE a <= 40; MOVE 1 IN
 step open_evens { DECLARE c CURSOR FOR SELECT a FROM t WHERE a IN (0, 20, 22, 24, 38, 40, 41); MOVE 1 IN c; }
 step rest { CALL rest_is('c', '3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37 39'); }
 step rest_of_evens { CALL rest_is('c', '41'); }
+step await_vacuum_and_rest {
+    CALL await_pin_waiter();
+    CALL rest_is('c', '3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37 39');
+}
 step idle { SELECT count(*) FROM t WHERE a > 0; }
 step in_recheck { CALL at_point('fetch_before_recheck'); }
 step read { CALL finds('SELECT a FROM t WHERE a BETWEEN 1 AND 40', '19 rows', 'index'); }
@@ -39,6 +42,6 @@ permutation by_index open vacuum still_noted rest commit vacuum swept
 permutation by_bitmap open_evens vacuum still_noted rest_of_evens commit vacuum swept
 permutation hold in_recheck read vacuum still_noted resume commit vacuum swept
 # An index-only cursor pins its leaf, which holds VACUUM up as it does on heap.
-permutation by_index_only open vacuum(*) rest commit swept
+permutation by_index_only open vacuum(*) await_vacuum_and_rest still_noted commit vacuum swept
 # A reader between statements has no scan, and keeps no note.
 permutation idle vacuum swept commit

@@ -3,9 +3,9 @@
 
 setup { CALL fresh(); }
 setup {
-    CREATE UNLOGGED TABLE t (id int, a int) USING warm WITH (fillfactor = 45);
-    INSERT INTO t SELECT i, i FROM generate_series(1, 150000) i;
-    CREATE INDEX t_a ON t (a);
+    CREATE UNLOGGED TABLE t (id int, a int, pad char(200) DEFAULT '') USING warm WITH (fillfactor = 45);
+    INSERT INTO t SELECT i, i FROM generate_series(1, 12000) i;
+    CREATE INDEX t_a ON t (a, pad);
     UPDATE t SET a = a + 1;
     DELETE FROM t WHERE id % 100 = 0;
 }
@@ -21,8 +21,8 @@ step hold { CALL hold(); }
 step resume { CALL resume(); }
 step rounds_done { SELECT index_vacuum_count > 0 AS some FROM pg_stat_progress_vacuum WHERE relid = 't'::regclass; }
 step swept {
-    CALL yields($$counter('t', 'n_tup_warm_upd'), entries('t_a'), noted_pages('t'), all_visible('t')$$, '(150000,148500,0,t)');
-    CALL yields($$scan('warm', 'index', 'SELECT count(*), sum(a - id) FROM t WHERE a > 0')$$, '{"148500,148500"}');
+    CALL yields($$counter('t', 'n_tup_warm_upd'), entries('t_a'), noted_pages('t'), all_visible('t')$$, '(12000,11880,0,t)');
+    CALL yields($$(scan('warm', 'index', 'SELECT count(*), sum(a - id) FROM t WHERE a > 0'))[1]$$, '11880,11880');
 }
 
 session second

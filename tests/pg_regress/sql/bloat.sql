@@ -19,7 +19,7 @@ CALL twins('CREATE TABLE t (id int PRIMARY KEY, jumps int, steps int) WITH (fill
             CREATE INDEX t_jumps ON t (jumps); CREATE INDEX t_steps ON t (steps)');
 SELECT pages('t_jumps') AS jumps_size, pages('t_steps') AS steps_size \gset
 CALL cheap('UPDATE t SET jumps = hashint4(jumps + $1) & 65535, steps = (steps + 1) % 4000
-            WHERE id = ANY (ARRAY(SELECT generate_series($1 % 100 + 1, 4000, 100)))', times => 600);
+            WHERE id = ANY (ARRAY(SELECT generate_series($1 % 100 + 1, 4000, 100)))', share => 0.98, times => 600);
 CALL at_most(pages('t_jumps'), 2 * :jumps_size);
 CALL at_most(pages('t_steps'), 2 * :steps_size);
 CALL at_least(counter('t', 'n_stale_removed_insert'), 30000);
@@ -32,12 +32,17 @@ CALL fresh();
 CALL twins($$CREATE TABLE workers (id int PRIMARY KEY, host text UNIQUE, last_seen int) WITH (fillfactor = 90);
              CREATE INDEX workers_last_seen ON workers (last_seen);
              INSERT INTO workers SELECT i, 'host ' || i, i - 200 FROM generate_series(0, 199) i$$);
-\set sizes 'pages($$workers$$), entries($$workers_pkey$$), entries($$workers_host_key$$)'
-SELECT ROW(:sizes) AS first_sizes \gset
 \set silent 'SELECT id FROM workers ORDER BY last_seen LIMIT 10'
-CALL cheap('UPDATE workers SET last_seen = last_seen + 200 WHERE id BETWEEN $1 % 50 * 4 AND $1 % 50 * 4 + 3;'
-           || :'silent', writes => 1, times => 1000);
-CALL yields(:'sizes', :'first_sizes');
+\set beat 'UPDATE workers SET last_seen = last_seen + 200 WHERE id BETWEEN $1 % 50 * 4 AND $1 % 50 * 4 + 3; ' :silent
+\set sizes 'pages($$workers$$), entries($$workers_pkey$$), entries($$workers_host_key$$)'
+-- As under HOT, each row comes to need a second line pointer, so at first a few move to the last page.
+SELECT pages('workers') AS first_size \gset
+CALL cheap(:'beat', writes => 1, share => 0.9, times => 150);
+CALL yields($$pages('workers')$$, :'first_size');
+SELECT ROW(:sizes) AS settled_sizes \gset
+CALL cheap(:'beat', writes => 1, times => 600);
+CALL yields(:'sizes', :'settled_sizes');
+CALL at_most(pages('workers_last_seen'), 2);
 CALL at_most(buffers('warm', :'silent'), buffers('heap', :'silent') + 8);
 CALL finds(:'silent', '10 rows', 'index');
 CALL finish();

@@ -35,7 +35,14 @@ CALL cheap('UPDATE t SET a = 11, b = 21', writes => 1);
 CALL finds('SELECT a, b FROM t WHERE a > 0', '11,21');
 CALL cheap('UPDATE t SET a = 10, b = 20');
 CALL finds('SELECT a, b FROM t WHERE a > 0', '10,20');
+-- The old payload's entry gives way if no snapshot needs it. Otherwise the update is an ordinary one.
+CALL cheap('UPDATE t SET a = 11, b = 23', writes => 1);
+CALL yields($$entries('t_cover'), counter('t', 'n_stale_removed_insert')$$, '(2,1)');
+CALL finds('SELECT a, b FROM t WHERE a > 0', '11,23');
+BEGIN;
+CALL cheap('UPDATE t SET a = 10, b = 20');
 CALL takes('entry_clash', 'UPDATE t SET a = 11, b = 22');
+COMMIT;
 CALL finds('SELECT a, b FROM t WHERE a > 0', '11,22');
 CALL takes('entry_clash', $$UPDATE t SET pad = 'x'$$);
 CALL finds('SELECT a, b, pad FROM t WHERE a > 0', '11,22,x');

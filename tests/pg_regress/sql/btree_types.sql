@@ -59,9 +59,9 @@ BEGIN
             CALL cheap(format('UPDATE %I SET k = %L', 'of ' || s.type, key));
             CALL finds(format('SELECT k FROM %I ORDER BY k', 'of ' || s.type), '1 rows', 'index only');
         END LOOP;
-        CALL finds(format('SELECT k FROM %I WHERE flag = true', 'of ' || s.type), '1 rows');
-        CALL finds(format('SELECT k FROM %I WHERE k = %L::%s', 'of ' || s.type, s.b, s.type), '1 rows');
-        CALL finds(format('SELECT k FROM %I WHERE k = %L::%s', 'of ' || s.type, s.a, s.type), 'none');
+        CALL finds(format('SELECT k FROM %I WHERE flag > false', 'of ' || s.type), '1 rows');
+        CALL finds(format('SELECT k FROM %I WHERE k = %L::%s', 'of ' || s.type, s.b, s.type), '1 rows', via => 'Index Cond');
+        CALL finds(format('SELECT k FROM %I WHERE k = %L::%s', 'of ' || s.type, s.a, s.type), 'none', via => 'Index Cond');
     END LOOP;
 END $$;
 CALL sound();

@@ -6,10 +6,12 @@ CALL cheap('UPDATE t SET a = a + 1000 WHERE id <= 300');
 :flush
 CALL at_least(pg_stat_get_dead_tuples('t'::regclass), 300);
 
--- Pruning takes the old versions away, but not their entries.
+-- Pruning takes the old versions away, but not their entries. As on heap, a VACUUM that skips the
+-- indexes forgets what it leaves, and ANALYZE finds it again.
 VACUUM (INDEX_CLEANUP off) t;
+ANALYZE t;
 :flush
-CALL at_least(pg_stat_get_dead_tuples('t'::regclass), 1);
+CALL at_least(pg_stat_get_dead_tuples('t'::regclass), 300);
 VACUUM t;
 :flush
 CALL yields($$pg_stat_get_dead_tuples('t'::regclass)$$, '0');

@@ -50,35 +50,45 @@ CALL twins(:'create_all');
 -- Away, and back under the same spelling.
 CALL each_sample('cheap', 'other_key');
 CALL each_sample('cheap', 'spelling');
--- Away, and back under another.
+-- Away, and back under another while a snapshot may need the first.
+BEGIN;
 CALL each_sample('cheap', 'other_key');
 CALL each_sample('entry_clash', 'respelling');
+COMMIT;
 :vacuum_all;
 CALL each_sample(NULL, NULL);
 -- Straight from one spelling to the other.
 CALL each_sample('entry_clash', 'spelling');
--- Once VACUUM has taken the first spelling away, nothing clashes.
+-- Once no snapshot needs the first spelling, the update takes its entry away, or VACUUM has.
+CALL each_sample('cheap', 'other_key');
+CALL each_sample('cheap', 'respelling');
+CALL yields($$SELECT bool_and(counter(t, 'n_stale_removed_insert') = 1) FROM warm_tables() t$$);
+:vacuum_all;
 CALL each_sample('cheap', 'other_key');
 :vacuum_all;
-CALL each_sample('cheap', 'respelling');
+CALL each_sample('cheap', 'spelling');
 :vacuum_all;
 CALL each_sample(NULL, NULL);
 
--- The clash may lie in a later key column, in an expression, or with an aborted version's entry.
+-- The clash may lie in a later key column, in an expression, or in the operator class.
 CALL fresh();
 CALL twins($$CREATE TABLE t (a int, n numeric, s text, c text);
              CREATE INDEX ON t (a, n); CREATE INDEX ON t ((s::numeric)); CREATE INDEX ON t (c bpchar_ops);
              INSERT INTO t VALUES (1, 1.0, '1.0', 'a')$$);
+BEGIN;
 CALL cheap('UPDATE t SET a = 2');
 CALL takes('entry_clash', 'UPDATE t SET a = 1, n = 1.00');
 CALL cheap($$UPDATE t SET s = '2'$$);
 CALL takes('entry_clash', $$UPDATE t SET s = '1.00'$$);
 CALL cheap($$UPDATE t SET c = 'b'$$);
 CALL takes('entry_clash', $$UPDATE t SET c = 'a '$$);
+COMMIT;
+-- An aborted version's entry gives way at once.
 BEGIN;
 CALL cheap('UPDATE t SET n = 3.0');
 ROLLBACK;
-CALL takes('entry_clash', 'UPDATE t SET n = 3.00');
+CALL cheap('UPDATE t SET n = 3.00', writes => 1);
+CALL finds('SELECT a, n FROM t WHERE a > 0', '1,3.00');
 VACUUM t;
 CALL swept('t');
 CALL finds('SELECT a, n FROM t WHERE a > 0', '1,3.00');

@@ -411,6 +411,15 @@ END $$;
 CREATE PROCEDURE hold() LANGUAGE sql AS 'SELECT pg_advisory_lock(4242)';
 CREATE PROCEDURE resume() LANGUAGE sql AS 'SELECT pg_advisory_unlock(4242)';
 
+-- The isolation tester knows of waits for locks only, not of VACUUM's wait for a page to be unpinned.
+CREATE PROCEDURE await_pin_waiter() LANGUAGE plpgsql AS $$
+BEGIN
+    WHILE NOT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'BufferPin') LOOP
+        CALL require(clock_timestamp() < statement_timestamp() + '2 min', 'no session waits for a pin');
+        PERFORM pg_sleep(0.001), pg_stat_clear_snapshot();
+    END LOOP;
+END $$;
+
 -- Returns only when the session has left its wait, so that the steps are reported in one order.
 CREATE PROCEDURE cancel_paused() LANGUAGE plpgsql AS $$
 BEGIN
