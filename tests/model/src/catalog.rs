@@ -52,6 +52,9 @@ pub const COLUMN_OPTIONS: &str = "ALTER nocase TYPE text COLLATE ignore_case, \
 pub enum Path {
     /// A change writes to this index alone.
     Written,
+    /// A change writes to this index and to the one named, which is on the same column. From
+    /// version 16, a change to BRIN indexes alone is HOT and never comes our way.
+    WrittenWith(&'static str),
     /// A change is an ordinary update.
     Ordinary,
     /// As `Ordinary`, but its columns can change in bytes while its entry stays, and that is cheap.
@@ -168,8 +171,9 @@ pub const INDEXES: &[Index] = &[
     index("hashed_partial", "USING hash (lower(txt)) WITH (fillfactor = 10) WHERE state <> 'done'", &["txt", "state"],
         &["lower(txt) = lower(txt_of($k)) AND state <> 'done'"]),
 
-    index("ranges", "USING brin (a) WITH (pages_per_range = 1)", &["a"], ON_A),
-    index("ranges_bloom", "USING brin (b int4_bloom_ops) WITH (pages_per_range = 2)", &["b"], &["b = $k"]),
+    index("ranges", "USING brin (a) WITH (pages_per_range = 1)", &["a"], ON_A).taking(Path::WrittenWith("plain")),
+    index("ranges_bloom", "USING brin (b int4_bloom_ops) WITH (pages_per_range = 2)", &["b"], &["b = $k"])
+        .taking(Path::WrittenWith("undeduplicated")),
 
     index("one_doing", "(lock_key) WHERE state = 'doing'", &["state", "lock_key"],
         &["state = 'doing'", "state = 'doing' AND lock_key = $k"])

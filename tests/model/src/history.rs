@@ -251,8 +251,8 @@ fn case(indexes: impl Strategy<Value = Vec<&'static str>>) -> impl Strategy<Valu
     (schema, vec(step, 0..140)).prop_map(|(schema, steps)| Case { schema, steps })
 }
 
-pub fn with_index(name: &'static str) -> impl Strategy<Value = Case> {
-    case(Just(vec![name]))
+pub fn with_indexes(names: Vec<&'static str>) -> impl Strategy<Value = Case> {
+    case(Just(names))
 }
 
 pub fn with_any_indexes() -> impl Strategy<Value = Case> {

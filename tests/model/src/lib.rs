@@ -110,8 +110,13 @@ fn unreached(names: &[&str], reached: impl Fn(&str) -> bool) -> Vec<String> {
 fn each_index_alone() {
     let mut model = Model::new();
     for index in INDEXES {
+        println!("index {}", index.name);
+        let mut indexes = vec![index.name];
+        if let Path::WrittenWith(other) = index.path {
+            indexes.push(other);
+        }
         let counters: &[&str] = match index.path {
-            Path::Written => &["n_tup_warm_upd", "n_idx_writes"],
+            Path::Written | Path::WrittenWith(_) => &["n_tup_warm_upd", "n_idx_writes"],
             Path::Ordinary => &["n_ordinary_ineligible"],
             Path::Spared => &["n_ordinary_ineligible", "n_tup_warm_upd"],
         };
@@ -119,15 +124,20 @@ fn each_index_alone() {
             Constraint::None => &[],
             Constraint::Unique | Constraint::Exclusion => &[index.name],
         };
-        let coverage = model.explore(&history::with_index(index.name), 1, |coverage| {
+        let coverage = model.explore(&history::with_indexes(indexes), 1, |coverage| {
             let mut missing = unreached(counters, |name| coverage.count(name) > 0);
             missing.extend(unreached(&[index.name], |name| coverage.planned(name)));
             missing.extend(unreached(violations, |name| {
                 coverage.refusals.contains(name)
             }));
+            if matches!(index.path, Path::WrittenWith(_))
+                && coverage.count("n_idx_writes") <= coverage.count("n_tup_warm_upd")
+            {
+                missing.push("two index writes in one update".into());
+            }
             missing
         });
-        if index.path != Path::Written {
+        if matches!(index.path, Path::Ordinary | Path::Spared) {
             assert_eq!(
                 coverage.count("n_idx_writes"),
                 0,
