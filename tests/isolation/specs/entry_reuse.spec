@@ -2,7 +2,15 @@
 # VACUUM. In either order, each row must end with exactly one entry for its key.
 
 setup { CALL fresh_t(20); }
-setup { CALL cheap('UPDATE t SET a = a + 100'); }
+setup { CALL twins('CREATE INDEX t_twice ON t ((a * 2))'); CALL cheap('UPDATE t SET a = a + 100'); }
+setup {
+    CREATE PROCEDURE found(keys text, want text) LANGUAGE plpgsql AS $$
+    BEGIN
+        CALL finds('SELECT a FROM t WHERE a ' || keys, want);
+        CALL finds('SELECT a FROM t WHERE a > 0', '20 rows');
+        CALL finds('SELECT a FROM t WHERE a * 2 > 0', '20 rows', 'index bitmap');
+    END $$;
+}
 teardown { CALL finish(); }
 
 session writer
@@ -23,6 +31,7 @@ step after_collect { CALL at_point('vacuum_after_collect'); }
 step after_sweep { CALL at_point('vacuum_after_sweep'); }
 step before_free { CALL at_point('vacuum_before_free'); }
 step scan { SELECT scan('warm', 'index', 'SELECT a FROM t WHERE a <= 20'); }
+step scan_expression { SELECT scan('warm', 'index', 'SELECT a FROM t WHERE a * 2 <= 40'); }
 step fill_leaf { CALL cheap('UPDATE t SET a = 1000 + $1 WHERE id = 20', times => 450); }
 step vacuum { VACUUM t; }
 
@@ -34,8 +43,10 @@ step unlogged { CALL twins('UPDATE t SET a = id; ALTER TABLE t SET UNLOGGED'); }
 step some_deleted { CALL at_least(counter('t', 'n_stale_removed_scan') + counter('t', 'n_stale_removed_vacuum'), 8); }
 step some_back { CALL cheap('UPDATE t SET a = id WHERE id < 20'); }
 step split { CALL twins('INSERT INTO t SELECT i, -i FROM generate_series(101, 600) i'); }
-step found_back { CALL finds('SELECT a FROM t WHERE a BETWEEN 1 AND 19', '19 rows'); CALL finds('SELECT a FROM t WHERE a > 0', '20 rows'); }
-step found_away { CALL finds('SELECT a FROM t WHERE a > 100', '20 rows'); CALL finds('SELECT a FROM t WHERE a > 0', '20 rows'); }
+step one_back { CALL cheap('UPDATE t SET a = id WHERE id = 1'); }
+step others_swept { CALL yields($$entries('t_a'), entries('t_twice')$$, '(21,21)'); }
+step found_back { CALL found('BETWEEN 1 AND 19', '19 rows'); }
+step found_away { CALL found('> 100', '20 rows'); }
 
 # The update is paused.
 permutation hold before_promote go_back scan some_deleted resume found_back
@@ -50,6 +61,8 @@ permutation hold before_purge scan go_back resume found_back
 permutation hold before_purge scan w_begin go_back resume w_commit found_back
 permutation hold before_purge scan w_begin go_back resume w_rollback found_away
 permutation hold before_purge scan split go_back resume found_back
+permutation hold before_purge scan_expression go_back resume found_back
+permutation hold before_purge scan_expression w_begin go_back resume w_rollback found_away
 permutation hold before_purge fill_leaf some_back resume found_back
 permutation hold after_collect vacuum go_back resume found_back
 permutation hold after_collect vacuum w_begin go_back resume w_commit found_back
@@ -59,6 +72,9 @@ permutation hold after_sweep vacuum go_back resume found_back
 permutation hold after_sweep vacuum go_back go_away resume found_away
 permutation hold before_free vacuum go_back resume found_back
 permutation hold before_free vacuum w_begin go_back w_rollback resume found_away
+
+# A page that keeps changing still loses its other stale entries.
+permutation hold after_collect vacuum one_back resume others_swept
 
 # No WAL record moves an unlogged page's LSN.
 permutation unlogged go_away hold after_collect vacuum go_back resume found_back

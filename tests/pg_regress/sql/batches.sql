@@ -25,6 +25,16 @@ CALL cheap('UPDATE t90 SET a = a + 1000 WHERE id % 100 = $1 % 100', writes => 1,
 CALL finds('SELECT a FROM t90 WHERE a >= 0', '1000 rows');
 CALL sound();
 
+-- A page is pruned before a batch would overflow it, though heap thinks it roomy enough: at
+-- fillfactor 100 it prunes only when less than a tenth is free.
+CALL load(35);
+CALL twins('ALTER TABLE t35 SET (fillfactor = 100)');
+SELECT pages('t35') AS first_size \gset
+CALL cheap('UPDATE t35 SET a = a + 1000', writes => 1, times => 5);
+CALL yields($$pages('t35')$$, :'first_size');
+CALL at_least(pages('heap.t35'), :first_size + 1);
+CALL finds('SELECT a FROM t35 WHERE a >= 0', '1000 rows');
+
 -- Pages filled to every number of spare bytes, so that some have room for the version but not the note.
 CALL fresh();
 DO $$

@@ -93,12 +93,11 @@ CALL finds('SELECT a, b FROM t WHERE a + b > 0 AND a < b', '12,19', 'index bitma
 VACUUM t;
 CALL swept('t');
 
--- A whole-row key changes with every column.
+-- A whole-row key changes with every column, and with the table's definition, so it never goes stale.
 CALL fresh_t();
 CALL twins('CREATE INDEX t_row ON t ((t))');
-CALL twins($$UPDATE t SET pad = 'x'$$);
-CALL twins('UPDATE t SET a = 11');
-CALL twins($$UPDATE t SET pad = 'y'$$);
+CALL takes('ineligible', $$UPDATE t SET pad = 'x'$$);
+CALL takes('ineligible', $$UPDATE t SET a = 11, pad = 'y'$$);
 CALL finds($$SELECT a, pad FROM t WHERE t > '(0,0,0,a)'::t$$, '11,y', 'index bitmap');
 VACUUM t;
 CALL swept('t');

@@ -24,6 +24,20 @@ CALL cheap('UPDATE t SET a = 2 WHERE id % 2 = 0');
 CALL finds('SELECT id FROM t WHERE a = 1', '500 rows', 'index');
 CALL at_most(entries('t_a'), 1000 + 16);
 CALL finds('SELECT a FROM t WHERE a > 0', '1000 rows');
+-- The rows return to the middle of those lists.
+CALL cheap('UPDATE t SET a = 1 WHERE id % 2 = 0', writes => 1);
+CALL finds('SELECT id FROM t WHERE a = 1', '1000 rows', 'index bitmap');
+CALL sound();
+
+-- Out of an expression index and a partial one, by a transaction that may write nothing itself.
+CALL fresh_t(100);
+CALL twins('DROP INDEX t_a, t_b; CREATE INDEX t_twice ON t ((a * 2)); CREATE INDEX t_part ON t (id) WHERE b > 0');
+CALL cheap('UPDATE t SET a = a + 10000, b = 0', writes => 1);
+BEGIN READ ONLY;
+CALL finds('SELECT a FROM t WHERE a * 2 > 0', '100 rows', 'index');
+CALL finds('SELECT id FROM t WHERE b > 0', 'none', 'index');
+CALL yields($$entries('t_twice'), entries('t_part'), pg_current_xact_id_if_assigned()$$, '(100,0,)');
+COMMIT;
 CALL sound();
 
 -- Not while the change may still roll back.

@@ -132,6 +132,10 @@ CALL twins($$INSERT INTO jobs VALUES (151, noise(1, 5), 'doing')$$);
 CALL fails($$UPDATE jobs SET status = 'doing' WHERE id = 1$$, '23505', 'one_doing');
 COMMIT;
 CALL at_least(counter('jobs', 'n_tup_warm_upd'), 298);
-CALL finds($$SELECT id FROM jobs WHERE status = 'doing'$$, '151', 'index bitmap');
+-- Once no snapshot needs them, the next check deletes what it has walked past.
+CALL cheap($$UPDATE jobs SET status = 'done' WHERE id = 151$$, writes => 0);
+CALL cheap($$UPDATE jobs SET status = 'doing' WHERE id = 1$$, writes => 1);
+CALL yields($$entries('one_doing')$$, '1');
+CALL finds($$SELECT id FROM jobs WHERE status = 'doing'$$, '1', 'index bitmap');
 CALL finish();
 DROP TYPE job_state;

@@ -55,4 +55,18 @@ CALL finds($$SELECT id FROM t WHERE tags && '{1,2,7,8}' AND live$$, '1 3', 'bitm
 CALL finds('SELECT a FROM t WHERE a > 0', '3 3 6');
 VACUUM t;
 CALL swept('t');
+
+-- Comparing has a bound: a value above 2 MB that is written anew counts as changed, unread.
+CALL fresh();
+CALL twins($$CREATE TABLE t (id int, a int, doc jsonb, body text);
+             CREATE INDEX t_a ON t (a); CREATE INDEX t_doc ON t USING gin (doc); CREATE INDEX t_head ON t (left(body, 4));
+             INSERT INTO t SELECT i, i, to_jsonb(repeat('x', size)), repeat('x', size)
+             FROM (VALUES (1, 2000000), (2, 2200000)) v (i, size)$$);
+CALL cheap('UPDATE t SET a = a + 10', writes => 1);
+CALL cheap($$UPDATE t SET a = a + 10, doc = to_jsonb(doc #>> '{}') WHERE id = 1$$, writes => 1);
+CALL takes('ineligible', $$UPDATE t SET a = a + 10, doc = to_jsonb(doc #>> '{}') WHERE id = 2$$);
+-- A small entry taken from such a value is still compared.
+CALL cheap($$UPDATE t SET body = body || ''$$, writes => 0);
+CALL finds('SELECT a FROM t WHERE a > 0', '21 22');
+CALL finds($$SELECT a FROM t WHERE left(body, 4) = 'xxxx'$$, '21 22', 'index bitmap');
 CALL finish();

@@ -45,7 +45,7 @@ CALL fresh();
 CALL twins($$CREATE TABLE t (id int, f float8, bytes bytea);
              CREATE INDEX ON t (id); CREATE INDEX ON t ((f::text)); CREATE INDEX ON t (md5(bytes::text));
              INSERT INTO t VALUES (1, 1, 'a'), (2, pi(), 'b')$$);
-CALL twins($$UPDATE t SET f = 2, bytes = 'c' WHERE id = 1$$);
+CALL takes('ineligible', $$UPDATE t SET f = 2, bytes = 'c' WHERE id = 1$$);
 SET extra_float_digits = 0;
 SET bytea_output = escape;
 CALL finds($$SELECT id FROM t WHERE f::text > ''$$, '1 2', 'index bitmap');
@@ -56,6 +56,29 @@ RESET bytea_output;
 CALL finds($$SELECT id FROM t WHERE f::text > ''$$, '1 2', 'index bitmap');
 CALL finds($$SELECT id FROM t WHERE md5(bytes::text) > ''$$, '1 2', 'index bitmap');
 CALL sound();
+
+-- Others follow the catalogs or the time zone rules. Their steady neighbours are trusted.
+CALL fresh();
+CREATE DOMAIN public.short AS text CHECK (length(VALUE) < 9);
+CREATE PROCEDURE key_takes(path text, key text) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL twins(format($q$CREATE TABLE t (n int, s text, at timestamptz); CREATE INDEX ON t ((%s));
+                         INSERT INTO t VALUES (1, 'one', '2020-01-01')$q$, key));
+    CALL takes(path, $q$UPDATE t SET n = 2, s = 'two', at = '2021-01-01'$q$);
+    CALL finds(format('SELECT n FROM t WHERE (%s) IS NOT NULL', key), '2', 'index bitmap');
+    CALL twins('DROP TABLE t');
+END $$;
+CALL key_takes('cheap', 'n::text');
+CALL key_takes('ineligible', 'n::float8::text');
+CALL key_takes('cheap', 'quote_literal(s)');
+CALL key_takes('ineligible', 'quote_ident(s)');
+CALL key_takes('cheap', 'array_to_tsvector(ARRAY[s])');
+CALL key_takes('ineligible', $$to_tsvector('english', s)$$);
+CALL key_takes('cheap', $$(at AT TIME ZONE 'UTC')::date$$);
+CALL key_takes('ineligible', $$(at AT TIME ZONE 'Europe/Paris')::date$$);
+CALL key_takes('cheap', 's::varchar(8)');
+CALL key_takes('ineligible', 's::short');
+DROP DOMAIN short;
 
 -- A function that reads the very table being updated, through another of its indexes.
 CALL fresh_t(0);

@@ -46,11 +46,25 @@ CALL swept('t');
 CALL swept('t');
 :churn VACUUM (PARALLEL 0, PROCESS_TOAST off, TRUNCATE off) t;
 CALL swept('t');
+SET min_parallel_index_scan_size = 0;
+:churn VACUUM (PARALLEL 2) t;
+RESET min_parallel_index_scan_size;
+CALL swept('t');
 SET vacuum_cost_delay = 0.01;
 :churn VACUUM t;
 RESET vacuum_cost_delay;
 CALL swept('t');
 CALL at_least(counter('t', 'n_tup_warm_upd'), 900);
+
+-- As on heap, a very few dead rows are not worth reading every index for. Stale entries go even so.
+CALL fresh_t(0);
+CALL twins($$INSERT INTO t SELECT i, i, i, repeat('x', 1000) FROM generate_series(1, 120) i$$);
+CALL cheap('UPDATE t SET a = -a; DELETE FROM t WHERE id = 7');
+VACUUM t;
+CALL yields($$entries('t_a'), entries('t_b'), noted_pages('t')$$, '(119,120,0)');
+CALL finds('SELECT a FROM t WHERE a < 1000', '119 rows');
+VACUUM (INDEX_CLEANUP on) t;
+CALL swept('t');
 
 -- Truncation takes pages that had notes, and TRUNCATE off keeps them.
 CALL fresh_t(1000);

@@ -20,6 +20,21 @@ CALL at_most(:wide, :wide_heap / 2);
 CALL at_most(:narrow, :narrow_heap + 100);
 CALL sound();
 
+-- Heap's update, one generic record, and an insert into the changed index. VACUUM, too, adds only
+-- generic records to the server's own, so recovery needs no library.
+CREATE EXTENSION pg_walinspect SCHEMA warm;
+CREATE FUNCTION records(since pg_lsn) RETURNS TABLE (lsn pg_lsn, rel regclass, manager text) LANGUAGE sql AS $$
+    SELECT start_lsn, pg_filenode_relation(0, substring(block_ref FROM 'rel \d+/\d+/(\d+) fork main')::oid), resource_manager
+    FROM pg_get_wal_records_info(since, pg_current_wal_flush_lsn())
+    WHERE resource_manager <> 'XLOG'
+$$;
+SELECT pg_current_wal_flush_lsn() AS since \gset
+CALL cheap('UPDATE wide SET b = 2', writes => 1);
+SELECT rel, manager FROM records(:'since') WHERE rel::text ~ '^wide' ORDER BY lsn;
+VACUUM wide;
+CALL twins('CREATE TABLE flushes_the_wal ()');
+SELECT DISTINCT rel::text COLLATE "C", manager COLLATE "C" FROM records(:'since') WHERE rel::text ~ '^wide' ORDER BY 1, 2;
+
 -- Unlogged and temporary tables. A page that any WAL record has touched bears that record's LSN,
 -- and the WAL begins at 0/1000000.
 CALL twins('CREATE UNLOGGED TABLE u (id int PRIMARY KEY, a int) WITH (fillfactor = 30); CREATE INDEX u_a ON u (a);
