@@ -5,7 +5,7 @@
 //! the routine. They outlive every invalidation while the index is open; a
 //! rebuilt entry is armed again along with the table's facts.
 
-use super::{fetch, guarded, is_warm, unique};
+use super::{bitmap, fetch, guarded, is_warm, unique};
 use crate::index::cache;
 use crate::index::definition::{Definition, Kind};
 use crate::pg::buffer::lock_may_be_held;
@@ -97,7 +97,10 @@ unsafe extern "C-unwind" fn rescan(
     unsafe {
         let rescan = original(Rel::from_raw((*scan).indexRelation)).rescan;
         rescan.expect("every index can be scanned")(scan, keys, key_count, order, order_count);
-        if !(*scan).xs_heapfetch.is_null() && is_warm(Rel::from_raw((*scan).heapRelation)) {
+        if (*scan).xs_heapfetch.is_null() {
+            let row = (*(*scan).indexRelation).rd_index;
+            bitmap::add_source((*row).indrelid, (*row).indexrelid);
+        } else if is_warm(Rel::from_raw((*scan).heapRelation)) {
             fetch::attach(scan);
         }
     }

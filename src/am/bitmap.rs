@@ -2,25 +2,58 @@
 //!
 //! A bitmap holds each root once, so a stale entry cannot double a row. It can
 //! only bring in one that no longer meets the conditions, or the predicate.
+//! A recheck can be costly, as with `to_tsvector`, so it is left out when the
+//! note names none of the indexes that the bitmap may have come from.
 
-use super::heap;
+use super::{guarded, heap};
+use crate::chain::columns::Mask;
+use crate::index::cache;
 use crate::pg::buffer::Pinned;
+use crate::pg::compat::own_local_xid;
+use crate::pg::relation::Rel;
 use crate::testing;
-use pgrx::pg_sys::{self, HeapScanDescData, TableScanDesc};
+use pgrx::pg_sys::{self, HeapScanDescData, Oid, TableScanDesc};
+
+/// Records that this transaction is about to make a bitmap from `index`.
+#[inline]
+pub fn add_source(table: Oid, index: Oid) {
+    if let Some(facts) = cache::cached(table) {
+        let (now, (then, earlier)) = (own_local_xid(), facts.bitmap_sources.get());
+        let earlier = if then == now { earlier } else { Mask::EMPTY };
+        let mask = facts.index(index).map_or(Mask::ALL, |index| index.mask);
+        facts.bitmap_sources.set((now, earlier.union(mask)));
+    }
+}
+
+fn sources(table: Rel<'_>) -> Mask {
+    let (transaction, mask) = cache::facts(table).bitmap_sources.get();
+    // SAFETY: reads the transaction's state. Another process may have made the bitmap.
+    if transaction == own_local_xid() && !unsafe { pg_sys::IsInParallelMode() } {
+        mask
+    } else {
+        Mask::ALL
+    }
+}
 
 /// # Safety
-/// `scan` must be a heap scan that has a page pinned.
+/// `scan` must be a heap scan that has a page pinned and not locked, and the
+/// caller's frame hold nothing to drop.
 #[inline]
 unsafe fn needs_recheck(scan: TableScanDesc) -> bool {
-    // SAFETY: the caller's promise. Replay may have removed a note since the
-    // bitmap was made.
-    let may_be_stale = unsafe {
-        (*(*scan).rs_snapshot).takenDuringRecovery
-            || !Pinned::borrow((*scan.cast::<HeapScanDescData>()).rs_cbuf)
-                .peek_note()
-                .is_empty()
-    };
-    may_be_stale && !testing::is_disabled("bitmap_recheck")
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Replay may have removed a note since the bitmap was made.
+        let note = if (*(*scan).rs_snapshot).takenDuringRecovery {
+            Mask::ALL
+        } else {
+            Pinned::borrow((*scan.cast::<HeapScanDescData>()).rs_cbuf).peek_note()
+        };
+        !note.is_empty()
+            && guarded(|| {
+                note.meets(sources(Rel::from_raw((*scan).rs_rd)))
+                    && !testing::is_disabled("bitmap_recheck")
+            })
+    }
 }
 
 #[cfg(not(feature = "pg18"))]

@@ -3,16 +3,17 @@
 use super::arming::{ensure_armed, original};
 use super::recheck::{Cleanup, Recheck};
 use super::{guarded, heap, is_warm, unique};
-use crate::chain::columns::Mask;
+use crate::chain::columns::{Column, Mask};
 use crate::chain::{Offset, Tid};
 use crate::index::cache;
 use crate::index::definition::Kind;
 use crate::pg::btree;
 use crate::pg::buffer::Pinned;
+use crate::pg::datum::Form;
 use crate::pg::local::Local;
 use crate::pg::memory::Attached;
 use crate::pg::relation::Rel;
-use crate::pg::row::{TableSlot, clear_slot};
+use crate::pg::row::{TableSlot, clear_slot, column_unguarded};
 use crate::pg::visibility::VisibilityMap;
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
@@ -26,6 +27,8 @@ pub struct Fetch {
     pub scan: IndexScanDesc,
     /// The bits of a note that call for a closer look.
     pub mask: Mask,
+    /// The index's key, if it is one plain column.
+    sole_key: Option<(Column, Form)>,
     /// Where the current entry points.
     pub root: Tid,
     /// For a snapshot taken in recovery, how far replay was when the scan began.
@@ -56,6 +59,7 @@ pub unsafe extern "C-unwind" fn begin(table: pg_sys::Relation) -> *mut IndexFetc
                 },
                 scan: std::ptr::null_mut(),
                 mask: Mask::ALL,
+                sole_key: None,
                 root: Tid {
                     block: 0,
                     offset: 0,
@@ -90,6 +94,7 @@ pub unsafe fn attach(scan: IndexScanDesc) {
             (fetch.scan, fetch.mask) = (scan, index.mask);
             if index.kind == Kind::Btree && !index.mask.is_empty() {
                 btree::keep_entries(scan);
+                fetch.sole_key = index.sole_key();
             }
             if (*scan).xactStartedInRecovery || (*(*scan).xs_snapshot).takenDuringRecovery {
                 fetch.replayed = Some(pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()));
@@ -123,6 +128,17 @@ pub unsafe extern "C-unwind" fn tuple(
                     .meets(mask)
         {
             return found;
+        }
+        // Nearly every recheck succeeds, and a key of one column shows that at once.
+        if found && let Some((column, form)) = (*fetch).sole_key {
+            let (key, _) = btree::current_entry((*fetch).scan);
+            if !key.has_nulls()
+                && column_unguarded(slot, column, form).is_some_and(|own| own.starts(key.body()))
+            {
+                #[cfg(feature = "testing")]
+                guarded(|| crate::testing::reach("fetch_before_recheck"));
+                return true;
+            }
         }
         guarded(|| {
             let recheck = Recheck::new(fetch, tid, snapshot, slot, call_again);

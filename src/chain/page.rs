@@ -73,11 +73,17 @@ impl Pointer {
 
 /// The mask of the note among raw line pointers, or the empty one.
 ///
-/// Index scans call this for each row, so it has no branch.
+/// Index scans call this for each row, so it has no branch, and takes the
+/// pointers two to a word.
 #[inline]
-pub fn note_among(pointers: impl Iterator<Item = u32>) -> Mask {
-    let if_dead = |raw: u32| raw * u32::from(raw & DEAD == DEAD);
-    Mask::from_bits(pointers.fold(0, |bits, raw| bits | if_dead(raw)))
+pub fn note_among(pairs: impl Iterator<Item = u64>) -> Mask {
+    const LOW_STATE_BITS: u64 = 1 << 47 | 1 << 15;
+    let masks_if_dead = |pair: u64| {
+        let dead = pair & pair >> 1 & LOW_STATE_BITS;
+        pair & (dead - (dead >> 15))
+    };
+    let bits = pairs.fold(0, |bits, pair| bits | masks_if_dead(pair));
+    Mask::from_bits((bits | bits >> 32) as u32)
 }
 
 /// How many line pointers a table page has whose free space starts at `lower`.
@@ -209,7 +215,7 @@ impl<'a> Page<'a> {
 
     /// The columns that this page's note names; empty if it has none.
     pub fn note(self) -> Mask {
-        note_among(self.raw_pointers())
+        note_among(self.raw_pointers().map(u64::from))
     }
 
     /// The version at `offset`, if one stands there within the page's bounds.
@@ -340,5 +346,9 @@ mod tests {
         assert_eq!(fixture.page().note(), Mask::EMPTY);
         fixture.pointer(0x0001_8014);
         assert_eq!(fixture.page().note(), Mask::of([2, 4]));
+        let (note, live) = (0x0001_8014, 0xfffe_ffff);
+        for pair in [note << 32 | live, live << 32 | note] {
+            assert_eq!(note_among([pair].into_iter()), Mask::of([2, 4]));
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 use super::definition::{Blocker, Definition};
 use crate::chain::columns::{Column, Mask};
-use crate::pg::catalog;
 use crate::pg::datum::Form;
 use crate::pg::expr::Program;
 use crate::pg::local::{Local, Pool};
 use crate::pg::relation::{OpenIndex, Rel};
 use crate::pg::row::RowReader;
+use crate::pg::{catalog, compat};
 use crate::stats::Counters;
 use pgrx::pg_sys::Oid;
 use std::cell::{Cell, RefCell};
@@ -45,6 +45,9 @@ pub struct TableFacts {
     pub is_repack_copy: bool,
     pub counters: Counters,
     pub readers: Pool<RowReader>,
+    /// A transaction, and the masks of all indexes from which it has made bitmaps.
+    /// Those from before these facts were gathered went unseen, so it starts full.
+    pub bitmap_sources: Cell<(u32, Mask)>,
 }
 
 impl TableFacts {
@@ -139,6 +142,7 @@ fn gather(table: Rel<'_>) -> Rc<TableFacts> {
         is_repack_copy: table.schema() == "repack" && table.name().starts_with("table_"),
         counters: Counters::of(table.oid()),
         readers: Pool::new(),
+        bitmap_sources: Cell::new((compat::own_local_xid(), Mask::ALL)),
     });
     if let Some(slot) = CACHE.borrow_mut().tables.get_mut(&key) {
         *slot = Some(Rc::clone(&facts));

@@ -92,6 +92,15 @@ impl Definition {
         Mask::of(self.columns.iter().copied())
     }
 
+    /// The table column that is a btree's whole key, if every row is indexed.
+    pub fn sole_key(&self) -> Option<(Column, Form)> {
+        let is_plain = self.kind == Kind::Btree
+            && self.code == Code::None
+            && self.equal_is_identical.len() == 1
+            && self.given_forms[0].len == self.stored_forms[0].len;
+        Some((self.sources[0]?, self.given_forms[0])).filter(|_| is_plain)
+    }
+
     /// Whether entries with equal keys are always identical.
     pub fn key_fixes_entry(&self) -> bool {
         self.equal_is_identical.len() == self.sources.len()

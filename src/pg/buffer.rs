@@ -10,7 +10,7 @@ use crate::chain::{Block, Offset, PAGE_SIZE, Xid};
 use pgrx::pg_sys::{self, Buffer, ForkNumber::MAIN_FORKNUM};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// How reads share the buffer cache; the default is the ordinary way.
 #[derive(Clone, Copy)]
@@ -126,10 +126,14 @@ impl Pinned {
             if field(FLAGS_AT) & ALL_VISIBLE != 0 {
                 return Mask::EMPTY;
             }
-            let count = page::pointer_count(field(LOWER_AT)).into();
-            let pointers: &[AtomicU32] =
-                std::slice::from_raw_parts(self.page.add(POINTERS_AT).cast(), count);
-            page::note_among(pointers.iter().map(|pointer| pointer.load(Relaxed)))
+            let count = usize::from(page::pointer_count(field(LOWER_AT)));
+            let first = self.page.add(POINTERS_AT).cast::<u32>();
+            let pairs: &[AtomicU64] = std::slice::from_raw_parts(first.cast(), count / 2);
+            let odd = (count % 2 == 1).then(|| AtomicU32::from_ptr(first.add(count - 1)));
+            page::note_among(
+                (pairs.iter().map(|pair| pair.load(Relaxed)))
+                    .chain(odd.map(|last| last.load(Relaxed).into())),
+            )
         }
     }
 }

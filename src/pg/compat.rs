@@ -120,7 +120,7 @@ pub unsafe fn search_for_write(
 ///
 /// # Safety
 /// `process` must be valid.
-pub unsafe fn local_xid(process: *const pg_sys::PGPROC) -> u32 {
+unsafe fn local_xid(process: *const pg_sys::PGPROC) -> u32 {
     // SAFETY: one aligned word, which its owner may be changing.
     unsafe {
         cfg_select! {
@@ -128,6 +128,13 @@ pub unsafe fn local_xid(process: *const pg_sys::PGPROC) -> u32 {
             _ => (&raw const (*process).vxid.lxid).read_volatile(),
         }
     }
+}
+
+/// The number of this backend's running transaction.
+#[inline]
+pub fn own_local_xid() -> u32 {
+    // SAFETY: a backend that runs queries has its entry.
+    unsafe { local_xid(pg_sys::MyProc) }
 }
 
 /// The xmin of a transaction's oldest snapshot; `None` if it has none, has

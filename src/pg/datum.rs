@@ -75,6 +75,18 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Whether the values of an index entry begin with this one, byte for byte.
+    #[inline]
+    pub fn starts(self, entry: &[u8]) -> bool {
+        if !self.form.by_value {
+            return entry.starts_with(self.stored());
+        }
+        let differing = |word: &[u8; 8]| u64::from_le_bytes(*word) ^ self.datum.value() as u64;
+        entry
+            .first_chunk()
+            .is_some_and(|word| self.form.extend(differing(word)) == 0)
+    }
+
     /// The content of a varlena that is neither compressed nor external.
     #[inline]
     fn plain_content(self) -> Option<&'a [u8]> {

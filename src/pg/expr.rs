@@ -30,7 +30,7 @@ impl Statement {
         // SAFETY: reads the state of the running transaction.
         unsafe {
             Self(
-                compat::local_xid(pg_sys::MyProc),
+                compat::own_local_xid(),
                 pg_sys::GetCurrentSubTransactionId(),
                 pg_sys::GetCurrentCommandId(false),
                 pg_sys::GetUserId(),

@@ -81,6 +81,30 @@ impl<'a> Row<'a> {
     }
 }
 
+/// One column of the row in `slot`, read with no guard against errors.
+///
+/// # Safety
+/// `slot` must hold a row for `'a` whose `column` has that form, and the caller's
+/// frames nothing to drop.
+#[inline]
+pub unsafe fn column_unguarded<'a>(
+    slot: *mut pg_sys::TupleTableSlot,
+    column: Column,
+    form: Form,
+) -> Option<Value<'a>> {
+    unsafe extern "C-unwind" {
+        fn slot_getsomeattrs_int(slot: *mut pg_sys::TupleTableSlot, last: std::ffi::c_int);
+    }
+    let at = usize::from(column) - 1;
+    // SAFETY: the caller's promise; the column is extracted before it is read.
+    unsafe {
+        if ((*slot).tts_nvalid as Column) < column {
+            slot_getsomeattrs_int(slot, column.into());
+        }
+        (!*(*slot).tts_isnull.add(at)).then(|| Value::new(*(*slot).tts_values.add(at), form))
+    }
+}
+
 /// A slot of our own, which reads versions straight from a pinned page.
 pub struct RowReader {
     slot: *mut pg_sys::TupleTableSlot,
