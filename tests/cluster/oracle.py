@@ -1,6 +1,7 @@
 """What must hold of the table in schema.sql, whatever has happened to it."""
 
 import random
+import time
 
 from client import Session
 
@@ -63,6 +64,19 @@ def assert_scans_agree(
         assert session.run("SELECT count(*), sum(hits) FROM t") == [(1000, hits)]
         doing = "SELECT count(*) - count(DISTINCT lock_key) FROM t WHERE state = 'doing'"
         assert session.value(doing) == 0
+
+
+def assert_slow_cursor_agrees(session: Session) -> None:
+    """A cursor rests, with entries that it has read but not followed, while others work."""
+    _, scans, columns, condition = random.choice([p for p in PROBES if p[1] != INDEX_ONLY])
+    query = f"SELECT ({columns})::text FROM t WHERE {condition.format(k=random.randrange(8))}"
+    with session.snapshot():
+        force(session, random.choice(scans))
+        rows = session.run(f"DECLARE c CURSOR FOR {query}; FETCH {random.randint(1, 50)} FROM c")
+        time.sleep(random.uniform(0, 0.3))
+        rows += session.run("FETCH ALL FROM c")
+        force(session, "Seq Scan")
+        assert sorted(rows) == sorted(session.run(query)), query
 
 
 def assert_checker_passes(session: Session) -> None:

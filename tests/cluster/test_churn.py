@@ -7,8 +7,17 @@ import pytest
 import workload
 from client import sized
 from conftest import Start
-from oracle import assert_checker_passes, assert_scans_agree, assert_sound, assert_vacuum_cleans
+from oracle import (
+    assert_checker_passes,
+    assert_scans_agree,
+    assert_slow_cursor_agrees,
+    assert_sound,
+    assert_vacuum_cleans,
+)
 from workload import Job, Load, statement
+
+# As a foreign key's checks do, which makes updaters leave multixacts in the chains.
+SHARE_KEYS = "SELECT FROM t WHERE id % 50 = 1 FOR KEY SHARE SKIP LOCKED; SELECT pg_sleep(0.005)"
 
 
 def rebuild_indexes_in_turn() -> Job:
@@ -16,12 +25,17 @@ def rebuild_indexes_in_turn() -> Job:
     return lambda session: session.run(f"REINDEX INDEX CONCURRENTLY {next(indexes)}")
 
 
-@pytest.mark.parametrize("reindex", [False, True], ids=["steady", "reindexed"])
-def test_scans_agree_under_churn(start: Start, reindex: bool) -> None:
+@pytest.mark.parametrize("variant", ["steady", "reindexed", "unlogged"])
+def test_scans_agree_under_churn(start: Start, variant: str) -> None:
     server = start()
     session = workload.create(server)
+    reindex = variant == "reindexed"
+    if variant == "unlogged":
+        session.run("ALTER TABLE t SET UNLOGGED")
     with Load(server, writers=4) as load:
         load.repeat(partial(assert_scans_agree, reindexing=reindex), pause=0.02)
+        load.repeat(assert_slow_cursor_agrees, pause=0.3)
+        load.repeat(statement(SHARE_KEYS), pause=0.05)
         load.repeat(assert_checker_passes, pause=0.2)
         load.repeat(statement("VACUUM (SKIP_LOCKED) t, ledger"), pause=0.2)
         if reindex:

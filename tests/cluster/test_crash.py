@@ -10,7 +10,7 @@ import workload
 from client import Session, sized
 from conftest import Start
 from oracle import assert_scans_agree, assert_sound, assert_vacuum_cleans
-from workload import CONSISTENCY_CHECKING, Load, contents, statement
+from workload import AWAY, BACK, CONSISTENCY_CHECKING, Load, contents, statement
 
 from harness.cluster import wait_until
 
@@ -47,15 +47,15 @@ def test_kill_under_load_loses_no_acknowledged_commit(start: Start) -> None:
     print(f"{total} acknowledged commits, at least {cheap} index writes on the cheap path")
 
 
-AWAY = "UPDATE t SET a = a + 100, b = b + 100, state = 'doing' WHERE id IN (2, 502)"
-BACK = "UPDATE t SET a = a - 100, b = b - 100 WHERE id % 10 = 0"
+LEAVE = f"UPDATE t SET {AWAY}, state = 'doing' WHERE id IN (2, 502)"
+RETURN = f"UPDATE t SET {BACK} WHERE id % 10 = 0"
 SCAN = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT sum(id) FROM t WHERE a >= 0"
 CRASHES = [
-    ("update_before_promote", AWAY),
-    ("update_before_insert", AWAY),
-    ("update_before_insert", BACK),
-    ("update_after_probe", AWAY),
-    ("update_after_probe", BACK),
+    ("update_before_promote", LEAVE),
+    ("update_before_insert", LEAVE),
+    ("update_before_insert", RETURN),
+    ("update_after_probe", LEAVE),
+    ("update_after_probe", RETURN),
     ("purge_before_lock", SCAN),
     ("fetch_before_recheck", SCAN),
     ("vacuum_after_collect", "VACUUM t"),
@@ -71,7 +71,7 @@ CRASHES = [
 def test_crash_at_pause_point(start: Start, point: str, sql: str) -> None:
     server = start(wal_consistency_checking=CONSISTENCY_CHECKING, restart_after_crash="off")
     session = workload.create(server)
-    session.run("UPDATE t SET a = a + 100, b = b + 100 WHERE id % 10 = 0")
+    session.run(f"UPDATE t SET {AWAY} WHERE id % 10 = 0")
     assert session.counter("n_tup_warm_upd") == 100
     # VACUUM has dead rows to remove too.
     session.run("BEGIN; INSERT INTO t (id, a) SELECT -n, n FROM generate_series(1, 50) n; ROLLBACK")
@@ -114,8 +114,7 @@ def test_prepared_transactions_outlive_a_crash_and_vacuum(start: Start) -> None:
     session = workload.create(server)
     for name, rows in (("kept", "id <= 10"), ("undone", "id BETWEEN 101 AND 110")):
         session.run(
-            f"BEGIN; UPDATE t SET a = a + 100, b = b + 100, state = 'doing' WHERE {rows};"
-            f"PREPARE TRANSACTION '{name}'"
+            f"BEGIN; UPDATE t SET {AWAY}, state = 'doing' WHERE {rows};PREPARE TRANSACTION '{name}'"
         )
     assert session.counter("n_tup_warm_upd") == 20
     server.kill()
@@ -123,7 +122,7 @@ def test_prepared_transactions_outlive_a_crash_and_vacuum(start: Start) -> None:
     session = Session(server.start())
     session.run("VACUUM t")
     assert_sound(session)
-    assert session.value("SELECT count(*) FROM t WHERE a >= 100") == 0
+    assert session.value("SELECT count(*) FROM t WHERE a >= 300") == 0
     # Rows 201 and 301 have the lock keys of rows 1 and 101.
     claim = "UPDATE t SET state = 'doing' WHERE id = %s"
     for row in (201, 301):
@@ -135,6 +134,6 @@ def test_prepared_transactions_outlive_a_crash_and_vacuum(start: Start) -> None:
     with pytest.raises(psycopg2.errors.UniqueViolation, match="t_doing"):
         session.run(claim, 201)
     session.run(claim, 301)
-    assert session.run("SELECT count(*), max(id) FROM t WHERE a >= 100") == [(10, 10)]
+    assert session.run("SELECT count(*), max(id) FROM t WHERE a >= 300") == [(10, 10)]
     assert_sound(session)
     assert_vacuum_cleans(session)

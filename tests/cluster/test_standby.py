@@ -9,11 +9,12 @@ from conftest import Start, Watch
 from oracle import (
     assert_checker_passes,
     assert_scans_agree,
+    assert_slow_cursor_agrees,
     assert_sound,
     assert_vacuum_cleans,
     force,
 )
-from workload import CONSISTENCY_CHECKING, Load, contents, statement
+from workload import AWAY, BACK, CONSISTENCY_CHECKING, Load, contents, statement
 
 from harness.cluster import Cluster
 
@@ -40,6 +41,7 @@ def read_under_load(primary: Cluster, standby: Cluster, commits: int) -> None:
         load.repeat(assert_scans_agree, pause=0.2)
         # Replay doesn't wait for an index-only scan's pin, so one can go wrong on heap too.
         load.repeat(partial(assert_scans_agree, index_only=False), on=standby, pause=0.05)
+        load.repeat(assert_slow_cursor_agrees, on=standby, pause=0.1)
         load.repeat(assert_checker_passes, on=standby, pause=0.2)
         load.wait(commits, runs=3)
     assert session.counter("n_idx_writes") > before
@@ -106,15 +108,15 @@ def test_keys_that_a_standby_saw_stale_are_reused(start: Start, watch: Watch) ->
     primary = start(**REPLICATION)
     writer = workload.create(primary)
     standby = watch(primary.standby())
-    shift = "UPDATE t SET a = a + %s, b = b + %s WHERE id %% 5 = 0"
-    for distance in (100, -100, 100):
-        writer.run(shift, distance, distance)
+    away, back = (f"UPDATE t SET {change} WHERE id % 5 = 0" for change in (AWAY, BACK))
+    for update in (away, back, away):
+        writer.run(update)
         assert_replicated(primary, standby)
     assert writer.counter("n_tup_warm_upd") == 600
     standby.promote()
     session = Session(standby)
-    session.run(shift, -100, -100)
-    assert session.counter("n_tup_warm_upd") > 0
+    session.run(back)
+    assert session.counter("n_tup_warm_upd") == 200
     assert_sound(session)
     assert_vacuum_cleans(session)
 

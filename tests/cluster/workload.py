@@ -17,6 +17,10 @@ Job = Callable[[Session], object]
 
 CONSISTENCY_CHECKING = "heap,heap2,btree,hash"
 
+# Adding 300 takes each first value of b to another hash bucket, so these updates are all cheap.
+AWAY = "a = a + 300, b = b + 300"
+BACK = "a = a - 300, b = b - 300"
+
 
 def create(cluster: Cluster, access_method: str = "warm") -> Session:
     """Creates the tables, and returns a session."""
