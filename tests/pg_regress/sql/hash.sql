@@ -12,6 +12,8 @@ CALL finds('SELECT a FROM t WHERE b = 20', '11', :by_hash);
 CALL cheap('UPDATE t SET b = ' || :away, writes => 1);
 CALL finds('SELECT a FROM t WHERE b = 20', 'none', :by_hash);
 CALL finds('SELECT a FROM t WHERE b = ' || :away, '11', :by_hash);
+-- The stale entry is dropped before the executor's own test of the key could hide it.
+CALL yields($$measured('warm', 'SELECT a FROM t WHERE b = 20')->'Rows Removed by Index Recheck'$$, '0');
 -- Back again once every bucket has split.
 CALL twins('INSERT INTO t SELECT i, i, i FROM generate_series(1001, 5000) i');
 CALL at_least(pages('t_b'), 10);
