@@ -3,6 +3,7 @@
 //! A server error unwinds through Rust as a panic. Guards in this layer release
 //! nothing while that happens, because aborting the transaction does it.
 
+pub mod access;
 pub mod btree;
 pub mod buffer;
 pub mod build;
@@ -12,10 +13,12 @@ pub mod datum;
 pub mod error;
 pub mod expr;
 pub mod hash;
+pub mod inspect;
 pub mod local;
 pub mod lockers;
 pub mod memory;
 pub mod relation;
+pub mod results;
 pub mod row;
 pub mod shmem;
 pub mod toast;

@@ -1,0 +1,237 @@
+//! Reachable, once and noted: one btree or hash index against its table.
+//!
+//! Each round remembers as many table pages as fit in memory, and then reads the
+//! whole index. Fingerprints only clear an entry; keys that differ in bytes are
+//! compared by their operator class before anything is reported.
+
+#![deny(unsafe_code)]
+
+use super::report::{Invariant, Report};
+use super::round::{Expectation, Remembered, Round, Slot};
+use crate::admin::read::index::{Entry, Index};
+use crate::admin::read::keys::Keys;
+use crate::admin::read::table::{Member, Table};
+use crate::admin::read::{Damage, Flaw, structure};
+use crate::chain::{Block, Tid};
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::datum::{Values, identical};
+use crate::pg::inspect;
+use crate::testing;
+
+/// Memory that is left for copies of pages and for the row at hand.
+const RESERVE: usize = 48 * 1024;
+
+struct Audit<'a> {
+    table: &'a Table<'a>,
+    index: &'a Index<'a>,
+    keys: &'a Keys<'a>,
+    report: Report<'a>,
+    serves_snapshot: bool,
+    trusts_hints: bool,
+}
+
+pub fn check(table: &Table<'_>, index: &Index<'_>, keys: &Keys<'_>, report: Report<'_>) {
+    let audit = Audit {
+        table,
+        index,
+        keys,
+        report,
+        serves_snapshot: inspect::serves_snapshot(keys.index.rel),
+        trusts_hints: inspect::hints_are_trusted(),
+    };
+    if let Err(damage) = audit.run() {
+        report.damage(Invariant::IndexPage, damage);
+    }
+}
+
+impl Audit<'_> {
+    /// Stops at the first index page that cannot be read.
+    fn run(&self) -> Result<(), Damage> {
+        let (blocks, limit) = (
+            self.table.rel.blocks(),
+            inspect::maintenance_memory() - RESERVE,
+        );
+        let mut round = Round::starting_at(0);
+        loop {
+            while round.blocks().end < blocks && round.bytes() < limit {
+                round.add(self.remember(round.blocks().end));
+            }
+            testing::reach("check_after_table");
+            let (covered, mut repeated) = (round.blocks(), None);
+            let is_last = covered.end == blocks;
+            self.index.walk(&mut |entry| {
+                let block = entry.root.block;
+                let is_covered = block >= covered.start && (block < covered.end || is_last);
+                if !is_covered || !self.counts(entry) {
+                    return Ok(());
+                }
+                let suspicion = round.meet(entry.root, Expectation::of(entry.key));
+                if suspicion.misleads {
+                    testing::reach("check_before_confirm");
+                    self.confirm_misleading(entry);
+                }
+                if suspicion.repeats && repeated != Some(entry.root) && self.is_repeated(entry)? {
+                    repeated = Some(entry.root);
+                    let flaw = "the row has two entries with equal keys";
+                    self.report.at(Invariant::Once, entry.root, flaw);
+                }
+                Ok(())
+            })?;
+            round
+                .unmet()
+                .try_for_each(|root| self.confirm_unreachable(root))?;
+            if is_last {
+                return Ok(());
+            }
+            round = Round::starting_at(covered.end);
+        }
+    }
+
+    /// Whether scans follow an entry.
+    fn counts(&self, entry: Entry<'_>) -> bool {
+        !(entry.is_hinted_dead && self.trusts_hints)
+    }
+
+    /// Whether a version must have its entry for as long as we run. Others may be
+    /// older than the index, be waiting for their entry, or lose it at any time.
+    fn is_required(&self, member: &Member<'_>) -> bool {
+        member.is_current || member.is_seen_by_us && self.serves_snapshot
+    }
+
+    /// Damage to the page itself has been reported by the pass over the table.
+    fn remember(&self, block: Block) -> Remembered {
+        let pinned = self.table.pin(block);
+        let (mut chains, lock) = (Vec::new(), pinned.share());
+        if !structure::versions(self.table, &lock, block)
+            .is_ok_and(|all| structure::chain_flaws(self.table, &lock, block, &all).is_empty())
+        {
+            return Remembered::Damaged;
+        }
+        for offset in 1..=lock.page().last_offset() {
+            let root = Tid { block, offset };
+            if let Ok(Some(mut chain)) = self.table.chain(&lock, root) {
+                chain.retain(|member| self.is_required(member));
+                chains.push((root, chain));
+            }
+        }
+        let is_noted = lock.page().note().meets(self.keys.index.facts.mask);
+        drop(lock);
+
+        let mut slots = Vec::new();
+        for (root, chain) in chains {
+            if chain.is_empty() {
+                slots.push(Slot::new(root.offset, Expectation::Unknown));
+            }
+            for member in chain {
+                let expects = self.expectation(root, member).unwrap_or_else(|flaw| {
+                    self.report.at(Invariant::Reachable, root, flaw);
+                    Expectation::Unknown
+                });
+                slots.push(Slot::new(root.offset, expects));
+            }
+        }
+        Remembered::Sound {
+            is_noted,
+            slots: slots.into(),
+        }
+    }
+
+    fn expectation(&self, root: Tid, member: Member<'_>) -> Result<Expectation, Flaw> {
+        self.keys
+            .with_entry(root.block, member.version, |entry, scratch| {
+                entry.map_or(Expectation::NoEntry, |entry| {
+                    Expectation::of(self.keys.index.rel.form_key(&entry, root, scratch))
+                })
+            })
+    }
+
+    /// Reads the chain while the entry's page is locked, so that both are seen at
+    /// one moment: a note is there before an entry needs it, and a root is freed
+    /// only after its entries are gone.
+    fn confirm_misleading(&self, entry: Entry<'_>) {
+        let (root, index) = (entry.root, &self.keys.index);
+        let report = |invariant, flaw| self.report.at(invariant, root, flaw);
+        // A table does not shrink while it is locked.
+        if root.block >= self.table.rel.blocks() {
+            return report(Invariant::Chain, "an entry points beyond the table's end");
+        }
+        let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
+        let seen = self.index.while_holding(entry, || {
+            let lock = pinned.share();
+            (self.table.chain(&lock, root), lock.page().note())
+        });
+        let chain = match seen {
+            Some((Ok(None), _)) => return report(Invariant::Chain, "an entry points at no chain"),
+            Some((Ok(Some(chain)), note)) if !note.meets(index.facts.mask) => chain,
+            _ => return,
+        };
+        let key = index.stored(entry.key);
+        let differs = |member: &Member<'_>| {
+            self.is_required(member)
+                && self.keys.has_key(root.block, member.version, &key) == Ok(false)
+        };
+        if chain.iter().any(differs) {
+            let flaw = if index.facts.mask.is_empty() {
+                "an entry does not match its row, in an index that can hold no stale entry"
+            } else {
+                "an entry does not match its row, and no note on the page covers the index"
+            };
+            report(Invariant::Noted, flaw);
+        }
+    }
+
+    /// Asks twice: between two pages of one search, VACUUM and an update may
+    /// conspire to remove an entry and bring it back on the next page.
+    fn is_repeated(&self, entry: Entry<'_>) -> Result<bool, Damage> {
+        let key = self.keys.index.stored(entry.key);
+        let finds_two = || {
+            let mut count = 0;
+            self.index.find(&key, entry.root, &mut |found| {
+                count += usize::from(self.counts(found));
+                Ok(())
+            })?;
+            Ok(count > 1)
+        };
+        Ok(finds_two()? && finds_two()?)
+    }
+
+    /// Searches for the entry of each version that is required now.
+    fn confirm_unreachable(&self, root: Tid) -> Result<(), Damage> {
+        crate::pg::check_for_interrupts();
+        let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
+        let chain = self.table.chain(&pinned.share(), root);
+        let members = chain.ok().flatten().unwrap_or_default();
+        for member in members.iter().filter(|member| self.is_required(member)) {
+            let search = |entry: Option<Values<'_>>, _: &_| match entry {
+                Some(entry) => self.what_lacks(&entry, root),
+                None => Ok(None),
+            };
+            let lack = self.keys.with_entry(root.block, member.version, search);
+            if let Some(flaw) = lack.unwrap_or_else(|flaw| Ok(Some(flaw)))? {
+                self.report.at(Invariant::Reachable, root, flaw);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn what_lacks(&self, entry: &Values<'_>, root: Tid) -> Result<Option<Flaw>, Damage> {
+        let index = &self.keys.index;
+        let mut lack = Some("the row has no entry with its key");
+        self.index.find(entry, root, &mut |found| {
+            let stored = index.stored(found.key);
+            let mut included = index.facts.equal_is_identical.len()..entry.len();
+            lack = if !self.counts(found) {
+                lack.and(Some("the row's entry is marked dead"))
+            } else if !included.all(|at| identical(entry.get(at), stored.get(at), usize::MAX)) {
+                lack.and(Some(
+                    "the included columns of the row's entry differ from the row's",
+                ))
+            } else {
+                None
+            };
+            Ok(())
+        })?;
+        Ok(lack)
+    }
+}

@@ -1,0 +1,63 @@
+//! The pass over a table's own pages. Each is judged under its lock.
+
+#![deny(unsafe_code)]
+
+use super::report::{Invariant, Report};
+use crate::admin::read::table::Table;
+use crate::admin::read::{Damage, Flaw, structure};
+use crate::chain::page::{ALL_VISIBLE, Page, Pointer};
+use crate::chain::{Block, Offset};
+use crate::pg::buffer::{Locked, Share};
+use crate::pg::visibility::VisibilityMap;
+
+pub fn check(table: &Table<'_>, report: Report<'_>) {
+    let mut map = VisibilityMap::default();
+    for block in 0..table.rel.blocks() {
+        let problems = problems(table, &table.pin(block).share(), block, &mut map);
+        for (invariant, damage) in problems {
+            report.damage(invariant, damage);
+        }
+    }
+}
+
+fn problems(
+    table: &Table<'_>,
+    lock: &Locked<'_, Share>,
+    block: Block,
+    map: &mut VisibilityMap,
+) -> Vec<(Invariant, Damage)> {
+    let versions = match structure::versions(table, lock, block) {
+        Ok(versions) => versions,
+        Err(all) => {
+            return all
+                .into_iter()
+                .map(|one| (Invariant::TablePage, one))
+                .collect();
+        }
+    };
+    let under = |invariant| move |(offset, flaw)| (invariant, Damage::at(block, offset, flaw));
+    let of_chains = structure::chain_flaws(table, lock, block, &versions).into_iter();
+    // The map's bit is cleared before a note is written, and set after it is gone.
+    let of_notes = note_flaws(lock.page(), || map.is_all_visible(table.rel, block)).into_iter();
+    of_chains
+        .map(under(Invariant::Chain))
+        .chain(of_notes.map(under(Invariant::Noted)))
+        .collect()
+}
+
+fn note_flaws(page: Page<'_>, is_visible_in_map: impl FnOnce() -> bool) -> Vec<(Offset, Flaw)> {
+    let mut notes = page
+        .pointers()
+        .filter(|(_, pointer)| matches!(pointer, Pointer::Note(_)))
+        .map(|(offset, _)| offset);
+    let Some(first) = notes.next() else {
+        return Vec::new();
+    };
+    let mut flaws: Vec<_> = notes.map(|at| (at, "the page has a second note")).collect();
+    if page.flags() & ALL_VISIBLE != 0 {
+        flaws.push((first, "a noted page is marked all-visible"));
+    } else if is_visible_in_map() {
+        flaws.push((first, "a noted page is all-visible in the visibility map"));
+    }
+    flaws
+}

@@ -1,0 +1,87 @@
+//! The rows that `warm_check` returns.
+
+#![deny(unsafe_code)]
+
+use crate::admin::read::{Damage, Flaw};
+use crate::chain::Tid;
+use crate::pg::inspect;
+use crate::pg::relation::Rel;
+use crate::pg::results::{Results, cell};
+
+#[derive(Clone, Copy)]
+pub enum Invariant {
+    /// A table page can be read.
+    TablePage,
+    /// An index page can be read. Only here is the place one in the index.
+    IndexPage,
+    Chain,
+    Reachable,
+    Once,
+    Noted,
+}
+
+impl Invariant {
+    fn name(self) -> &'static str {
+        match self {
+            Self::TablePage => "table_page",
+            Self::IndexPage => "index_page",
+            Self::Chain => "chain",
+            Self::Reachable => "reachable",
+            Self::Once => "once",
+            Self::Noted => "noted",
+        }
+    }
+}
+
+/// Takes the problems of one table, or of one of its indexes.
+#[derive(Clone, Copy)]
+pub struct Report<'a> {
+    results: &'a Results,
+    partition: Option<&'a str>,
+    index: Option<Rel<'a>>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(results: &'a Results, partition: Option<&'a str>) -> Self {
+        Self {
+            results,
+            partition,
+            index: None,
+        }
+    }
+
+    pub fn about(self, index: Rel<'a>) -> Self {
+        Self {
+            index: Some(index),
+            ..self
+        }
+    }
+
+    /// No buffer may be locked.
+    pub fn at(self, invariant: Invariant, place: Tid, flaw: Flaw) {
+        self.damage(invariant, Damage::at(place.block, place.offset, flaw));
+    }
+
+    /// No buffer may be locked.
+    pub fn damage(self, invariant: Invariant, damage: Damage) {
+        if self
+            .index
+            .is_some_and(|index| !inspect::is_valid_now(index))
+        {
+            return;
+        }
+        let message = match self.partition {
+            Some(name) => format!("in partition {name}: {}", damage.flaw),
+            None => damage.flaw.to_owned(),
+        };
+        self.results.add(|| {
+            [
+                cell(self.index.map(Rel::oid)),
+                cell(i64::from(damage.block)),
+                cell(damage.offset.map(i32::from)),
+                cell(invariant.name()),
+                cell(message),
+            ]
+        });
+    }
+}

@@ -1,0 +1,192 @@
+//! The entries that a run of table pages expects of one index, as fingerprints.
+
+#![deny(unsafe_code)]
+
+use crate::chain::{Block, Offset, Tid};
+use crate::index::page::Key;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+/// What a root, or one of its versions, expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expectation {
+    /// The chain has no version that we can vouch for.
+    Unknown,
+    /// A version is outside the index.
+    NoEntry,
+    /// A version needs an entry with this fingerprint.
+    Entry([u8; 4]),
+}
+
+impl Expectation {
+    pub fn of(key: Key<'_>) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (key.has_nulls(), key.body()).hash(&mut hasher);
+        Self::Entry((hasher.finish() as u32).to_le_bytes())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    root: Offset,
+    expects: Expectation,
+    is_met: bool,
+}
+
+impl Slot {
+    pub fn new(root: Offset, expects: Expectation) -> Self {
+        Self {
+            root,
+            expects,
+            is_met: false,
+        }
+    }
+}
+
+/// A table page as it was when we passed.
+pub enum Remembered {
+    Damaged,
+    Sound {
+        /// Its note names a column of the index.
+        is_noted: bool,
+        /// In the order of their roots. Every root has one at least.
+        slots: Box<[Slot]>,
+    },
+}
+
+/// What speaks against an entry.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Suspicion {
+    /// It may lead to no chain, or to a version with another key and no note.
+    pub misleads: bool,
+    /// It may not be the only one with its key and root.
+    pub repeats: bool,
+}
+
+pub struct Round {
+    first: Block,
+    pages: Vec<Remembered>,
+    bytes: usize,
+}
+
+impl Round {
+    pub fn starting_at(first: Block) -> Self {
+        Self {
+            first,
+            pages: Vec::new(),
+            bytes: 0,
+        }
+    }
+
+    pub fn blocks(&self) -> std::ops::Range<Block> {
+        self.first..self.first + self.pages.len() as Block
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Adds the next page.
+    pub fn add(&mut self, page: Remembered) {
+        // The list of pages may be half empty, and is copied when it grows.
+        const OVERHEAD: usize = 3 * size_of::<Remembered>() + 16;
+        self.bytes += OVERHEAD;
+        if let Remembered::Sound { slots, .. } = &page {
+            self.bytes += size_of_val(&slots[..]);
+        }
+        self.pages.push(page);
+    }
+
+    /// Ticks off an entry whose root is not before the round's first block.
+    pub fn meet(&mut self, root: Tid, entry: Expectation) -> Suspicion {
+        let (is_noted, slots) = match self.pages.get_mut((root.block - self.first) as usize) {
+            Some(Remembered::Damaged) => return Suspicion::default(),
+            Some(Remembered::Sound { is_noted, slots }) => (*is_noted, &mut slots[..]),
+            None => (false, &mut [][..]),
+        };
+        let start = slots.partition_point(|slot| slot.root < root.offset);
+        let end = slots.partition_point(|slot| slot.root <= root.offset);
+        let own = &mut slots[start..end];
+        if own.iter().any(|slot| slot.expects == Expectation::Unknown) {
+            return Suspicion::default();
+        }
+        let mut suspicion = Suspicion {
+            misleads: own.is_empty(),
+            repeats: !own.is_empty(),
+        };
+        for slot in own {
+            if slot.expects == entry {
+                suspicion.repeats = std::mem::replace(&mut slot.is_met, true);
+            } else {
+                suspicion.misleads |= !is_noted;
+            }
+        }
+        suspicion
+    }
+
+    /// The roots that expect an entry which has not been met.
+    pub fn unmet(&self) -> impl Iterator<Item = Tid> {
+        let is_unmet = |slot: &Slot| !slot.is_met && matches!(slot.expects, Expectation::Entry(_));
+        self.blocks()
+            .zip(&self.pages)
+            .flat_map(move |(block, page)| {
+                let slots = match page {
+                    Remembered::Sound { slots, .. } => &slots[..],
+                    Remembered::Damaged => &[],
+                };
+                slots
+                    .chunk_by(|a, b| a.root == b.root)
+                    .filter(move |own| own.iter().any(is_unmet))
+                    .map(move |own| Tid {
+                        block,
+                        offset: own[0].root,
+                    })
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const A: Expectation = Expectation::Entry([1; 4]);
+    const B: Expectation = Expectation::Entry([2; 4]);
+
+    fn round(is_noted: bool) -> Round {
+        let slots = [(1, A), (2, A), (2, B), (4, Expectation::Unknown)];
+        let mut round = Round::starting_at(7);
+        round.add(Remembered::Sound {
+            is_noted,
+            slots: slots.map(|(root, expects)| Slot::new(root, expects)).into(),
+        });
+        round
+    }
+
+    fn meet(round: &mut Round, block: Block, offset: Offset, entry: Expectation) -> (bool, bool) {
+        let suspicion = round.meet(Tid { block, offset }, entry);
+        (suspicion.misleads, suspicion.repeats)
+    }
+
+    #[test]
+    fn a_root_is_unmet_until_each_of_its_keys_has_come() {
+        let mut round = round(true);
+        assert_eq!(meet(&mut round, 7, 1, A), (false, false));
+        assert_eq!(meet(&mut round, 7, 2, B), (false, false));
+        assert_eq!(
+            round.unmet().map(|root| root.offset).collect::<Vec<_>>(),
+            [2]
+        );
+        assert_eq!(meet(&mut round, 7, 2, A), (false, false));
+        assert_eq!(round.unmet().count(), 0);
+        assert_eq!(meet(&mut round, 7, 2, A), (false, true));
+    }
+
+    #[test]
+    fn another_key_needs_a_note_and_any_key_a_chain() {
+        assert_eq!(meet(&mut round(true), 7, 1, B), (false, true));
+        assert_eq!(meet(&mut round(false), 7, 1, B), (true, true));
+        assert_eq!(meet(&mut round(false), 7, 2, B), (true, false));
+        assert_eq!(meet(&mut round(false), 7, 4, B), (false, false));
+        assert_eq!(meet(&mut round(true), 7, 3, A), (true, false));
+        assert_eq!(meet(&mut round(true), 8, 1, A), (true, false));
+    }
+}

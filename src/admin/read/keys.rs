@@ -1,0 +1,66 @@
+//! The entries that vetted versions should have.
+
+use super::{Flaw, require};
+use crate::chain::Block;
+use crate::chain::page::Version;
+use crate::index::cache::{IndexFacts, TableFacts};
+use crate::index::definition::Code;
+use crate::index::entry::Former;
+use crate::pg::datum::Values;
+use crate::pg::error::{attempt, is_bad_value};
+use crate::pg::memory::Scratch;
+use crate::pg::relation::Rel;
+use crate::pg::row::RowReader;
+
+pub struct Keys<'a> {
+    pub index: Former<'a>,
+    table: Rel<'a>,
+    facts: &'a TableFacts,
+}
+
+impl<'a> Keys<'a> {
+    pub fn new(table: Rel<'a>, facts: &'a TableFacts, index: &'a IndexFacts, rel: Rel<'a>) -> Self {
+        Self {
+            index: Former::new(index, rel),
+            table,
+            facts,
+        }
+    }
+
+    /// Shows `look` the entry of a version on a pinned, unlocked page, if it has one.
+    ///
+    /// A built-in function's complaint about a value becomes a flaw. An error in
+    /// a user's function cannot be caught without a subtransaction, and passes.
+    pub fn with_entry<R>(
+        &self,
+        block: Block,
+        version: Version<'_>,
+        look: impl FnOnce(Option<Values<'_>>, &Scratch) -> R,
+    ) -> Result<R, Flaw> {
+        let mut reader = self.facts.readers.lend(|| RowReader::new(self.table));
+        let (index, scratch) = (&self.index, Scratch::enter());
+        let row = reader.read(self.table, block, version, &self.facts.forms);
+        require(
+            row.fetch_external(&index.facts.columns, &scratch),
+            "a value of the row is missing from the TOAST table",
+        )?;
+        let entry = match index.facts.code {
+            Code::BuiltIn => attempt(is_bad_value, || index.entry(row, &scratch))
+                .ok_or("the index's expressions fail on the row")?,
+            _ => index.entry(row, &scratch),
+        };
+        Ok(look(entry, &scratch))
+    }
+
+    /// Whether a version has the key of `entry`, as its operator class sees it.
+    pub fn has_key(
+        &self,
+        block: Block,
+        version: Version<'_>,
+        entry: &Values<'_>,
+    ) -> Result<bool, Flaw> {
+        self.with_entry(block, version, |own, scratch| {
+            own.is_some_and(|own| self.index.same_key(&own, entry, scratch))
+        })
+    }
+}

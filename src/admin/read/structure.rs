@@ -1,0 +1,104 @@
+//! What a table page must be like, taken alone.
+
+use super::table::{Table, info, is_continued, successor};
+use super::{Damage, Flaw};
+use crate::chain::columns::OffsetSet;
+use crate::chain::page::{Pointer, Version, pointer_at};
+use crate::chain::{Block, Offset, read_u32};
+use crate::pg::buffer::{Locked, Share};
+use pgrx::pg_sys::{HEAP_XMAX_COMMITTED, HEAP_XMIN_COMMITTED};
+
+/// The versions of a page, or everything on it that cannot be read.
+pub fn versions<'p>(
+    table: &Table<'_>,
+    lock: &Locked<'p, Share>,
+    block: Block,
+) -> Result<Vec<Version<'p>>, Vec<Damage>> {
+    Table::vet_header(lock.bytes()).map_err(|flaw| vec![Damage::of_page(block, flaw)])?;
+    let (mut versions, mut damage) = (Vec::new(), Vec::new());
+    let mut found = |offset, flaw| damage.push(Damage::at(block, offset, flaw));
+    for (offset, pointer) in lock.page().pointers() {
+        let has_length = read_u32(lock.bytes(), pointer_at(offset)) >> 17 != 0;
+        match pointer {
+            Pointer::Normal { .. } => match table.vet(lock, offset) {
+                Ok(version) => versions.push(version),
+                Err(flaw) => found(offset, flaw),
+            },
+            _ if has_length => found(offset, "a line pointer without a row has a length"),
+            _ => {}
+        }
+    }
+    let mut by_place = versions.clone();
+    by_place.sort_by_key(|version| version.start);
+    for pair in by_place.windows(2) {
+        if pair[0].start + pair[0].bytes.len() > pair[1].start {
+            found(pair[1].offset, "a row overlaps another");
+        }
+    }
+    if damage.is_empty() {
+        Ok(versions)
+    } else {
+        Err(damage)
+    }
+}
+
+/// What is wrong with the chains that a page's vetted `versions` form.
+pub fn chain_flaws<'p>(
+    table: &Table<'_>,
+    lock: &Locked<'p, Share>,
+    block: Block,
+    versions: &[Version<'p>],
+) -> Vec<(Offset, Flaw)> {
+    let (page, mut flaws, mut reached) = (lock.page(), Vec::new(), OffsetSet::EMPTY);
+    for (root, pointer) in page.pointers() {
+        let mut next = match pointer {
+            Pointer::Redirect(target) => {
+                let first = page.version(target).filter(Version::is_heap_only);
+                if first.is_none() {
+                    flaws.push((root, "a redirect does not lead to a heap-only version"));
+                }
+                first
+            }
+            _ => page.version(root).filter(|first| !first.is_heap_only()),
+        };
+        let mut own = OffsetSet::EMPTY;
+        while let Some(version) = next {
+            let at = version.offset;
+            let flaw = if own.contains(at) {
+                Some("a chain runs in a circle")
+            } else if at != root && !version.is_heap_only() {
+                Some("a version within a chain is not marked heap-only")
+            } else {
+                reached.contains(at).then_some("a version is in two chains")
+            };
+            if let Some(flaw) = flaw {
+                flaws.push((at, flaw));
+                break;
+            }
+            own.insert(at);
+            reached.insert(at);
+            next = successor(page, version);
+        }
+    }
+    for &version in versions {
+        // The versions of an update that was rolled back may be left behind, or
+        // be pruned before the one that they replaced.
+        let is_stray = version.is_heap_only() && !reached.contains(version.offset);
+        let is_cut = is_continued(version)
+            && (successor(page, version).is_none() || version.successor().block != block);
+        if !is_stray && !is_cut {
+            continue;
+        }
+        let member = table.member(lock, block, version);
+        let committed = HEAP_XMIN_COMMITTED | HEAP_XMAX_COMMITTED;
+        if is_stray && (member.is_current || member.is_seen_by_us) {
+            flaws.push((version.offset, "a heap-only version is in no chain"));
+        } else if is_cut && info(version) & committed == committed {
+            flaws.push((
+                version.offset,
+                "the version that replaced this one is missing",
+            ));
+        }
+    }
+    flaws
+}

@@ -1,0 +1,208 @@
+//! Vetting a table's row versions, and reading chains of them.
+
+use super::columns::Layout;
+use super::{Damage, Flaw, require};
+use crate::chain::page::{
+    LOWER_AT, MAX_POINTERS, POINTER_SIZE, POINTERS_AT, Page, Pointer, UPPER_AT, Version, pointer_at,
+};
+use crate::chain::{Block, Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
+use crate::pg::buffer::{Locked, Pinned, Share};
+use crate::pg::inspect::{self, Ring};
+use crate::pg::relation::Rel;
+use crate::pg::visibility::{Fate, Horizon, follows, is_own};
+use pgrx::pg_sys::{
+    HEAP_HASNULL, HEAP_MOVED, HEAP_NATTS_MASK, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID,
+    HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
+};
+use std::cell::Cell;
+
+/// Where a page's header says that its special space begins.
+pub(super) const SPECIAL_FIELD_AT: usize = 16;
+const FIRST_NORMAL_XID: Xid = 3;
+
+pub struct Table<'a> {
+    pub rel: Rel<'a>,
+    layout: Layout,
+    ring: Ring,
+    /// No later than the next transaction id.
+    next_xid: Cell<Xid>,
+}
+
+/// A vetted version, readable while its page is pinned.
+#[derive(Clone, Copy)]
+pub struct Member<'p> {
+    pub version: Version<'p>,
+    pub fate: Fate,
+    /// A snapshot that we took now would see it. Its entries then exist in every
+    /// valid index, and our own, older snapshot keeps them there.
+    pub is_current: bool,
+    /// It is not current, but our snapshot sees it.
+    pub is_seen_by_us: bool,
+}
+
+/// The transaction flags in a version's header.
+pub(super) fn info(version: Version<'_>) -> u32 {
+    read_u16(version.bytes, 20).into()
+}
+
+impl<'a> Table<'a> {
+    pub fn new(rel: Rel<'a>) -> Self {
+        Self {
+            rel,
+            layout: Layout::of(rel),
+            ring: Ring::new(),
+            next_xid: Cell::new(inspect::next_xid()),
+        }
+    }
+
+    /// Pins the next page of a pass over the table.
+    pub fn pin(&self, block: Block) -> Pinned {
+        crate::pg::check_for_interrupts();
+        Pinned::read(self.rel, block, self.ring.strategy())
+    }
+
+    pub(super) fn vet_header(bytes: &[u8; PAGE_SIZE]) -> Result<(), Flaw> {
+        let [lower, upper, special] =
+            [LOWER_AT, UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(bytes, at)));
+        let is_new = (lower, upper, special) == (0, 0, 0);
+        let is_sound = special == PAGE_SIZE
+            && (lower..=special).contains(&upper)
+            && (POINTERS_AT..=pointer_at(MAX_POINTERS + 1)).contains(&lower)
+            && lower % POINTER_SIZE == 0;
+        require(is_new || is_sound, "the page header is invalid")
+    }
+
+    /// The version behind a normal line pointer, if the server can safely read it.
+    pub(super) fn vet<'p>(
+        &self,
+        lock: &Locked<'p, Share>,
+        offset: Offset,
+    ) -> Result<Version<'p>, Flaw> {
+        let upper = usize::from(read_u16(lock.bytes(), UPPER_AT));
+        let version = lock.keep(offset).filter(|version| version.start >= upper);
+        let version = version.ok_or("a line pointer leads outside the page's row space")?;
+
+        let count = (u32::from(read_u16(version.bytes, 18)) & HEAP_NATTS_MASK) as usize;
+        let has_nulls = info(version) & HEAP_HASNULL != 0;
+        let bitmap = 23..23 + if has_nulls { count.div_ceil(8) } else { 0 };
+        let data = usize::from(version.bytes[22]);
+        require(
+            data % 8 == 0 && (bitmap.end..=version.bytes.len()).contains(&data),
+            "a row's header has an invalid length",
+        )?;
+        let present = has_nulls.then(|| &version.bytes[bitmap]);
+        self.layout.vet(count, present, &version.bytes[data..])?;
+        self.vet_transactions(lock.page(), version)?;
+        Ok(version)
+    }
+
+    /// The server can look up only the ids that it has assigned and still remembers.
+    fn vet_transactions(&self, page: Page<'_>, version: Version<'_>) -> Result<(), Flaw> {
+        let has = |flags: u32| info(version) & flags != 0;
+        if has(HEAP_XMIN_INVALID) && !has(HEAP_XMIN_COMMITTED) {
+            return Ok(());
+        }
+        require(
+            (has(HEAP_XMIN_COMMITTED) || !has(HEAP_MOVED))
+                && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI)),
+            "a row's transaction flags contradict each other",
+        )?;
+        require(
+            self.is_known(version.xmin()),
+            "a row's xmin is out of range",
+        )?;
+        let xmax = read_u32(version.bytes, 4);
+        let is_sound = if has(HEAP_XMAX_INVALID) {
+            true
+        } else if !has(HEAP_XMAX_IS_MULTI) {
+            has(HEAP_XMAX_LOCK_ONLY) && !self.is_future(xmax) || self.is_known(xmax)
+        } else {
+            let oldest = self.rel.class(|class| class.relminmxid.into());
+            xmax != 0
+                && follows(inspect::next_multixact(), xmax)
+                && (has(HEAP_XMAX_LOCK_ONLY)
+                    || !follows(oldest, xmax) && page.updater(version) >= FIRST_NORMAL_XID)
+        };
+        require(is_sound, "a row's xmax is out of range")
+    }
+
+    fn is_known(&self, xid: Xid) -> bool {
+        let oldest = self.rel.class(|class| class.relfrozenxid.into());
+        xid < FIRST_NORMAL_XID || !follows(oldest, xid) && !self.is_future(xid)
+    }
+
+    fn is_future(&self, xid: Xid) -> bool {
+        let is_future = || xid >= FIRST_NORMAL_XID && !follows(self.next_xid.get(), xid);
+        is_future() && {
+            self.next_xid.set(inspect::next_xid());
+            is_future()
+        }
+    }
+
+    /// The state of a vetted version.
+    pub fn member<'p>(
+        &self,
+        lock: &Locked<'p, Share>,
+        block: Block,
+        version: Version<'p>,
+    ) -> Member<'p> {
+        let fate = Horizon::of(self.rel).fate(lock, block, version);
+        let is_current = match fate {
+            Fate::Live => true,
+            Fate::Inserting => is_own(version.xmin()),
+            Fate::Deleting => !is_own(lock.page().updater(version)),
+            Fate::RecentlyDead | Fate::Dead => false,
+        };
+        Member {
+            version,
+            fate,
+            is_current,
+            is_seen_by_us: !is_current
+                && fate != Fate::Dead
+                && inspect::is_visible(self.rel, lock, block, version),
+        }
+    }
+
+    /// The versions of the chain at `root`, oldest first; `None` if no chain
+    /// begins there, or began there before it died.
+    pub fn chain<'p>(
+        &self,
+        lock: &Locked<'p, Share>,
+        root: Tid,
+    ) -> Result<Option<Vec<Member<'p>>>, Damage> {
+        let (page, block) = (lock.page(), root.block);
+        Self::vet_header(lock.bytes()).map_err(|flaw| Damage::of_page(block, flaw))?;
+        let vet = |offset| {
+            self.vet(lock, offset)
+                .map_err(|flaw| Damage::at(block, offset, flaw))
+        };
+        let mut next = match page.pointer(root.offset) {
+            Pointer::Unused | Pointer::Note(_) => return Ok(None),
+            Pointer::Dead => None,
+            Pointer::Redirect(target) => Some(target),
+            Pointer::Normal { .. } if vet(root.offset)?.is_heap_only() => return Ok(None),
+            Pointer::Normal { .. } => Some(root.offset),
+        };
+        let mut members = Vec::new();
+        while let Some(offset) = next {
+            if members.len() == usize::from(MAX_POINTERS) {
+                return Err(Damage::at(block, root.offset, "a chain runs in a circle"));
+            }
+            let version = vet(offset)?;
+            members.push(self.member(lock, block, version));
+            next = successor(page, version).map(|next| next.offset);
+        }
+        Ok(Some(members))
+    }
+}
+
+/// Whether a vetted version was replaced within its chain. One that is only
+/// locked may still carry the flag of an update that was rolled back.
+pub(super) fn is_continued(version: Version<'_>) -> bool {
+    version.is_hot_updated() && info(version) & HEAP_XMAX_LOCK_ONLY == 0
+}
+
+/// The version after a vetted one in its chain.
+pub(super) fn successor<'p>(page: Page<'p>, version: Version<'_>) -> Option<Version<'p>> {
+    is_continued(version).then(|| page.next(version))?
+}

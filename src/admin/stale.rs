@@ -1,0 +1,122 @@
+//! `warm_stale`: how many stale entries each index holds.
+
+use super::read::index::{Entry, Index};
+use super::read::keys::Keys;
+use super::read::table::Table;
+use super::tables;
+use crate::chain::Block;
+use crate::chain::columns::Mask;
+use crate::index::cache::{self, IndexFacts, TableFacts};
+use crate::pg::access::Need;
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::inspect::maintenance_memory;
+use crate::pg::relation::OpenIndex;
+use crate::pg::results::{Results, cell};
+use crate::pg::visibility::{Fate, unsettled_blocks};
+use pgrx::{pg_extern, pg_sys};
+
+#[pg_extern]
+fn warm_stale(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
+    // SAFETY: our own call; the columns are those added below.
+    let results = unsafe { Results::of(call) };
+    tables::for_each_warm(&tables::open(table, Need::Monitoring), |table| {
+        let (table, facts) = (Table::new(table.rel()), cache::facts(table.rel()));
+        let notes = Notes::read(&table, &facts);
+        for (index, &noted_pages) in facts.indexes.iter().zip(&notes.pages_by_index) {
+            let counts = count(&table, &facts, index, &notes);
+            let stale = counts.map(|counts| counts.stale);
+            results.add(|| {
+                [
+                    cell(index.oid),
+                    cell(noted_pages),
+                    cell(counts.map(|counts| counts.entries)),
+                    cell(stale.or(index.mask.is_empty().then_some(0))),
+                ]
+            });
+        }
+    });
+}
+
+struct Notes {
+    /// For each index, how many notes name one of its columns.
+    pages_by_index: Vec<i64>,
+    /// Each block's note. If they don't all fit in memory, blocks share a place.
+    masks: Vec<Mask>,
+}
+
+impl Notes {
+    fn read(table: &Table<'_>, facts: &TableFacts) -> Self {
+        let most = maintenance_memory() / 2 / size_of::<Mask>();
+        let places = (table.rel.blocks() as usize).clamp(1, most);
+        let (mut pages_by_index, mut masks) =
+            (vec![0; facts.indexes.len()], vec![Mask::EMPTY; places]);
+        for block in unsettled_blocks(table.rel) {
+            let note = table.pin(block).share().page().note();
+            let place = &mut masks[block as usize % places];
+            *place = place.union(note);
+            for (index, pages) in facts.indexes.iter().zip(&mut pages_by_index) {
+                *pages += i64::from(note.meets(index.mask));
+            }
+        }
+        Self {
+            pages_by_index,
+            masks,
+        }
+    }
+
+    fn may_name(&self, block: Block, index: &IndexFacts) -> bool {
+        self.masks[block as usize % self.masks.len()].meets(index.mask)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    entries: i64,
+    stale: i64,
+}
+
+/// `None` for an index that is not built yet, or whose entries we cannot read.
+fn count(
+    table: &Table<'_>,
+    facts: &TableFacts,
+    definition: &IndexFacts,
+    notes: &Notes,
+) -> Option<Counts> {
+    let open = definition
+        .is_ready
+        .then(|| OpenIndex::locked(definition.oid, pg_sys::AccessShareLock))?;
+    let index = Index::new(definition, open.rel())?;
+    let keys =
+        (!definition.mask.is_empty()).then(|| Keys::new(table.rel, facts, definition, open.rel()));
+    let (blocks, mut counts) = (table.rel.blocks(), Counts::default());
+    let walked = index.walk(&mut |entry| {
+        let block = entry.root.block;
+        counts.entries += 1;
+        if let Some(keys) = keys
+            .as_ref()
+            .filter(|_| block < blocks && notes.may_name(block, definition))
+        {
+            counts.stale += i64::from(is_stale(table, keys, entry));
+        }
+        Ok(())
+    });
+    walked.unwrap_or_else(|damage| damage.raise(&open.rel().name()));
+    Some(counts)
+}
+
+/// Whether the entry's row exists and has another key, or has left the index.
+/// Both versions of an update in progress count as the row.
+fn is_stale(table: &Table<'_>, keys: &Keys<'_>, entry: Entry<'_>) -> bool {
+    let block = entry.root.block;
+    let pinned = Pinned::read(table.rel, block, Strategy::NORMAL);
+    let chain = table.chain(&pinned.share(), entry.root);
+    let mut row = chain
+        .unwrap_or_else(|damage| damage.raise(&table.rel.name()))
+        .unwrap_or_default();
+    row.retain(|member| member.is_current || member.fate == Fate::Inserting);
+    let key = keys.index.stored(entry.key);
+    !row.is_empty()
+        && row
+            .iter()
+            .all(|member| keys.has_key(block, member.version, &key) == Ok(false))
+}

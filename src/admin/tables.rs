@@ -1,0 +1,67 @@
+//! The warm tables that a function is to read.
+
+#![deny(unsafe_code)]
+
+use crate::am::is_warm;
+use crate::pg::access::{Need, OpenTable, as_owner, required};
+use crate::pg::error::raise;
+use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_TYPE};
+use pgrx::pg_sys::{AccessShareLock, Oid};
+
+pub fn open(table: Option<Oid>, need: Need) -> OpenTable {
+    OpenTable::open(required(table, "table"), need, AccessShareLock)
+}
+
+/// Raises an error unless `table` has warm pages on this server.
+pub fn require_warm(table: &OpenTable) {
+    let name = table.rel().name();
+    if table.is_partitioned() {
+        raise(
+            ERRCODE_WRONG_OBJECT_TYPE,
+            format!("\"{name}\" is a partitioned table"),
+            "Name one of its partitions.",
+        );
+    }
+    if !is_warm(table.rel()) {
+        raise(
+            ERRCODE_WRONG_OBJECT_TYPE,
+            format!("\"{name}\" is not a warm table"),
+            "Name a table that uses the access method \"warm\".",
+        );
+    }
+    if !table.is_readable() {
+        raise(
+            ERRCODE_FEATURE_NOT_SUPPORTED,
+            format!("cannot read unlogged table \"{name}\" during recovery"),
+            "Call the function on the primary.",
+        );
+    }
+}
+
+/// Runs `work` on a warm table, or on each warm partition of a partitioned one,
+/// as its owner. No partition is passed over in silence.
+pub fn for_each_warm(table: &OpenTable, mut work: impl FnMut(&OpenTable)) {
+    if !table.is_partitioned() {
+        require_warm(table);
+        return as_owner(table.rel(), || work(table));
+    }
+    let leaves = || table.leaves(AccessShareLock);
+    if leaves().next().is_some() && !leaves().any(|leaf| is_warm(leaf.rel())) {
+        raise(
+            ERRCODE_WRONG_OBJECT_TYPE,
+            format!("\"{}\" has no warm partition", table.rel().name()),
+            "Name a table that uses the access method \"warm\".",
+        );
+    }
+    for leaf in leaves() {
+        let reason = if !is_warm(leaf.rel()) {
+            "it is not a warm table"
+        } else if !leaf.is_readable() {
+            "it is unlogged, and this is a standby"
+        } else {
+            as_owner(leaf.rel(), || work(&leaf));
+            continue;
+        };
+        pgrx::notice!("skipping partition {}: {reason}", leaf.qualified_name());
+    }
+}

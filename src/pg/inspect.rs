@@ -1,0 +1,166 @@
+//! What the checker asks the server about pages that it does not trust yet.
+
+use super::buffer::{Locked, Share, Strategy};
+use super::compat;
+use super::datum::Value;
+use super::memory::Scratch;
+use super::relation::Rel;
+use super::visibility::heap_tuple;
+use crate::chain::columns::Column;
+use crate::chain::page::Version;
+use crate::chain::{Block, Xid};
+use crate::index::page::Key;
+use pgrx::pg_sys;
+use std::cmp::Ordering;
+
+/// A small ring of buffers, so that reading a large table leaves the cache alone.
+pub struct Ring(pg_sys::BufferAccessStrategy);
+
+impl Ring {
+    pub fn new() -> Self {
+        // SAFETY: allocates in the current context, which outlasts the function call.
+        Self(unsafe { pg_sys::GetAccessStrategy(pg_sys::BufferAccessStrategyType::BAS_BULKREAD) })
+    }
+
+    pub fn strategy(&self) -> Strategy {
+        Strategy(self.0)
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: the ring is ours.
+            unsafe { pg_sys::FreeAccessStrategy(self.0) }
+        }
+    }
+}
+
+pub fn maintenance_memory() -> usize {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::maintenance_work_mem as usize * 1024 }
+}
+
+/// The next transaction id that will be assigned.
+pub fn next_xid() -> Xid {
+    // SAFETY: reads shared state under its own lock.
+    unsafe { pg_sys::ReadNextFullTransactionId().value as Xid }
+}
+
+/// The next multixact id that will be assigned.
+pub fn next_multixact() -> u32 {
+    // SAFETY: reads shared state under its own lock.
+    unsafe { pg_sys::ReadNextMultiXactId().into() }
+}
+
+/// Whether scans pass over the index entries that are hinted dead. On a standby
+/// they don't: the hints may have come from the primary.
+pub fn hints_are_trusted() -> bool {
+    // SAFETY: reads the state of the running transaction.
+    !unsafe { pg_sys::TransactionStartedDuringRecovery() }
+}
+
+/// Whether the calling query's snapshot sees a version on the locked `page`.
+pub fn is_visible(
+    table: Rel<'_>,
+    page: &Locked<'_, Share>,
+    block: Block,
+    version: Version<'_>,
+) -> bool {
+    let mut tuple = heap_tuple(table, block, version);
+    // SAFETY: a function called from SQL has an active snapshot, and the version
+    // is on the page, whose lock allows setting hint bits.
+    unsafe {
+        pg_sys::HeapTupleSatisfiesVisibility(
+            &mut tuple,
+            pg_sys::GetActiveSnapshot(),
+            page.pinned().raw(),
+        )
+    }
+}
+
+/// Whether an open index has an entry for every version that the calling query's
+/// snapshot sees. This is the planner's test, but for a standby, where a
+/// concurrent build has not waited for older snapshots.
+pub fn serves_snapshot(index: Rel<'_>) -> bool {
+    // SAFETY: an open index keeps its row of `pg_index`.
+    unsafe {
+        let index = &*index.raw();
+        !(*index.rd_index).indcheckxmin && hints_are_trusted()
+            || pg_sys::TransactionIdPrecedes(
+                pg_sys::HeapTupleHeaderGetXmin((*index.rd_indextuple).t_data),
+                pg_sys::TransactionXmin,
+            )
+    }
+}
+
+/// Whether a locked index is valid at this moment. On a standby a concurrent
+/// drop does not wait for our lock before writers stop maintaining the index.
+pub fn is_valid_now(index: Rel<'_>) -> bool {
+    // SAFETY: no buffer is locked, and the index's lock keeps its catalog row.
+    unsafe {
+        pg_sys::AcceptInvalidationMessages();
+        pg_sys::get_index_isvalid(index.oid())
+    }
+}
+
+/// The alignment of a column's values, in bytes.
+pub fn alignment(rel: Rel<'_>, column: Column) -> usize {
+    match compat::attribute(rel, column).attalign as u8 {
+        pg_sys::TYPALIGN_CHAR => 1,
+        pg_sys::TYPALIGN_SHORT => 2,
+        pg_sys::TYPALIGN_INT => 4,
+        _ => 8,
+    }
+}
+
+/// A column's name, unless it has been dropped.
+pub fn column_name(table: Rel<'_>, column: Column) -> Option<String> {
+    let attribute = compat::attribute(table, column);
+    (!attribute.attisdropped).then(|| {
+        // SAFETY: a name ends in a zero byte.
+        let name = unsafe { std::ffi::CStr::from_ptr(attribute.attname.data.as_ptr()) };
+        name.to_string_lossy().into_owned()
+    })
+}
+
+/// Where `value` stands against key column `at` of `key`, in a btree's order.
+/// `key` may be a separator that lacks later columns, but must have this one.
+pub fn btree_order(
+    index: Rel<'_>,
+    at: usize,
+    value: Option<Value<'_>>,
+    key: Key<'_>,
+    _: &Scratch,
+) -> Ordering {
+    let is_null = key.has_nulls() && key.body()[at / 8] >> (at % 8) & 1 == 0;
+    // SAFETY: `at` is a key column of an open btree, and both values are of it.
+    // The key is only read, and no further than that column.
+    unsafe {
+        let (raw, number) = (index.raw(), at as i16 + 1);
+        let options = *(*raw).rd_indoption.add(at) as u32;
+        let Some(value) = value.filter(|_| !is_null) else {
+            let nulls_last = value.is_none().cmp(&is_null);
+            return reversed_if(options & pg_sys::INDOPTION_NULLS_FIRST != 0, nulls_last);
+        };
+        let entry = key.bytes().as_ptr().cast_mut().cast();
+        let stored = pg_sys::nocache_index_getattr(entry, number.into(), (*raw).rd_att);
+        let compare = pg_sys::index_getprocinfo(raw, number, pg_sys::BTORDER_PROC as u16);
+        let collation = *(*raw).rd_indcollation.add(at);
+        let sign = pg_sys::FunctionCall2Coll(compare, collation, value.datum(), stored);
+        reversed_if(
+            options & pg_sys::INDOPTION_DESC != 0,
+            (sign.value() as i32).cmp(&0),
+        )
+    }
+}
+
+fn reversed_if(reverse: bool, order: Ordering) -> Ordering {
+    if reverse { order.reverse() } else { order }
+}
+
+/// The phase of a hash index's growth in which it reaches so many buckets.
+pub fn hash_growth_phase(buckets: u32) -> usize {
+    // SAFETY: plain arithmetic.
+    unsafe { pg_sys::_hash_spareindex(buckets) as usize }
+}
