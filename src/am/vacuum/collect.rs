@@ -23,7 +23,7 @@ struct Member<'p> {
 pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Round, block: Block) {
     let pinned = Pinned::read(vacuum.table, block, vacuum.strategy);
     let mut members = Vec::new();
-    let mut remembered = {
+    let (mut remembered, last_offset) = {
         let lock = pinned.share();
         let (page, mut dead) = (lock.page(), OffsetSet::EMPTY);
         page.pointers()
@@ -45,15 +45,18 @@ pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Roun
                 })
             }));
         }
-        // Read last: setting hint bits above may have logged the page.
-        Remembered {
+        let mut roots = OffsetSet::EMPTY;
+        members.iter().for_each(|member| roots.insert(member.root));
+        let remembered = Remembered {
             block,
             dead,
             note,
+            roots,
+            // Read last: setting hint bits above may have logged the page.
             lsn: lock.page().lsn(),
-            last_offset: page.last_offset(),
             is_settled: true,
-        }
+        };
+        (remembered, page.last_offset())
     };
     for (target, needed) in targets.iter_mut().zip(&mut round.needed) {
         if let Some(judge) = target
@@ -63,7 +66,7 @@ pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Roun
         {
             needed.begin_page(round.pages.len());
             let mut rest = &members[..];
-            for root in 1..=remembered.last_offset {
+            for root in 1..=last_offset {
                 let chain;
                 (chain, rest) =
                     rest.split_at(rest.iter().take_while(|member| member.root == root).count());

@@ -12,9 +12,10 @@ pub struct Remembered {
     pub block: Block,
     pub dead: OffsetSet,
     pub note: Mask,
+    /// The chains under the note. Nobody but VACUUM frees a root's pointer.
+    pub roots: OffsetSet,
     /// Every promotion moves a page's LSN.
     pub lsn: u64,
-    pub last_offset: Offset,
     /// So far, nothing speaks against removing the note.
     pub is_settled: bool,
 }
@@ -137,7 +138,7 @@ mod tests {
                 dead: OffsetSet::EMPTY,
                 note: Mask::EMPTY,
                 lsn: 0,
-                last_offset: 0,
+                roots: OffsetSet::EMPTY,
                 is_settled: true,
             });
         }

@@ -50,9 +50,9 @@ pub fn sweep(
         if page.dead.contains(root.offset) {
             return true;
         }
-        // A root beyond the last offset is a new row; promoting it moves the LSN.
-        let is_covered =
-            page.note.meets(facts.mask) && (1..=page.last_offset).contains(&root.offset);
+        // Any other root is a new row. Its first entry is needed, and a second
+        // comes with a promotion, which moves the LSN and so keeps the note.
+        let is_covered = page.note.meets(facts.mask) && page.roots.contains(root.offset);
         let Some(judge) = judge
             .as_mut()
             .filter(|_| is_covered && !testing::is_disabled("sweep"))
