@@ -1,8 +1,13 @@
 //! The functions with which a table's owner adopts, watches, checks and leaves it.
 
+mod adopt;
+mod blockers;
 mod chains;
 mod check;
+mod family;
+mod indexes;
 mod read;
+mod release;
 mod stale;
 mod statistics;
 mod tables;

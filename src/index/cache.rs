@@ -7,7 +7,7 @@ use crate::pg::expr::Program;
 use crate::pg::local::{Local, Pool};
 use crate::pg::relation::{OpenIndex, Rel};
 use crate::pg::row::RowReader;
-use crate::pg::{catalog, compat};
+use crate::pg::{catalog, compat, suspension};
 use crate::stats::Counters;
 use pgrx::pg_sys::Oid;
 use std::cell::{Cell, RefCell};
@@ -43,6 +43,8 @@ pub struct TableFacts {
     /// pg_repack builds its copies in its own schema, and then puts their files
     /// under the original table whatever its access method.
     pub is_repack_copy: bool,
+    /// False once no suspension was found: a new one invalidates these facts.
+    may_be_suspended: Cell<bool>,
     pub counters: Counters,
     pub readers: Pool<RowReader>,
     /// A transaction, and the masks of all indexes from which it has made bitmaps.
@@ -57,6 +59,16 @@ impl TableFacts {
             .indexes
             .binary_search_by_key(&oid.to_u32(), |index| index.oid.to_u32());
         found.ok().map(|at| &self.indexes[at])
+    }
+
+    /// Whether an adoption or a release needs every update to be an ordinary one.
+    #[inline]
+    pub fn is_suspended(&self) -> bool {
+        if self.may_be_suspended.get() {
+            self.may_be_suspended
+                .set(suspension::is_suspended(self.oid));
+        }
+        self.may_be_suspended.get()
     }
 
     /// Whether any index can hold stale entries.
@@ -140,6 +152,7 @@ fn gather(table: Rel<'_>) -> Rc<TableFacts> {
             .map(|column| table.form(column))
             .collect(),
         is_repack_copy: table.schema() == "repack" && table.name().starts_with("table_"),
+        may_be_suspended: Cell::new(true),
         counters: Counters::of(table.oid()),
         readers: Pool::new(),
         bitmap_sources: Cell::new((compat::own_local_xid(), Mask::ALL)),

@@ -15,7 +15,6 @@ use std::ffi::CStr;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// To own the table.
-    #[expect(dead_code, reason = "no function changes a table yet")]
     Ownership,
     /// Or to read all of its rows and columns.
     Reading,

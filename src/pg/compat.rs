@@ -137,6 +137,25 @@ pub fn own_local_xid() -> u32 {
     unsafe { local_xid(pg_sys::MyProc) }
 }
 
+/// The number of the process that runs, or ran, a transaction.
+pub fn process_number(transaction: pg_sys::VirtualTransactionId) -> i32 {
+    cfg_select! {
+        any(feature = "pg15", feature = "pg16") => transaction.backendId,
+        _ => transaction.procNumber,
+    }
+}
+
+/// Whether this backend holds a lock in just that mode.
+pub fn holds_lock(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool {
+    // SAFETY: looks the tag up among this backend's locks.
+    unsafe {
+        cfg_select! {
+            any(feature = "pg15", feature = "pg16") => pg_sys::LockHeldByMe(tag, mode),
+            _ => pg_sys::LockHeldByMe(tag, mode, false),
+        }
+    }
+}
+
 /// The xmin of a transaction's oldest snapshot; `None` if it has none, has
 /// ended or is prepared.
 pub fn xmin_of(transaction: pg_sys::VirtualTransactionId) -> Option<Xid> {

@@ -33,6 +33,11 @@ fn next_xid() -> Xid {
 
 /// The other transactions that hold any lock on `table`.
 pub fn lockers_of(table: Rel<'_>) -> Vec<pg_sys::VirtualTransactionId> {
+    lockers_against(table, pg_sys::AccessExclusiveLock)
+}
+
+/// The other transactions whose locks on `table` conflict with `mode`.
+pub fn lockers_against(table: Rel<'_>, mode: u32) -> Vec<pg_sys::VirtualTransactionId> {
     let mut count = 0;
     // SAFETY: the tag names the table, and the server returns `count` ids.
     unsafe {
@@ -43,11 +48,7 @@ pub fn lockers_of(table: Rel<'_>) -> Vec<pg_sys::VirtualTransactionId> {
             locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
             ..Default::default()
         };
-        let ids = pg_sys::GetLockConflicts(
-            &tag,
-            pg_sys::AccessExclusiveLock as pg_sys::LOCKMODE,
-            &mut count,
-        );
+        let ids = pg_sys::GetLockConflicts(&tag, mode as pg_sys::LOCKMODE, &mut count);
         std::slice::from_raw_parts(ids, count as usize).to_vec()
     }
 }

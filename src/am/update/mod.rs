@@ -70,7 +70,7 @@ fn promote(
     new: Tid,
     new_row: Row<'_>,
 ) -> Result<update_indexes::Type, Counter> {
-    if !settings::ENABLED.get() || facts.is_repack_copy {
+    if !settings::ENABLED.get() || facts.is_repack_copy || facts.is_suspended() {
         return Err(Counter::Disabled);
     }
     if old.block != new.block {

@@ -224,7 +224,7 @@ impl Work<'_> {
                 self.progress.vacuumed(page.block);
                 let pinned = Pinned::read(table, page.block, self.vacuum.strategy);
                 let mut lock = pinned.exclusive();
-                removes_note &= lock.page().lsn() == page.lsn;
+                removes_note &= self.vacuum.is_unpromoted(page.lsn, lock.page().lsn());
                 if let Some(edit) = Edit::free(lock.page(), dead, removes_note) {
                     lock.apply(table, &edit);
                 }

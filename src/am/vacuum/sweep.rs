@@ -108,7 +108,7 @@ fn judge_entry(
         return Verdict::Needed;
     }
     let pinned = Pinned::read(vacuum.table, root.block, vacuum.strategy);
-    if pinned.share().page().lsn() == round.pages[page].lsn {
+    if vacuum.is_unpromoted(round.pages[page].lsn, pinned.share().page().lsn()) {
         return Verdict::Stale;
     }
     match judge.examine(&pinned, root, &entry, Setting::BulkDelete) {

@@ -1,0 +1,37 @@
+//! `warm_adopt`: every heap table is a sound warm table, so only catalogs change.
+
+use super::family::Family;
+use crate::pg::access::required;
+use crate::pg::conversion::{
+    PARENTS_HAVE_METHOD, method_of, require_writable, set_method, warm_method,
+};
+use crate::pg::suspension::suspend_in_transaction;
+use pgrx::pg_sys::{AccessExclusiveLock, HEAP_TABLE_AM_OID, Oid};
+use pgrx::prelude::*;
+
+/// Returns how many tables with storage became warm ones.
+#[pg_extern]
+fn warm_adopt(relation: Option<Oid>) -> i32 {
+    let family = Family {
+        root: required(relation, "relation"),
+        method: HEAP_TABLE_AM_OID,
+        method_name: "heap",
+    };
+    require_writable(c"warm_adopt()");
+    let (warm, mut adopted) = (warm_method(), 0);
+    for table in family.lock(AccessExclusiveLock) {
+        let rel = table.rel();
+        if !table.is_partitioned() {
+            // A rollback brings heap back, but takes no index entry away. So none
+            // may go stale until the adoption is committed.
+            suspend_in_transaction(rel);
+            set_method(rel, warm);
+            adopted += 1;
+        } else if PARENTS_HAVE_METHOD
+            && [Oid::INVALID, HEAP_TABLE_AM_OID].contains(&method_of(rel.oid()))
+        {
+            set_method(rel, warm);
+        }
+    }
+    adopted
+}

@@ -1,0 +1,55 @@
+//! The table that is to change its access method, and its partitions.
+
+#![deny(unsafe_code)]
+
+use crate::pg::access::{Need, OpenTable};
+use crate::pg::conversion::{is_partitioned, method_of, partitions};
+use crate::pg::error::raise;
+use pgrx::PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE;
+use pgrx::pg_sys::Oid;
+
+/// The tables of one access method under `root`, and the partitioned ones between.
+/// Foreign partitions, and those of other methods, are no part of it.
+pub struct Family {
+    pub root: Oid,
+    pub method: Oid,
+    pub method_name: &'static str,
+}
+
+impl Family {
+    /// Locks every member, parents first. The caller must own each.
+    pub fn lock(&self, mode: u32) -> Vec<OpenTable> {
+        let root = OpenTable::open(self.root, Need::Ownership, mode);
+        if !self.includes(self.root) {
+            raise(
+                ERRCODE_WRONG_OBJECT_TYPE,
+                format!(
+                    "\"{}\" is not a {} table",
+                    root.rel().name(),
+                    self.method_name
+                ),
+                &format!(
+                    "Name a table that uses the access method \"{}\".",
+                    self.method_name
+                ),
+            );
+        }
+        let (mut members, mut searched) = (vec![root], 0);
+        while let Some(parent) = members.get(searched) {
+            let partitions = partitions(parent).into_iter();
+            members.extend(partitions.filter_map(|oid| self.lock_member(oid, mode)));
+            searched += 1;
+        }
+        members
+    }
+
+    /// Locks one table, unless it is gone or has another access method.
+    pub fn lock_member(&self, oid: Oid, mode: u32) -> Option<OpenTable> {
+        let open = || OpenTable::open(oid, Need::Ownership, mode);
+        self.includes(oid).then(open).filter(|_| self.includes(oid))
+    }
+
+    fn includes(&self, oid: Oid) -> bool {
+        is_partitioned(oid) || method_of(oid) == self.method
+    }
+}

@@ -1,0 +1,219 @@
+//! `warm_release`: a warm table without notes is a sound heap table.
+//!
+//! The cheap path is suspended, so that no new note appears, and VACUUM's work
+//! removes the old ones. An entry goes only after pruning has logged a conflict for
+//! the versions that needed it, and the exclusive lock ends the scans that may
+//! still hold it. So standbys need nothing more.
+
+use super::blockers;
+use super::family::Family;
+use crate::chain::Xid;
+use crate::index::cache;
+use crate::index::definition::Kind;
+use crate::pg::access::{OpenTable, required};
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::compat::update_indexes;
+use crate::pg::conversion::{method_of, require_writable, set_method, warm_method};
+use crate::pg::error::raise;
+use crate::pg::lockers::lockers_against;
+use crate::pg::procedure::{Procedure, vacuum};
+use crate::pg::relation::Rel;
+use crate::pg::suspension::Suspension;
+use crate::pg::visibility::unsettled_blocks;
+use crate::pg::waiting::{
+    Patience, Transaction, after_ended_transactions, locks_within, snapshots_have_reached,
+    within_lock_timeout,
+};
+use crate::testing;
+use pgrx::pg_sys::{
+    AccessExclusiveLock, AccessShareLock, HEAP_TABLE_AM_OID, Oid, ShareLock,
+    ShareUpdateExclusiveLock,
+};
+use pgrx::prelude::*;
+use std::time::Duration;
+
+/// A pass skips a page that somebody has pinned at that moment. So a table gets
+/// this many that no old snapshot hinders, however long they take.
+const FAIR_PASSES: usize = 3;
+const SHORTEST_LOCK_WAIT: Duration = Duration::from_secs(1);
+
+#[pg_extern]
+fn warm_release(relation: Option<Oid>, max_wait: Option<Interval>, call: pg_sys::FunctionCallInfo) {
+    let family = Family {
+        root: required(relation, "relation"),
+        method: warm_method(),
+        method_name: "warm",
+    };
+    let max_wait = as_duration(required(max_wait, "max_wait"));
+    require_writable(c"warm_release()");
+    // Bad input is refused before anything is committed.
+    drop(family.lock(AccessShareLock));
+    let release = Release {
+        // SAFETY: this is the running call.
+        procedure: unsafe { Procedure::begin(call, "warm_release()") },
+        family,
+        max_wait,
+    };
+    // Commits the caller's work, so that a step's locks are the only ones we hold.
+    release.procedure.step(|| ());
+
+    let suspensions = release.suspend();
+    testing::reach("release_after_suspend");
+    let settled_at = release.procedure.step(after_ended_transactions);
+    for suspension in &suspensions {
+        release.remove_notes(suspension.table(), settled_at);
+    }
+    release.procedure.step(|| release.convert());
+}
+
+fn as_duration(interval: Interval) -> Duration {
+    let days = i128::from(interval.months()) * 30 + i128::from(interval.days());
+    let micros = days * 86_400_000_000 + i128::from(interval.micros());
+    if micros < 0 {
+        raise(
+            PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
+            "max_wait must not be negative".to_owned(),
+            "Use zero not to wait at all.",
+        );
+    }
+    Duration::from_micros(micros.try_into().unwrap_or(u64::MAX))
+}
+
+struct Release {
+    procedure: Procedure,
+    family: Family,
+    max_wait: Duration,
+}
+
+impl Release {
+    /// Returns once no update of the family can leave a note.
+    fn suspend(&self) -> Vec<Suspension> {
+        let suspensions: Vec<_> = self.procedure.step(|| {
+            let family = self.family.lock(AccessShareLock);
+            let tables = family.iter().filter(|table| !table.is_partitioned());
+            tables.map(|table| Suspension::begin(table.rel())).collect()
+        });
+        for suspension in &suspensions {
+            // Under VACUUM's lock, no autovacuum is among the writers.
+            let writers = self.with_table(suspension.table(), ShareUpdateExclusiveLock, |table| {
+                (table.name(), lockers(table, ShareLock))
+            });
+            if let Some((name, writers)) = writers {
+                outwait(&name, writers, self.max_wait);
+                suspension.confirm();
+            }
+        }
+        suspensions
+    }
+
+    /// Every WARM update of the table was made by a transaction before `settled_at`.
+    fn remove_notes(&self, oid: Oid, settled_at: Xid) {
+        let is_unhindered = || {
+            let reached = |table: Rel<'_>| snapshots_have_reached(table, settled_at);
+            self.with_table(oid, AccessShareLock, reached) != Some(false)
+        };
+        let (mut patience, mut fair_passes) = (None, 0);
+        loop {
+            let is_fair = is_unhindered();
+            let unclean = self.with_table(oid, ShareUpdateExclusiveLock, |table| {
+                if has_notes(table) {
+                    vacuum(table);
+                }
+                let is_clean = !has_notes(table) && (is_fair || !hides_older_keys(table));
+                (!is_clean).then(|| (table.name(), lockers(table, AccessExclusiveLock)))
+            });
+            let Some((name, users)) = unclean.flatten() else {
+                return;
+            };
+            let patience = patience.get_or_insert_with(|| Patience::new(self.max_wait));
+            if is_fair {
+                fair_passes += 1;
+                if fair_passes >= FAIR_PASSES && patience.is_spent() {
+                    blockers::refuse_for_notes(&name, &users);
+                }
+                // One of them may have a cursor on a page, or in an index.
+                patience.wait_until(|| users.iter().all(|user| user.has_ended()));
+                patience.pause();
+            } else if patience.is_spent() && !is_unhindered() {
+                blockers::refuse_for_snapshots(&name, settled_at);
+            } else {
+                patience.wait_until(is_unhindered);
+            }
+        }
+    }
+
+    /// A request for the exclusive lock stops every query behind it. So it is made
+    /// after the transactions that were using the tables have ended, and it too
+    /// waits only so long.
+    fn lock_exclusively(&self) {
+        self.outwait_users(self.max_wait);
+        testing::reach("release_before_lock");
+        let lock = || drop(self.family.lock(AccessExclusiveLock));
+        if !locks_within(self.max_wait.max(SHORTEST_LOCK_WAIT), lock) {
+            // The queries that stood behind our request are not to blame.
+            let name = self.outwait_users(Duration::from_millis(200));
+            blockers::refuse_for_locks(&name, &[]);
+        }
+    }
+
+    /// Returns the name of the family's root.
+    fn outwait_users(&self, limit: Duration) -> String {
+        let family = self.family.lock(ShareUpdateExclusiveLock);
+        for table in family.iter().map(OpenTable::rel) {
+            outwait(&table.name(), lockers(table, AccessExclusiveLock), limit);
+        }
+        family[0].rel().name()
+    }
+
+    fn convert(&self) {
+        self.lock_exclusively();
+        for table in self.family.lock(AccessExclusiveLock) {
+            if !table.is_partitioned() {
+                if has_notes(table.rel()) {
+                    blockers::refuse_for_newcomer(&table.rel().name());
+                }
+                set_method(table.rel(), HEAP_TABLE_AM_OID);
+            } else if method_of(table.rel().oid()) == self.family.method {
+                set_method(table.rel(), Oid::INVALID);
+            }
+        }
+    }
+
+    /// A step on one table; `None` if it has been dropped or is warm no longer.
+    fn with_table<R>(&self, oid: Oid, mode: u32, work: impl FnOnce(Rel<'_>) -> R) -> Option<R> {
+        self.procedure.step(|| {
+            self.family
+                .lock_member(oid, mode)
+                .map(|table| work(table.rel()))
+        })
+    }
+}
+
+fn outwait(table: &str, mut transactions: Vec<Transaction>, limit: Duration) {
+    let have_ended = || {
+        transactions.retain(|transaction| !transaction.has_ended());
+        transactions.is_empty()
+    };
+    if !Patience::new(within_lock_timeout(limit)).wait_until(have_ended) {
+        blockers::refuse_for_locks(table, &transactions);
+    }
+}
+
+fn lockers(table: Rel<'_>, mode: u32) -> Vec<Transaction> {
+    let lockers = lockers_against(table, mode);
+    lockers.into_iter().map(Transaction).collect()
+}
+
+fn has_notes(table: Rel<'_>) -> bool {
+    unsettled_blocks(table).any(|block| {
+        let page = Pinned::read(table, block, Strategy::NORMAL);
+        !page.share().page().note().is_empty()
+    })
+}
+
+/// A change of a BRIN column leaves no note. A heap that has no such chains of its
+/// own would leave their older versions out of a new summary.
+fn hides_older_keys(table: Rel<'_>) -> bool {
+    let indexes = &cache::facts(table).indexes;
+    update_indexes::SUMMARIZING.is_none() && indexes.iter().any(|index| index.kind == Kind::Brin)
+}

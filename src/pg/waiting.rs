@@ -1,0 +1,109 @@
+//! Waiting for other transactions, for a limited time.
+
+use super::compat;
+use super::error::attempt;
+use super::relation::Rel;
+use super::scoped::with_setting;
+use super::visibility::follows;
+use crate::chain::Xid;
+use pgrx::{PgSqlErrorCode, pg_sys};
+use std::ffi::CString;
+use std::time::{Duration, Instant};
+
+/// A transaction of a session, or a prepared one.
+#[derive(Clone, Copy)]
+pub struct Transaction(pub pg_sys::VirtualTransactionId);
+
+impl Transaction {
+    pub fn has_ended(self) -> bool {
+        // SAFETY: takes any id that the lock manager gave, and does not wait.
+        unsafe { pg_sys::VirtualXactLock(self.0, false) }
+    }
+
+    /// As `pg_locks` shows it.
+    pub fn name(self) -> String {
+        let process = compat::process_number(self.0);
+        format!("{process}/{}", self.0.localTransactionId)
+    }
+}
+
+/// A limit to some waiting, which looks ever less often.
+pub struct Patience {
+    began: Instant,
+    limit: Duration,
+    pause: Duration,
+}
+
+impl Patience {
+    pub fn new(limit: Duration) -> Self {
+        Self {
+            began: Instant::now(),
+            limit,
+            pause: Duration::from_millis(1),
+        }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.began.elapsed() >= self.limit
+    }
+
+    /// Whether `is_done` comes true in the time that is left.
+    pub fn wait_until(&mut self, mut is_done: impl FnMut() -> bool) -> bool {
+        while !is_done() {
+            if self.is_spent() {
+                return false;
+            }
+            self.pause();
+        }
+        true
+    }
+
+    pub fn pause(&mut self) {
+        let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+        let millis = self.pause.as_millis() as i64;
+        // SAFETY: waits on this backend's own latch, which a cancel sets.
+        unsafe {
+            let latch = pg_sys::MyLatch;
+            pg_sys::WaitLatch(latch, events as i32, millis, pg_sys::PG_WAIT_EXTENSION);
+            pg_sys::ResetLatch(latch);
+        }
+        super::check_for_interrupts();
+        self.pause = (self.pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+/// `limit`, or `lock_timeout` if that is set and shorter.
+pub fn within_lock_timeout(limit: Duration) -> Duration {
+    // SAFETY: reads a setting.
+    match unsafe { pg_sys::LockTimeout } {
+        0 => limit,
+        timeout => limit.min(Duration::from_millis(timeout as u64)),
+    }
+}
+
+/// Whether `lock`, which must do nothing but take locks, gets each within `limit`.
+/// If not, it keeps none.
+pub fn locks_within(limit: Duration, lock: impl FnOnce()) -> bool {
+    let millis = within_lock_timeout(limit).as_millis();
+    let timeout = CString::new(millis.clamp(1, i32::MAX as u128).to_string()).unwrap_or_default();
+    let is_timeout = |code| code == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE;
+    with_setting(c"lock_timeout", &timeout, || attempt(is_timeout, lock)).is_some()
+}
+
+/// An id that follows that of every transaction that has ended.
+pub fn after_ended_transactions() -> Xid {
+    // SAFETY: the snapshot is read before another can replace it.
+    unsafe { (*pg_sys::GetLatestSnapshot()).xmax.into() }
+}
+
+/// Whether every snapshot that may read `table`, a replication slot's included,
+/// sees all transactions before `xid` as ended.
+pub fn snapshots_have_reached(table: Rel<'_>, xid: Xid) -> bool {
+    // SAFETY: the table is open. The catalog snapshot is taken anew when needed,
+    // and would count against us.
+    let oldest = unsafe {
+        pg_sys::InvalidateCatalogSnapshot();
+        pg_sys::GetOldestNonRemovableTransactionId(table.raw())
+    };
+    !follows(xid, oldest.into())
+}
