@@ -118,6 +118,10 @@ impl Connection {
                 let refusal = error
                     .as_db_error()
                     .ok_or_else(|| format!("{sql}\nlost the server: {error:?}"))?;
+                // The error comes before the rollback. Another session must not meet its locks.
+                self.client
+                    .batch_execute("")
+                    .map_err(|lost| format!("{sql}\nfailed: {refusal:?}, and then {lost:?}"))?;
                 return Ok(Err(refusal.into()));
             }
         };
