@@ -32,7 +32,8 @@ step after_sweep { CALL at_point('vacuum_after_sweep'); }
 step before_free { CALL at_point('vacuum_before_free'); }
 step scan { SELECT scan('warm', 'index', 'SELECT a FROM t WHERE a <= 20'); }
 step scan_expression { SELECT scan('warm', 'index', 'SELECT a FROM t WHERE a * 2 <= 40'); }
-step fill_leaf { CALL cheap('UPDATE t SET a = 1000 + $1 WHERE id = 20', times => 450); }
+# The tester's own queries can hold pruning back for long enough to fill the page.
+step fill_leaf { CALL cheap('UPDATE t SET a = 1000 + $1 WHERE id = 20', times => 450, share => 0.95); }
 step vacuum { VACUUM t; }
 
 session control

@@ -19,6 +19,11 @@ step resume { CALL resume(); }
 step same_column { CALL cheap('UPDATE t SET a = a + 100 WHERE id <= 3', times => 6); }
 step other_column { CALL cheap('UPDATE t SET b = b + 100 WHERE id <= 3', times => 6); }
 step replace_rows { CALL twins('DELETE FROM t WHERE id = 3 + $1; INSERT INTO t VALUES (20 + $1, 103 + $1, 3 + $1)', times => 5); }
+step unlogged {
+    CALL twins('ALTER TABLE t SET UNLOGGED');
+    CALL cheap('UPDATE t SET a = a + 100; UPDATE t SET a = a + 100');
+}
+step move_rows { CALL takes('ineligible', 'UPDATE t SET id = -id WHERE id <= 3'); }
 step compare {
     CALL finds('SELECT a FROM t WHERE a > 0', '15 rows');
     CALL finds('SELECT b FROM t WHERE b > 0', '15 rows');
@@ -32,3 +37,9 @@ permutation hold after_sweep vacuum same_column replace_rows resume compare vacu
 permutation hold after_sweep vacuum other_column resume compare vacuum swept
 permutation hold before_free vacuum same_column replace_rows resume compare vacuum swept
 permutation hold before_free vacuum other_column resume compare vacuum swept
+
+# New roots take the line pointers that pruning has just freed, and no WAL record moves the LSN.
+permutation unlogged hold after_collect vacuum replace_rows resume compare vacuum swept
+permutation unlogged hold after_collect vacuum move_rows resume compare vacuum swept
+permutation unlogged hold after_collect vacuum same_column replace_rows resume compare vacuum swept
+permutation unlogged hold after_sweep vacuum replace_rows resume compare vacuum swept
