@@ -43,6 +43,8 @@ session c
 setup { CALL use_twin(); SET enable_seqscan = off; }
 step c_insert { INSERT INTO jobs VALUES (8, 'k', 'doing'); }
 step c_vacuum { VACUUM jobs; }
+step c_reindex { REINDEX INDEX one_doing; }
+step c_vacuum_full { VACUUM FULL jobs; }
 step holder { SELECT id FROM jobs WHERE status = 'doing' AND key = 'k'; }
 step all_cheap { CALL all_updates_were_cheap('jobs'); }
 
@@ -69,3 +71,7 @@ permutation b_repeatable_read a_1_leaves c_vacuum b_sees b_3_enters b_sees b_com
 permutation b_serializable a_1_leaves b_upsert b_sees b_commit holder all_cheap
 permutation b_repeatable_read a_1_leaves a_1_enters c_vacuum b_sees b_upsert b_rollback holder
 permutation b_serializable a_1_leaves a_2_enters b_3_enters b_rollback holder
+# A rebuilt index holds the former holder and the present one, and takes them for no duplicates.
+permutation b_repeatable_read a_1_leaves a_2_enters c_reindex c_insert b_sees b_commit holder all_cheap
+permutation b_repeatable_read a_1_leaves c_reindex c_insert b_sees b_commit holder all_cheap
+permutation b_repeatable_read a_1_leaves a_2_enters c_vacuum_full c_insert b_sees b_commit holder all_cheap
