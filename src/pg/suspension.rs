@@ -1,7 +1,7 @@
 //! Making every update of one table an ordinary one, while it changes its access
 //! method.
 //!
-//! The sign is a lock that conflicts with nothing, so the server takes it away
+//! The sign is a lock for which no query waits, so the server takes it away
 //! when its holder fails or dies. Updaters look for it after each invalidation of
 //! the table, and then for as long as they find it.
 
@@ -13,7 +13,9 @@ use std::cell::RefCell;
 
 /// Tells our lock from others on the same object. No column has this number.
 const SUB_ID: u16 = 0x7761;
-const MODE: pg_sys::LOCKMODE = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+/// Each of the two conflicts with the other, but not with itself.
+const MODE: pg_sys::LOCKMODE = pg_sys::ShareLock as pg_sys::LOCKMODE;
+const PROBE_MODE: pg_sys::LOCKMODE = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
 
 /// The tables that this backend has suspended, and whose updaters all know it.
 static IN_FORCE: Local<RefCell<Vec<Oid>>> = Local::new(RefCell::new(Vec::new()));
@@ -44,15 +46,21 @@ pub fn suspend_in_transaction(table: Rel<'_>) {
 }
 
 /// Whether any session has suspended the table's cheap path.
+///
+/// Only trying to lock tells: the server's list of a lock's holders leaves out a
+/// backend that is between two transactions.
 #[cold]
 pub fn is_suspended(table: Oid) -> bool {
-    let (tag, mut holders) = (tag(table), 0);
-    // SAFETY: the list of the other holders is ours to free.
+    let tag = tag(table);
+    // SAFETY: does not wait, and releases only the lock that it got.
     unsafe {
-        let strongest = pg_sys::AccessExclusiveLock as pg_sys::LOCKMODE;
-        pg_sys::pfree(pg_sys::GetLockConflicts(&tag, strongest, &mut holders).cast());
+        let result = pg_sys::LockAcquire(&tag, PROBE_MODE, false, true);
+        if result == pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL {
+            return true;
+        }
+        pg_sys::LockRelease(&tag, PROBE_MODE, false);
     }
-    holders > 0 || compat::holds_lock(&tag, MODE)
+    compat::holds_lock(&tag, MODE)
 }
 
 /// Whether this backend knows that no update of the table can be promoted.

@@ -33,19 +33,49 @@ def assert_releases(session: Session) -> None:
     assert_sound(session)
 
 
+def await_cheap_updates(session: Session, count: int) -> None:
+    goal = session.counter("n_tup_warm_upd") + count
+    wait_until(lambda: session.counter("n_tup_warm_upd") >= goal, "cheap updates")
+
+
+def hold_at(point: str, owner: Session, other: Session) -> None:
+    other.run("SELECT pg_advisory_lock(4242)")
+    owner.run(f"SET warm.test_point = {point}; SET warm.test_action = wait")
+
+
 def test_round_trips_under_load(start: Start) -> None:
     server = start()
     session = workload.create(server)
     with Load(server, writers=4) as load:
         load.repeat(assert_scans_agree, pause=0.05)
         for _ in range(sized(3, 60)):
-            before = session.counter("n_idx_writes")
-            wait_until(lambda n=before: session.counter("n_idx_writes") > n + 300, "cheap updates")
+            await_cheap_updates(session, 300)
             session.run("CALL warm_release('t', '1 min')")
             assert session.access_method() == "heap"
             assert_scans_agree(session)
             session.run("SELECT warm_adopt('t')")
     assert_sound(session)
+
+
+def test_no_updater_of_a_hot_page_misses_the_suspension(start: Start) -> None:
+    """A release commits many times, and each is a moment at which one might."""
+    server = start()
+    session = Session(server)
+    session.run(
+        """CREATE TABLE t (id int PRIMARY KEY, a bigint) USING warm WITH (fillfactor = 20);
+        CREATE INDEX ON t (a);
+        INSERT INTO t SELECT n, n FROM generate_series(0, 7) n"""
+    )
+    with Load(server, writers=0) as load:
+        for row in range(8):
+            load.repeat(workload.statement(f"UPDATE t SET a = a + 8 WHERE id = {row}"))
+        for _ in range(sized(300, 3000)):
+            await_cheap_updates(session, 1)
+            session.run("CALL warm_release('t', '1 min')")
+            session.run("SELECT warm_adopt('t')")
+    assert session.run("SELECT * FROM warm_check('t')") == []
+    session.run("SET enable_seqscan = off")
+    assert session.value("SELECT count(*) FROM t WHERE a >= 0") == 8
 
 
 def test_names_a_session(start: Start) -> None:
@@ -75,8 +105,7 @@ def test_names_a_session_that_comes_just_before_the_lock(start: Start) -> None:
     server = start()
     owner, other = workload.create(server), Session(server)
     pid = other.value("SELECT pg_backend_pid()")
-    other.run("SELECT pg_advisory_lock(4242)")
-    owner.run("SET warm.test_point = release_before_lock; SET warm.test_action = wait")
+    hold_at("release_before_lock", owner, other)
     with ThreadPoolExecutor() as pool:
         detail = pool.submit(refusal, owner, "55P03")
         wait_until(lambda: other.value(WAITERS) == 1, "the release to pause")
@@ -141,8 +170,7 @@ def test_the_cheap_path_reopens_when_the_backend_dies(start: Start) -> None:
     server = start()
     owner, other = workload.create(server), Session(server)
     pid = owner.value("SELECT pg_backend_pid()")
-    other.run("SELECT pg_advisory_lock(4242)")
-    owner.run("SET warm.test_point = release_after_suspend; SET warm.test_action = wait")
+    hold_at("release_after_suspend", owner, other)
     with ThreadPoolExecutor() as pool:
         release = pool.submit(owner.run, "CALL warm_release('t')")
         wait_until(lambda: other.value(WAITERS) == 1, "the release to pause")
