@@ -1,13 +1,13 @@
 //! Giving a chain's root a new key in a btree.
 
+use super::bottom_up::make_room;
 use super::cache::TableFacts;
 use super::entry::Former;
 use super::page::{IndexPage, Item, Key};
 use super::purge::Purge;
-use super::stale::{Judge, Setting};
+use super::stale::Judge;
 use crate::chain::{Block, PAGE_SIZE, Tid};
 use crate::pg::btree::{Leaf, Place, with_leaf_for};
-use crate::pg::buffer::Pinned;
 use crate::pg::datum::Values;
 use crate::pg::error::corrupted;
 use crate::pg::memory::Scratch;
@@ -63,7 +63,10 @@ impl RowEntries<'_> {
         testing::reach("update_after_probe");
         match attempt {
             Attempt::Done => return,
-            Attempt::Full(block, copy) => self.make_room(block, IndexPage::btree(&copy.0)),
+            Attempt::Full(block, copy) => {
+                let (copy, seed) = (IndexPage::btree(&copy.0), self.root.offset.into());
+                self.count_removed(make_room(&mut self.judge(), block, copy, seed));
+            }
             Attempt::LeftToServer => {}
         }
         rel.insert(
@@ -104,44 +107,6 @@ impl RowEntries<'_> {
         let item = (place.overlaps && !testing::is_disabled("probe"))
             .then(|| leaf.page().item(place.offset))??;
         item.tids().any(|tid| tid == self.root).then_some(item)
-    }
-
-    /// Bottom-up deletion: removes the stale entries of a leaf that would split.
-    ///
-    /// It works on a copy, with no lock, so expressions can be evaluated. A leaf
-    /// with few stale entries is left to split, or every few inserts would pay
-    /// for this again; so is one whose rows would have to be read from disk.
-    fn make_room(&self, leaf: Block, copy: IndexPage<'_>) {
-        const SAMPLE: usize = 64;
-        const ENOUGH_IN_SAMPLE: usize = 3;
-        const MOST_UNCACHED: usize = 8;
-        /// A prime above the entries of any leaf: striding by it visits each once.
-        const STRIDE: usize = 7919;
-
-        let entries: Vec<(Key<'_>, Tid)> = copy
-            .items()
-            .flat_map(|item| item.tids().map(move |tid| (item.key, tid)))
-            .collect();
-        let (mut judge, mut purge, mut uncached) = (self.judge(), Purge::default(), 0);
-        for n in 0..entries.len() {
-            if n == SAMPLE && purge.len() < ENOUGH_IN_SAMPLE {
-                return;
-            }
-            let (key, root) = entries[(usize::from(self.root.offset) + n * STRIDE) % entries.len()];
-            let Some(page) = Pinned::if_cached(self.table, root.block) else {
-                uncached += 1;
-                if uncached > MOST_UNCACHED + purge.len() {
-                    break;
-                }
-                continue;
-            };
-            if let Some(proof) =
-                judge.examine(&page, root, &self.index.stored(key), Setting::Unlocked)
-            {
-                purge.add(leaf, key, root, Some(proof));
-            }
-        }
-        self.count_removed(purge.run(&mut judge));
     }
 
     fn judge(&self) -> Judge<'_> {

@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod bottom_up;
 pub mod btree;
 pub mod cache;
 pub mod definition;
@@ -10,3 +11,4 @@ pub mod hash;
 pub mod page;
 pub mod purge;
 pub mod stale;
+pub mod suspects;

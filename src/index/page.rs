@@ -69,6 +69,13 @@ impl<'a> Key<'a> {
     }
 }
 
+/// The entry of an index whose one column is `len` bytes passed by value.
+#[inline]
+pub fn word_entry(word: u64, len: usize) -> [u8; 16] {
+    let value = word & u64::MAX >> (64 - 8 * len);
+    (u128::from(value) << 64 | 16 << (8 * INFO_AT)).to_le_bytes()
+}
+
 /// What one line pointer of an index page leads to: a key and its addresses.
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
@@ -208,6 +215,12 @@ mod tests {
             2
         );
         assert_eq!(item.key.body(), [7, 0, 0, 0, 0, 0, 0, 0]);
+    }
+
+    #[test]
+    fn a_word_is_padded_with_zeroes_whatever_its_sign() {
+        let expected = [0, 0, 0, 0, 0, 0, 16, 0, 0xfe, 0xff, 0, 0, 0, 0, 0, 0];
+        assert_eq!(word_entry(-2i64 as u64, 2), expected);
     }
 
     #[test]

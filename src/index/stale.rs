@@ -11,7 +11,7 @@ use crate::pg::error::{attempt, is_bad_value};
 use crate::pg::local::Lent;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
-use crate::pg::row::RowReader;
+use crate::pg::row::{Row, RowReader};
 use crate::pg::visibility::{Conflict, Fate, Horizon};
 
 /// That no version needs an entry, for as long as its chain ends as it did.
@@ -54,6 +54,13 @@ impl<'a> Judge<'a> {
             index: Former::new(index, rel),
             reader: facts.readers.lend(|| RowReader::new(table)),
         }
+    }
+
+    /// The row in a version on a pinned page.
+    #[inline]
+    pub fn row<'r>(&'r mut self, block: Block, version: Version<'r>) -> Row<'r> {
+        self.reader
+            .read(self.table, block, version, &self.facts.forms)
     }
 
     /// Shows `look` the entry of a version on a pinned, unlocked page, if it has

@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_any};
+use std::hash::Hasher;
 use std::marker::PhantomData;
 
 /// The most columns that an index has.
@@ -205,6 +206,20 @@ impl<'a> Values<'a> {
     /// Whether every column is [`identical`].
     pub fn identical(&self, other: &Values<'_>, limit: usize) -> bool {
         (0..self.len()).all(|at| identical(self.get(at), other.get(at), limit))
+    }
+
+    /// Hashes the values that are too short ever to be stored compressed in an index.
+    pub fn hash_short_values(&self, hasher: &mut impl Hasher) {
+        const SHORT: usize = 256;
+        for value in (0..self.len()).filter_map(|at| self.get(at)) {
+            if value.form.by_value {
+                hasher.write_u64(value.form.extend(value.datum.value() as u64));
+            } else if !value.form.is_varlena() {
+                hasher.write(value.stored());
+            } else if let Some(content) = value.plain_content().filter(|c| c.len() <= SHORT) {
+                hasher.write(content);
+            }
+        }
     }
 
     /// The arrays, for server functions that only read them.

@@ -217,12 +217,39 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// Shows `look` the btree or hash page of this entry, if it is the first asked
+    /// about there.
+    #[inline]
+    pub fn on_new_page(&mut self, look: impl FnOnce(IndexPage<'_>)) {
+        let last = self.cursor.buffer;
+        if buffer_holding(self.address, last) != Some(last) {
+            self.cursor.offset = 0;
+            self.with_page(|page, _, _| look(page));
+        }
+    }
+
     /// Shows `look` the key of a btree or hash entry, and its page.
     ///
     /// The callback is told only the address, but by a pointer into the entry
     /// itself, on its locked page. `None` if a server should ever pass a copy.
     #[inline]
     pub fn with_key<R>(&mut self, look: impl FnOnce(Key<'_>, &Pinned) -> R) -> Option<R> {
+        let address = self.address;
+        self.with_page(|page, pinned, offset| {
+            let at = |offset| page.item(offset).filter(|item| item.holds(address));
+            let item = at(*offset + 1)
+                .or_else(|| (*offset..=*page.offsets().end()).find_map(at))
+                .or_else(|| page.offsets().find_map(at))?;
+            *offset = item.offset;
+            Some(look(item.key, pinned))
+        })?
+    }
+
+    #[inline]
+    fn with_page<R>(
+        &mut self,
+        look: impl FnOnce(IndexPage<'_>, &Pinned, &mut Offset) -> R,
+    ) -> Option<R> {
         let cursor = &mut *self.cursor;
         cursor.buffer = buffer_holding(self.address, cursor.buffer)?;
         // SAFETY: the index has the page pinned and locked during the callback.
@@ -235,12 +262,7 @@ impl Candidate<'_> {
         } else {
             IndexPage::hash(lock.bytes())
         };
-        let at = |offset| page.item(offset).filter(|item| item.holds(self.address));
-        let item = at(cursor.offset)
-            .or_else(|| (cursor.offset + 1..=*page.offsets().end()).find_map(at))
-            .or_else(|| page.offsets().find_map(at))?;
-        cursor.offset = item.offset;
-        Some(look(item.key, &pinned))
+        Some(look(page, &pinned, &mut cursor.offset))
     }
 }
 

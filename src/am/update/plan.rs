@@ -9,6 +9,7 @@ use crate::index::cache::{IndexFacts, TableFacts};
 use crate::index::definition::{Code, Kind};
 use crate::index::entry::Former;
 use crate::index::hash::Reservation;
+use crate::index::suspects::Suspects;
 use crate::pg::btree::orders_by_address;
 use crate::pg::compat::update_indexes;
 use crate::pg::datum::Values;
@@ -128,6 +129,9 @@ impl<'a> Plan<'a> {
         // Even entering an index needs the note: older versions lack the new key.
         if !facts.mask.is_empty() {
             self.note = self.note.union(Mask::of(change.columns_of(facts)));
+        }
+        if let (Kind::Btree, Some(old), Some(suspects)) = (facts.kind, &old, Suspects::shared()) {
+            suspects.add(Suspects::name(&index, old, change.root));
         }
         let Some(entry) = new else {
             return Ok(());

@@ -4,11 +4,14 @@
 
 use super::Target;
 use super::round::{Needed, Remembered, Round};
-use crate::chain::columns::OffsetSet;
+use crate::chain::columns::{Column, OffsetSet};
 use crate::chain::page::{Pointer, Version};
 use crate::chain::{Block, Offset, Tid};
+use crate::index::cache::IndexFacts;
+use crate::index::page::{Key, word_entry};
 use crate::index::stale::{Judge, Setting};
 use crate::pg::buffer::Pinned;
+use crate::pg::datum::Form;
 use crate::pg::error::{attempt, is_bad_value};
 use crate::pg::vacuum::Vacuum;
 use crate::pg::visibility::Horizon;
@@ -17,12 +20,20 @@ use crate::pg::visibility::Horizon;
 struct Member<'p> {
     root: Offset,
     version: Version<'p>,
+    /// Known to be live, so that forming its entry cannot fail.
     is_live: bool,
+}
+
+/// The column that is an index's whole entry, if it is passed by value. Such
+/// entries are formed here, at a fraction of the server's cost.
+fn word_key(index: &IndexFacts) -> Option<(Column, Form)> {
+    let is_word = |(_, form): &(Column, Form)| form.by_value && index.sources.len() == 1;
+    index.sole_key().filter(is_word)
 }
 
 pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Round, block: Block) {
     let pinned = Pinned::read(vacuum.table, block, vacuum.strategy);
-    let mut members = Vec::new();
+    let mut members = Vec::with_capacity(64);
     let (mut remembered, last_offset) = {
         let lock = pinned.share();
         let (page, mut dead) = (lock.page(), OffsetSet::EMPTY);
@@ -33,11 +44,15 @@ pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Roun
         if note.is_empty() && dead.is_empty() {
             return;
         }
+        let asks_fate = targets
+            .iter()
+            .any(|target| note.meets(target.facts.mask) && word_key(target.facts).is_none());
         for root in (1..=page.last_offset()).filter(|_| !note.is_empty()) {
             members.extend(page.chain(root).filter_map(|version| {
-                let is_live = Horizon::of(vacuum.table)
-                    .fate(&lock, block, version)
-                    .is_live();
+                let is_live = asks_fate
+                    && Horizon::of(vacuum.table)
+                        .fate(&lock, block, version)
+                        .is_live();
                 Some(Member {
                     root,
                     version: lock.keep(version.offset)?,
@@ -86,7 +101,15 @@ fn add_keys(
     chain: &[Member<'_>],
 ) -> bool {
     let (mut distinct, mut some_outside, mut is_known) = (0, false, true);
+    let word_key = word_key(judge.index.facts);
     for member in chain {
+        if let Some((column, form)) = word_key
+            && let Some(value) = judge.row(block, member.version).get(column)
+        {
+            let entry = word_entry(value.datum().value() as u64, form.len as usize);
+            distinct += usize::from(needed.add(Key::at_start_of(&entry).expect("it is whole")));
+            continue;
+        }
         let added = judge.with_entry_of(
             block,
             member.version,

@@ -59,13 +59,20 @@ impl Needed {
             .push((self.keys.len() / 8) as u32 | if is_known { 0 } else { UNKNOWN });
     }
 
-    /// A root's keys; `None` if some could not be formed.
+    /// A root's keys; `None` if some could not be formed, or the root is not here.
     #[inline]
     pub fn of(&self, page: usize, root: Offset) -> Option<impl Iterator<Item = Key<'_>>> {
-        let at = self.first_root[page] as usize + usize::from(root) - 1;
-        (self.ends[at] & UNKNOWN == 0).then(|| {
-            Key::each_in(&self.keys[self.end_of(at.checked_sub(1))..self.end_of(Some(at))])
-        })
+        self.keys_of(page, root).map(Key::each_in)
+    }
+
+    /// The same, end to end.
+    #[inline]
+    pub fn keys_of(&self, page: usize, root: Offset) -> Option<&[u8]> {
+        let at = *self.first_root.get(page)? as usize + usize::from(root).checked_sub(1)?;
+        let next_page = self.first_root.get(page + 1);
+        (at < next_page.map_or(self.ends.len(), |&first| first as usize)
+            && self.ends[at] & UNKNOWN == 0)
+            .then(|| &self.keys[self.end_of(at.checked_sub(1))..self.end_of(Some(at))])
     }
 
     fn bytes(&self) -> usize {
@@ -175,5 +182,8 @@ mod tests {
             [1, 2, 3, 4].map(values),
             [Some(vec![1, 2]), Some(vec![]), None, Some(vec![1])]
         );
+        for (page, root) in [(1, 1), (2, 0), (2, 5), (3, 1)] {
+            assert!(needed.of(page, root).is_none());
+        }
     }
 }

@@ -6,7 +6,7 @@ use super::Target;
 use super::round::Round;
 use crate::chain::Tid;
 use crate::index::definition::Kind;
-use crate::index::page::Key;
+use crate::index::page::{IndexPage, Item, Key};
 use crate::index::purge::Purge;
 use crate::index::stale::{Judge, Setting};
 use crate::pg::buffer::Pinned;
@@ -40,12 +40,23 @@ pub fn sweep(
     // keep changing get their turn afterwards, or they would never go.
     let may_defer = facts.kind == Kind::Btree;
     let mut deferred = Purge::default();
+    let has_keys = round.notes.meets(facts.mask);
 
     vacuum.bulk_delete(*rel, stats, |mut candidate| {
         let root = candidate.tid;
         let Some(number) = round.find(root.block) else {
             return false;
         };
+        if has_keys {
+            candidate.on_new_page(|leaf| preload(round, at, leaf));
+            let is_needed = |key: Key<'_>, _: &Pinned| {
+                let keys = round.needed[at].of(number, root.offset);
+                keys.is_some_and(|mut keys| keys.any(|needed| needed.same_bytes(key)))
+            };
+            if candidate.with_key(is_needed) == Some(true) {
+                return false;
+            }
+        }
         let page = &round.pages[number];
         if page.dead.contains(root.offset) {
             return true;
@@ -79,8 +90,23 @@ pub fn sweep(
     removed + judge.as_mut().map_or(0, |judge| deferred.run(judge))
 }
 
-/// Runs under the lock of the entry's page, so no updater can start reusing it.
-#[inline]
+/// Reads the keys that a page's entries will be compared with. In one tight loop,
+/// their cache misses overlap.
+fn preload(round: &Round, index: usize, leaf: IndexPage<'_>) {
+    let needed = &round.needed[index];
+    let roots = leaf.items().flat_map(Item::tids);
+    let places: Vec<_> = roots
+        .filter_map(|root| Some((round.find(root.block)?, root.offset)))
+        .collect();
+    let keys: Vec<_> = places
+        .iter()
+        .filter_map(|&(page, root)| needed.keys_of(page, root))
+        .collect();
+    std::hint::black_box(keys.iter().filter_map(|keys| keys.last()).max());
+}
+
+/// Judges an entry whose bytes match no needed key. This runs under the lock of
+/// the entry's page, so no updater can start reusing it.
 fn judge_entry(
     vacuum: &Vacuum<'_>,
     judge: &mut Judge<'_>,
@@ -90,21 +116,13 @@ fn judge_entry(
     root: Tid,
     key: Key<'_>,
 ) -> Verdict {
-    let needed = || round.needed[index].of(page, root.offset);
-    let Some(mut keys) = needed() else {
+    let Some(mut keys) = round.needed[index].of(page, root.offset) else {
         return Verdict::Doubt;
     };
-    if keys.any(|needed| needed.same_bytes(key)) {
-        return Verdict::Needed;
-    }
     // Equal keys can differ in bytes, if only by how they were compressed.
     let (former, entry) = (&judge.index, judge.index.stored(key));
     let scratch = Scratch::enter();
-    if needed()
-        .into_iter()
-        .flatten()
-        .any(|needed| former.same_key(&former.stored(needed), &entry, &scratch))
-    {
+    if keys.any(|needed| former.same_key(&former.stored(needed), &entry, &scratch)) {
         return Verdict::Needed;
     }
     let pinned = Pinned::read(vacuum.table, root.block, vacuum.strategy);
