@@ -159,7 +159,8 @@ impl<'a> IndexPage<'a> {
         }
         let pointer = read_u32(self.bytes, pointer_at(offset));
         let start = (pointer & 0x7fff) as usize;
-        let Key(whole) = Key::at_start_of(self.bytes.get(start..)?).filter(|_| start % 8 == 0)?;
+        let Key(whole) =
+            Key::at_start_of(self.bytes.get(start..)?).filter(|_| start.is_multiple_of(8))?;
         let (key, tids) = if self.is_btree && read_u16(whole, INFO_AT) & POSTING != 0 {
             let list = Tid::read(whole);
             let (key, rest) = whole.split_at_checked(list.block as usize)?;

@@ -42,8 +42,8 @@ impl Rel<'_> {
     }
 
     pub fn name(self) -> String {
-        // SAFETY: a name ends in a zero byte.
         self.class(|class| {
+            // SAFETY: a name ends in a zero byte.
             unsafe { CStr::from_ptr(class.relname.data.as_ptr()) }
                 .to_string_lossy()
                 .into_owned()
@@ -127,7 +127,7 @@ impl Rel<'_> {
     #[inline]
     pub fn deform_key<'k>(self, key: Key<'k>, forms: &'k [Form]) -> Values<'k> {
         let entry = key.bytes().as_ptr();
-        assert!(entry.addr() % 8 == 0 && forms.len() == usize::from(self.column_count()));
+        assert!(entry.addr().is_multiple_of(8) && forms.len() == usize::from(self.column_count()));
         let mut values = Values::nulls(forms);
         match (forms, key.body().first_chunk::<8>()) {
             ([form], Some(word)) if form.by_value && !key.has_nulls() => {

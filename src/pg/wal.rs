@@ -8,7 +8,7 @@ use pgrx::pg_sys;
 
 /// The number of the generic resource manager.
 const GENERIC: u8 = 20;
-const _: () = assert!(GENERIC as u32 == pg_sys::RmgrIds::RM_GENERIC_ID as u32);
+const _: () = assert!(GENERIC as u32 == pg_sys::RmgrIds::RM_GENERIC_ID);
 
 /// A WAL record about one page.
 pub(super) struct Record<'a> {
