@@ -115,6 +115,26 @@ def test_names_a_session_that_comes_just_before_the_lock(start: Start) -> None:
     assert_releases(owner)
 
 
+def test_version_15_waits_for_the_old_keys_of_a_brin_column(start: Start) -> None:
+    """They leave no note. From 16, heap has such chains itself."""
+    server = start()
+    owner, other = Session(server), Session(server)
+    if int(owner.value("SHOW server_version_num")) >= 160000:
+        pytest.skip("the update is a HOT one")
+    owner.run(
+        """CREATE TABLE t (id int PRIMARY KEY, a int) USING warm;
+        CREATE INDEX ON t USING brin (a);
+        INSERT INTO t VALUES (1, 1)"""
+    )
+    with other.snapshot():
+        other.run("SELECT")
+        owner.run("UPDATE t SET a = 2")
+        assert owner.counter("n_tup_warm_upd") == 1
+        assert refusal(owner, "55006").startswith("Old versions")
+    owner.run("CALL warm_release('t')")
+    assert owner.access_method() == "heap"
+
+
 def test_names_a_prepared_transaction(start: Start) -> None:
     owner = workload.create(start(max_prepared_transactions=1))
     name = "prepared transaction 'left open'"

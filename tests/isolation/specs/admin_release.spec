@@ -24,6 +24,7 @@ step cheap { CALL cheap('UPDATE t SET a = a + 100 WHERE id <= 3'); }
 # Enough rounds for pruning to hand line pointers out again, to new chains.
 step ordinary { CALL takes('disabled', 'UPDATE t SET a = a + 100 WHERE id <= 3', times => 6); }
 step no_notes { CALL yields($$noted_pages('t')$$, '0'); }
+step one_pass { CALL yields($$pg_stat_get_vacuum_count('t'::regclass)$$, '1'); }
 step compare {
     CALL finds('SELECT a FROM t WHERE a > 0', '20 rows');
     CALL finds('SELECT id FROM t WHERE a % 1000 = 4', 'none', scans => 'index bitmap');
@@ -39,10 +40,10 @@ step old_view { CALL finds('SELECT a FROM t WHERE a < 104', '101 102 103'); }
 step commit { COMMIT; }
 
 # Writers go on beside the cleaning, and one pass is enough though they change its pages.
-permutation cheap hold after_suspend release ordinary resume is_warm no_notes compare
-permutation hold after_collect release ordinary resume is_warm no_notes compare
-permutation hold before_free release ordinary resume is_warm no_notes compare
-permutation hold before_lock release ordinary resume is_warm no_notes compare
+permutation cheap hold after_suspend release ordinary resume is_warm one_pass no_notes compare
+permutation hold after_collect release ordinary resume is_warm one_pass no_notes compare
+permutation hold before_free release ordinary resume is_warm one_pass no_notes compare
+permutation hold before_lock release ordinary resume is_warm one_pass no_notes compare
 
 # Whatever stops it, the table stays warm and the cheap path opens again.
 permutation hold after_collect release ordinary cancel is_warm cheap compare
