@@ -106,7 +106,11 @@ pub fn is_valid_now(index: Rel<'_>) -> bool {
 
 /// The alignment of a column's values, in bytes.
 pub fn alignment(rel: Rel<'_>, column: Column) -> usize {
-    match compat::attribute(rel, column).attalign as u8 {
+    bytes_of_alignment(compat::attribute(rel, column).attalign)
+}
+
+pub(super) fn bytes_of_alignment(code: std::ffi::c_char) -> usize {
+    match code as u8 {
         pg_sys::TYPALIGN_CHAR => 1,
         pg_sys::TYPALIGN_SHORT => 2,
         pg_sys::TYPALIGN_INT => 4,

@@ -4,6 +4,7 @@
 //! nothing while that happens, because aborting the transaction does it.
 
 pub mod access;
+pub mod brin;
 pub mod btree;
 pub mod buffer;
 pub mod build;

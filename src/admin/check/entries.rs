@@ -92,33 +92,19 @@ impl Audit<'_> {
         !(entry.is_hinted_dead && self.trusts_hints)
     }
 
-    /// Whether a version must have its entry for as long as we run. Others may be
-    /// older than the index, be waiting for their entry, or lose it at any time.
-    fn is_required(&self, member: &Member<'_>) -> bool {
-        member.is_current || member.is_seen_by_us && self.serves_snapshot
-    }
-
     /// Damage to the page itself has been reported by the pass over the table.
     fn remember(&self, block: Block) -> Remembered {
         let pinned = self.table.pin(block);
-        let (mut chains, lock) = (Vec::new(), pinned.share());
-        if !structure::versions(self.table, &lock, block)
-            .is_ok_and(|all| structure::chain_flaws(self.table, &lock, block, &all).is_empty())
-        {
+        let lock = pinned.share();
+        let Some(chains) = structure::sound_chains(self.table, &lock, block) else {
             return Remembered::Damaged;
-        }
-        for offset in 1..=lock.page().last_offset() {
-            let root = Tid { block, offset };
-            if let Ok(Some(mut chain)) = self.table.chain(&lock, root) {
-                chain.retain(|member| self.is_required(member));
-                chains.push((root, chain));
-            }
-        }
+        };
         let is_noted = lock.page().note().meets(self.keys.index.facts.mask);
         drop(lock);
 
         let mut slots = Vec::new();
-        for (root, chain) in chains {
+        for (root, mut chain) in chains {
+            chain.retain(|member| member.is_required(self.serves_snapshot));
             if chain.is_empty() {
                 slots.push(Slot::new(root.offset, Expectation::Unknown));
             }
@@ -167,7 +153,7 @@ impl Audit<'_> {
         };
         let key = index.stored(entry.key);
         let differs = |member: &Member<'_>| {
-            self.is_required(member)
+            member.is_required(self.serves_snapshot)
                 && self.keys.has_key(root.block, member.version, &key) == Ok(false)
         };
         if chain.iter().any(differs) {
@@ -201,7 +187,10 @@ impl Audit<'_> {
         let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
         let chain = self.table.chain(&pinned.share(), root);
         let members = chain.ok().flatten().unwrap_or_default();
-        for member in members.iter().filter(|member| self.is_required(member)) {
+        for member in members
+            .iter()
+            .filter(|member| member.is_required(self.serves_snapshot))
+        {
             let search = |entry: Option<Values<'_>>, _: &_| match entry {
                 Some(entry) => self.what_lacks(&entry, root),
                 None => Ok(None),

@@ -8,6 +8,7 @@ mod entries;
 mod pages;
 mod report;
 mod round;
+mod summaries;
 
 use super::read::index::Index;
 use super::read::keys::Keys;
@@ -36,9 +37,8 @@ fn warm_check(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
 fn check(rel: Rel<'_>, report: Report<'_>) {
     let (table, facts) = (Table::new(rel), cache::facts(rel));
     pages::check(&table, report);
-    let is_checked = |kind| kind != Kind::Other;
     for definition in &facts.indexes {
-        if !definition.is_valid || !is_checked(definition.kind) {
+        if !definition.is_valid || definition.kind == Kind::Other {
             continue;
         }
         let open = OpenIndex::locked(definition.oid, pg_sys::AccessShareLock);
@@ -47,8 +47,9 @@ fn check(rel: Rel<'_>, report: Report<'_>) {
         }
         let keys = Keys::new(rel, &facts, definition, open.rel());
         let report = report.about(open.rel());
-        if let Some(index) = Index::new(definition, open.rel()) {
-            entries::check(&table, &index, &keys, report);
+        match Index::new(definition, open.rel()) {
+            Some(index) => entries::check(&table, &index, &keys, report),
+            None => summaries::check(&table, &keys, report),
         }
     }
 }

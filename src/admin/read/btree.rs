@@ -265,7 +265,7 @@ impl<'a> Btree<'a> {
         })
     }
 
-    fn vet_columns(&self, key: Key<'_>, count: usize) -> Result<(), Flaw> {
+    fn vet_columns(&self, key: Key<'_>, count: usize) -> Result<usize, Flaw> {
         if !key.has_nulls() {
             return self.layout.vet(count, None, key.body());
         }

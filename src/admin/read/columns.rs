@@ -26,12 +26,18 @@ impl Layout {
         }
     }
 
+    /// For values of these sizes and alignments, none of them in a TOAST table.
+    pub fn inline(columns: Vec<(i16, usize)>) -> Self {
+        Self { columns, toast: 0 }
+    }
+
     pub fn column_count(&self) -> usize {
         self.columns.len()
     }
 
-    /// Vets the first `count` columns in `data`. In `present`, a null has a clear bit.
-    pub fn vet(&self, count: usize, present: Option<&[u8]>, data: &[u8]) -> Result<(), Flaw> {
+    /// Vets the first `count` columns in `data`, and returns where they end. In
+    /// `present`, a null has a clear bit.
+    pub fn vet(&self, count: usize, present: Option<&[u8]>, data: &[u8]) -> Result<usize, Flaw> {
         let columns = self.columns.get(..count);
         let columns = columns.ok_or("a row or entry has too many columns")?;
         let mut at = 0;
@@ -54,7 +60,7 @@ impl Layout {
             };
             require(at <= data.len(), OVERRUN)?;
         }
-        Ok(())
+        Ok(at)
     }
 
     fn size_of_varlena(&self, bytes: &[u8]) -> Result<usize, Flaw> {
@@ -92,21 +98,20 @@ mod tests {
     use super::*;
 
     /// A boolean, a text and an integer.
-    fn vet(present: Option<&[u8]>, data: &[u8]) -> Result<(), Flaw> {
-        let columns = vec![(1, 1), (-1, 4), (4, 4)];
-        Layout { columns, toast: 0 }.vet(3, present, data)
+    fn vet(present: Option<&[u8]>, data: &[u8]) -> Result<usize, Flaw> {
+        Layout::inline(vec![(1, 1), (-1, 4), (4, 4)]).vet(3, present, data)
     }
 
     #[test]
     fn only_a_long_header_is_aligned() {
-        assert_eq!(vet(None, &[1, 5, b'a', 0, 7, 0, 0, 0]), Ok(()));
-        assert_eq!(vet(None, &[1, 0, 0, 0, 16, 0, 0, 0, 7, 0, 0, 0]), Ok(()));
+        assert_eq!(vet(None, &[1, 5, b'a', 0, 7, 0, 0, 0]), Ok(8));
+        assert_eq!(vet(None, &[1, 0, 0, 0, 16, 0, 0, 0, 7, 0, 0, 0]), Ok(12));
         assert_eq!(vet(None, &[1, 16, 0, 0, 0, 0, 0, 0]), Err(BAD_HEADER));
     }
 
     #[test]
     fn a_null_takes_no_room() {
-        assert_eq!(vet(Some(&[0b100]), &[7, 0, 0, 0]), Ok(()));
+        assert_eq!(vet(Some(&[0b100]), &[7, 0, 0, 0]), Ok(4));
         assert_eq!(vet(Some(&[0b101]), &[7, 0, 0, 0]), Err(OVERRUN));
     }
 

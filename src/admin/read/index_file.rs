@@ -50,19 +50,25 @@ impl PageCopy {
         }
     }
 
-    /// The bytes behind a line pointer of a btree or hash page, if it and the
-    /// entry's own header agree on them.
-    pub fn item(&self, offset: Offset) -> Result<Key<'_>, Flaw> {
+    /// The bytes behind a line pointer that is in the page's array.
+    pub fn storage(&self, offset: Offset) -> Result<&[u8], Flaw> {
         let pointer = read_u32(&self.bytes, pointer_at(offset));
         let (start, len) = ((pointer & 0x7fff) as usize, (pointer >> 17) as usize);
         let has_storage = pointer >> 15 & 1 == 1;
-        let upper = usize::from(read_u16(&self.bytes, UPPER_AT));
+        let [upper, end] =
+            [UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(&self.bytes, at)));
         require(
-            has_storage && start % 8 == 0 && start >= upper && start + len <= SPECIAL_AT,
+            has_storage && start % 8 == 0 && start >= upper && start + len <= end,
             "a line pointer leads outside the page's entry space",
         )?;
-        Key::at_start_of(&self.bytes[start..start + len])
-            .filter(|whole| whole.bytes().len() == len)
+        Ok(&self.bytes[start..start + len])
+    }
+
+    /// The same on a btree or hash page, where an entry also states its own size.
+    pub fn item(&self, offset: Offset) -> Result<Key<'_>, Flaw> {
+        let bytes = self.storage(offset)?;
+        Key::at_start_of(bytes)
+            .filter(|whole| whole.bytes().len() == bytes.len())
             .ok_or("an entry's size differs from its line pointer's")
     }
 }

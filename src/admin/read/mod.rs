@@ -6,6 +6,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod brin;
 mod btree;
 mod columns;
 mod hash;

@@ -1,10 +1,10 @@
 //! What a table page must be like, taken alone.
 
-use super::table::{Table, info, is_continued, successor};
+use super::table::{Member, Table, info, is_continued, successor};
 use super::{Damage, Flaw};
 use crate::chain::columns::OffsetSet;
 use crate::chain::page::{Pointer, Version, pointer_at};
-use crate::chain::{Block, Offset, read_u32};
+use crate::chain::{Block, Offset, Tid, read_u32};
 use crate::pg::buffer::{Locked, Share};
 use pgrx::pg_sys::{HEAP_XMAX_COMMITTED, HEAP_XMIN_COMMITTED};
 
@@ -101,4 +101,21 @@ pub fn chain_flaws<'p>(
         }
     }
     flaws
+}
+
+/// Every chain of a page with its root, unless the page is damaged.
+pub fn sound_chains<'p>(
+    table: &Table<'_>,
+    lock: &Locked<'p, Share>,
+    block: Block,
+) -> Option<Vec<(Tid, Vec<Member<'p>>)>> {
+    let versions = versions(table, lock, block).ok()?;
+    chain_flaws(table, lock, block, &versions)
+        .is_empty()
+        .then(|| {
+            (1..=lock.page().last_offset())
+                .map(|offset| Tid { block, offset })
+                .filter_map(|root| Some((root, table.chain(lock, root).ok()??)))
+                .collect()
+        })
 }

@@ -40,6 +40,14 @@ pub struct Member<'p> {
     pub is_seen_by_us: bool,
 }
 
+impl Member<'_> {
+    /// Whether it must be in a valid index for as long as we run. Others may be
+    /// older than the index, be waiting for their entry, or lose it at any time.
+    pub fn is_required(&self, index_serves_snapshot: bool) -> bool {
+        self.is_current || self.is_seen_by_us && index_serves_snapshot
+    }
+}
+
 /// The transaction flags in a version's header.
 pub(super) fn info(version: Version<'_>) -> u32 {
     read_u16(version.bytes, 20).into()
