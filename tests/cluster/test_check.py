@@ -92,7 +92,9 @@ def test_a_suspect_entry_goes_and_its_root_is_reused(start: Start) -> None:
     session.run("SELECT pg_advisory_lock(1)")
     with paused(server, "check_before_confirm") as problems:
         session.run("BEGIN")
-        first = session.run("INSERT INTO t SELECT n, -n FROM generate_series(1, 9) n RETURNING ctid")
+        first = session.run(
+            "INSERT INTO t SELECT n, -n FROM generate_series(1, 9) n RETURNING ctid"
+        )
         session.run("ROLLBACK; SELECT pg_advisory_unlock(1)")
         server.wait_for("SELECT bool_or(NOT granted) FROM pg_locks WHERE objid = 4242")
         session.run("VACUUM (INDEX_CLEANUP on) t")

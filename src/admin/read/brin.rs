@@ -108,7 +108,7 @@ impl<'a> Summaries<'a> {
         let bits_end = HEADER_SIZE + if has_bits { columns.end.div_ceil(4) } else { 0 };
         let data = (flags & BRIN_OFFSET_MASK) as usize;
         require(
-            data % 8 == 0 && (bits_end..=bytes.len()).contains(&data),
+            data.is_multiple_of(8) && (bits_end..=bytes.len()).contains(&data),
             MALFORMED,
         )?;
         let stored = columns

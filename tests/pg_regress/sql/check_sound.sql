@@ -42,6 +42,7 @@ CALL twins($$
     CREATE INDEX ON wide USING brin (n numeric_minmax_multi_ops (values_per_range = 8),
         u uuid_minmax_multi_ops, ts timestamp_minmax_multi_ops, ip inet_minmax_multi_ops);
     CREATE INDEX ON wide USING brin ((id * 2)) WHERE n > 3;
+    CREATE INDEX ON wide (id);
     INSERT INTO wide
     SELECT i, nullif(i % 9, 0), nullif(i % 50, 0) / 3.0, md5(i::text)::uuid, '2020-01-01'::date + i,
            int4range(i, i + i % 3), (ARRAY['10.0.0.0/8', '::1']::inet[])[i % 3] + i,
