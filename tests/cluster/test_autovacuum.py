@@ -1,7 +1,6 @@
 """Autovacuum comes for stale entries, freezes in time, and says what it did."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import workload
@@ -148,21 +147,13 @@ def test_our_part_shows_in_pg_stat_progress_vacuum(
     start: Start, point: str, phase: str, rounds: int
 ) -> None:
     server = start()
-    session, vacuum = workload.create(server), Session(server)
+    session = workload.create(server)
     workload.leave_stale_entries(session)
-    session.run("SELECT pg_advisory_lock(4242)")
-    vacuum.run(f"SET warm.test_point = {point}; SET warm.test_action = wait")
     progress = (
         "SELECT relid::regclass::text, phase, heap_blks_total, heap_blks_scanned > 0,"
         " index_vacuum_count FROM pg_stat_progress_vacuum"
     )
-    with ThreadPoolExecutor() as pool:
-        finished = pool.submit(vacuum.run, "VACUUM t")
-        try:
-            server.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE objid = 4242 AND NOT granted")
-            blocks = session.value("SELECT pg_relation_size('t') / 8192")
-            assert session.run(progress) == [("t", phase, blocks, True, rounds)]
-        finally:
-            session.run("SELECT pg_advisory_unlock(4242)")
-        finished.result()
+    blocks = session.value("SELECT pg_relation_size('t') / 8192")
+    with workload.paused(server, point, "VACUUM t"):
+        assert session.run(progress) == [("t", phase, blocks, True, rounds)]
     assert session.run(progress) == []

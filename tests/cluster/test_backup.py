@@ -104,12 +104,16 @@ def test_pg_upgrade_with_stale_entries(watch: Watch) -> None:
     session = workload.create(old)
     workload.leave_stale_entries(session)
     expected, stale = contents(session), session.stale_entries()
+    # 15.20 gives every column this option, which 18.6, an earlier release, refuses for heap too.
+    session.run("UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ 'pg_attver'")
     old.stop()
 
     new = watch(Cluster(settings=settings, checksums=True)).initdb()
     new.configure()
     directories = ("-b", old.installation.bindir, "-d", old.datadir, "-D", new.datadir)
-    new.run("pg_upgrade", "--no-sync", "--socketdir", new.root, *directories)
+    result = new.run("pg_upgrade", "--no-sync", "--socketdir", new.root, *directories, check=False)
+    logs = [log.read_text()[-1500:] for log in new.datadir.glob("**/pg_upgrade_dump_*.log")]
+    assert result.returncode == 0, "\n".join([result.stdout, *logs])
 
     session = Session(new.start())
     assert session.stale_entries() == stale > 0

@@ -2,7 +2,9 @@
 
 import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -45,6 +47,24 @@ def leave_stale_entries(session: Session) -> None:
 
 def contents(session: Session) -> list[Rows]:
     return [session.run(f"SELECT * FROM {table} ORDER BY 1") for table in ("t", "ledger")]
+
+
+@contextmanager
+def paused(cluster: Cluster, point: str, sql: str) -> Iterator[None]:
+    """Holds a statement at a pause point for the length of a block, and then lets it finish."""
+    gate, worker = Session(cluster), Session(cluster)
+    gate.run("SELECT pg_advisory_lock(4242)")
+    worker.run(f"SET warm.test_point = {point}; SET warm.test_action = wait")
+    waiting = "SELECT count(*) FROM pg_locks WHERE objid = 4242 AND NOT granted"
+    with ThreadPoolExecutor() as pool:
+        finished = pool.submit(worker.run, sql)
+        try:
+            wait_until(lambda: gate.value(waiting) or finished.done(), point)
+            assert not finished.done(), finished.exception() or f"{point} was not reached"
+            yield
+        finally:
+            gate.run("SELECT pg_advisory_unlock(4242)")
+        finished.result()
 
 
 def statement(sql: str) -> Job:
