@@ -311,7 +311,7 @@ mod tests {
         let page = fixture.page();
         assert_eq!(offsets(page, 1), [3, 4]);
         assert_eq!(offsets(page, 2), [2]);
-        assert_eq!(offsets(page, 3), []);
+        assert!(offsets(page, 3).is_empty());
         assert_eq!(page.root_of(4, 2), Some(1));
         assert_eq!(page.roots()[..5], [0, 0, 2, 1, 1]);
     }
@@ -333,8 +333,8 @@ mod tests {
         fixture.pointer(2 << 15 | 999);
         let page = fixture.page();
         assert_eq!(page.chain(1).count(), usize::from(MAX_POINTERS));
-        assert_eq!(offsets(page, 2), []);
-        assert_eq!(offsets(page, 3), []);
+        assert!(offsets(page, 2).is_empty());
+        assert!(offsets(page, 3).is_empty());
     }
 
     #[test]
