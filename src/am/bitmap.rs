@@ -11,6 +11,7 @@ use crate::index::cache;
 use crate::pg::buffer::Pinned;
 use crate::pg::compat::own_local_xid;
 use crate::pg::relation::Rel;
+use crate::pg::serializable;
 use crate::testing;
 use pgrx::pg_sys::{self, HeapScanDescData, Oid, TableScanDesc};
 
@@ -35,24 +36,34 @@ fn sources(table: Rel<'_>) -> Mask {
     }
 }
 
+/// Does our part for a page that has rows, and says whether they need a recheck.
+///
 /// # Safety
-/// `scan` must be a heap scan that has a page pinned and not locked, and the
+/// `scan` must be a heap scan that has the page pinned and not locked, and the
 /// caller's frame hold nothing to drop.
 #[inline]
-unsafe fn needs_recheck(scan: TableScanDesc) -> bool {
-    // SAFETY: the caller's promise.
+unsafe fn enter_page(scan: TableScanDesc) -> bool {
+    // SAFETY: the caller's promise. Heap has listed the page's visible versions.
     unsafe {
+        let (table, heap) = (
+            Rel::from_raw((*scan).rs_rd),
+            &*scan.cast::<HeapScanDescData>(),
+        );
+        let page = Pinned::borrow(heap.rs_cbuf);
+        if serializable::is_running() {
+            let visible = heap.rs_vistuples[..heap.rs_ntuples as usize]
+                .iter()
+                .copied();
+            guarded(|| serializable::read_past(table, &page, visible, (*scan).rs_snapshot));
+        }
         // Replay may have removed a note since the bitmap was made.
         let note = if (*(*scan).rs_snapshot).takenDuringRecovery {
             Mask::ALL
         } else {
-            Pinned::borrow((*scan.cast::<HeapScanDescData>()).rs_cbuf).peek_note()
+            page.peek_note()
         };
         !note.is_empty()
-            && guarded(|| {
-                note.meets(sources(Rel::from_raw((*scan).rs_rd)))
-                    && !testing::is_disabled("bitmap_recheck")
-            })
+            && guarded(|| note.meets(sources(table)) && !testing::is_disabled("bitmap_recheck"))
     }
 }
 
@@ -68,7 +79,7 @@ pub fn install(routine: &mut pg_sys::TableAmRoutine) {
             let has_rows = heap!(scan_bitmap_next_block)(scan, block);
             let heap = &*scan.cast::<HeapScanDescData>();
             if has_rows && heap.rs_cbuf != 0 && heap.rs_cblock == (*block).blockno {
-                (*block).recheck = (*block).recheck || needs_recheck(scan);
+                (*block).recheck |= enter_page(scan);
             }
             has_rows
         }
@@ -90,7 +101,7 @@ pub fn install(routine: &mut pg_sys::TableAmRoutine) {
         unsafe {
             let found = heap!(scan_bitmap_next_tuple)(scan, slot, recheck, lossy, exact);
             if found && (*scan.cast::<HeapScanDescData>()).rs_cindex == 1 {
-                *recheck = *recheck || needs_recheck(scan);
+                *recheck |= enter_page(scan);
             }
             found
         }

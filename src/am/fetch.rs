@@ -7,7 +7,6 @@ use crate::chain::columns::{Column, Mask};
 use crate::chain::{Offset, Tid};
 use crate::index::cache;
 use crate::index::definition::Kind;
-use crate::pg::btree;
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Form;
 use crate::pg::local::Local;
@@ -15,6 +14,7 @@ use crate::pg::memory::Attached;
 use crate::pg::relation::Rel;
 use crate::pg::row::{TableSlot, clear_slot, column_unguarded};
 use crate::pg::visibility::VisibilityMap;
+use crate::pg::{btree, serializable};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
 
@@ -83,12 +83,20 @@ pub unsafe fn attach(scan: IndexScanDesc) {
     // SAFETY: `begin` made the state of every scan of a warm table.
     unsafe {
         let fetch = &mut *(*scan).xs_heapfetch.cast::<Fetch>();
+        let (table, rel) = (
+            Rel::from_raw((*scan).heapRelation),
+            Rel::from_raw((*scan).indexRelation),
+        );
         if fetch.scan == scan {
+            // The inner side of a join would meet the same stale entries in every loop.
+            if let Some(cleanup) = &mut fetch.cleanup {
+                guarded(|| cleanup.get().finish(table, rel));
+            }
             return;
         }
         guarded(|| {
-            let facts = cache::facts(Rel::from_raw((*scan).heapRelation));
-            let Some(index) = facts.index((*(*scan).indexRelation).rd_id) else {
+            let facts = cache::facts_for_scan(table, rel);
+            let Some(index) = facts.index(rel.oid()) else {
                 return;
             };
             (fetch.scan, fetch.mask) = (scan, index.mask);
@@ -120,6 +128,11 @@ pub unsafe extern "C-unwind" fn tuple(
             LAST_ROOT.set((*tid).ip_posid);
         }
         let found = heap!(index_fetch_tuple)(state, tid, snapshot, slot, call_again, all_dead);
+        if found && serializable::is_running() {
+            let (table, at) = (Rel::from_raw((*state).rel), Tid::from(*tid));
+            let page = Pinned::borrow((*fetch).heap.xs_cbuf);
+            guarded(|| serializable::read_past(table, &page, [at.offset], snapshot));
+        }
         let mask = (*fetch).mask;
         if mask.is_empty()
             || (*fetch).replayed.is_none()

@@ -93,7 +93,7 @@ impl Recheck<'_> {
         }
         testing::reach("fetch_before_recheck");
 
-        let facts = cache::facts(self.table);
+        let facts = cache::facts_for_scan(self.table, rel);
         let index = facts.index(rel.oid()).unwrap_or_else(|| self.refuse());
         let former = Former::new(index, rel);
         // SAFETY: the kind is that of the scan, which keeps a btree's entries.
@@ -138,7 +138,7 @@ impl Recheck<'_> {
             let proof = last.and_then(|last| self.proof_by(last));
             if proof.is_some() || !found {
                 let cleanup = self.cleanup();
-                if cleanup.purge.last_leaf() != Some(leaf) {
+                if cleanup.purge.last_leaf() != Some(leaf) || cleanup.purge.len() >= Cleanup::MOST {
                     cleanup.run_if_due(self.table, &facts, index, rel);
                 }
                 cleanup.purge.add(leaf, key, self.root, proof);
@@ -243,6 +243,8 @@ pub struct Cleanup {
 impl Cleanup {
     /// Fewer than this are cheaper to step over than to delete.
     const WORTHWHILE: usize = 8;
+    /// More than a leaf holds: the scan is going back and forth.
+    const MOST: usize = 2048;
 
     fn is_due(&self) -> bool {
         self.purge.len() >= if self.has_run { 1 } else { Self::WORTHWHILE }

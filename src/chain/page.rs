@@ -27,6 +27,7 @@ pub(super) const HOT_UPDATED: u8 = 0x40;
 pub(super) const HEAP_ONLY: u8 = 0x80;
 
 const HEADER_SIZE: usize = 23;
+const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
 const XMIN_INVALID: u16 = 0x0200;
 const XMIN_FROZEN: u16 = XMIN_COMMITTED | XMIN_INVALID;
@@ -143,9 +144,10 @@ impl Version<'_> {
     }
 
     /// The chain goes on, unless the update is known to have been rolled back.
+    /// Freezing then leaves only the lockers, and the flag.
     pub fn is_hot_updated(&self) -> bool {
         self.bytes[CHAIN_FLAGS_AT] & HOT_UPDATED != 0
-            && self.info() & XMAX_INVALID == 0
+            && self.info() & (XMAX_INVALID | XMAX_LOCK_ONLY) == 0
             && self.info() & XMIN_FROZEN != XMIN_INVALID
     }
 

@@ -105,17 +105,30 @@ pub fn cached(table: Oid) -> Option<Rc<TableFacts>> {
 /// The facts about a locked warm table. Its open indexes are armed on return.
 #[inline]
 pub fn facts(table: Rel<'_>) -> Rc<TableFacts> {
-    cached(table.oid()).unwrap_or_else(|| gather(table))
+    cached(table.oid()).unwrap_or_else(|| gather(table, None))
+}
+
+/// The same, with the index of a running scan among them. On a standby, replay
+/// takes an index off its table's list without waiting for those who scan it.
+#[inline]
+pub fn facts_for_scan(table: Rel<'_>, index: Rel<'_>) -> Rc<TableFacts> {
+    cached(table.oid())
+        .filter(|facts| facts.index(index.oid()).is_some())
+        .unwrap_or_else(|| gather(table, Some(index.oid())))
 }
 
 /// Reading the catalogs may bring an invalidation of this very table. The
 /// result then serves this call, as the executor's own list of indexes does,
 /// but is not kept.
 #[cold]
-fn gather(table: Rel<'_>) -> Rc<TableFacts> {
+fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
     let key = table.oid().to_u32();
-    CACHE.borrow_mut().tables.entry(key).or_insert(None);
-    let oids = table.index_oids();
+    LATEST.set(None);
+    CACHE.borrow_mut().tables.insert(key, None);
+    let mut oids = table.index_oids();
+    oids.extend(scanned);
+    oids.sort_unstable_by_key(|oid| oid.to_u32());
+    oids.dedup();
     CACHE
         .borrow_mut()
         .table_of_index

@@ -222,14 +222,19 @@ pub fn set_vacuumed_table(info: &mut pg_sys::IndexVacuumInfo, table: Rel<'_>) {
     }
 }
 
-/// Records an index's size in `pg_class`.
-pub fn update_index_size(index: Rel<'_>, pages: u32, entries: f64) {
+/// Records in `pg_class` the counts of pages and rows that `size` has.
+pub fn update_size(rel: Rel<'_>, size: &pg_sys::FormData_pg_class) {
     let (no_xid, none) = (pg_sys::TransactionId::INVALID, std::ptr::null_mut());
-    // SAFETY: the index is open, and VACUUM holds its table's lock.
+    let (pages, rows, visible) = (
+        size.relpages as u32,
+        size.reltuples.into(),
+        size.relallvisible as u32,
+    );
+    // SAFETY: the relation is open, and VACUUM holds its table's lock.
     unsafe {
         cfg_select! {
-            feature = "pg18" => pg_sys::vac_update_relstats(index.raw(), pages, entries, 0, 0, false, no_xid, no_xid, none, none, false),
-            _ => pg_sys::vac_update_relstats(index.raw(), pages, entries, 0, false, no_xid, no_xid, none, none, false),
+            feature = "pg18" => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relallfrozen as u32, size.relhasindex, no_xid, no_xid, none, none, false),
+            _ => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relhasindex, no_xid, no_xid, none, none, false),
         }
     }
 }

@@ -24,6 +24,7 @@ pub mod relation;
 pub mod results;
 pub mod row;
 pub mod scoped;
+pub mod serializable;
 pub mod shmem;
 pub mod suspension;
 pub mod toast;

@@ -4,6 +4,7 @@ use super::buffer::{Locked, Pinned, Share, Strategy, buffer_holding};
 use super::compat;
 use super::memory::Context;
 use super::relation::Rel;
+use crate::chain::page::Pointer;
 use crate::chain::{Block, Offset, Tid};
 use crate::index::page::{IndexPage, Key};
 use pgrx::pg_sys::{self, VacOptValue};
@@ -93,13 +94,33 @@ impl<'a> Vacuum<'a> {
         self.run_server(self.params);
     }
 
-    /// The server's pass: it prunes, freezes, sets the visibility map and
-    /// truncates. With indexes it frees no line pointer, so notes survive.
-    pub fn server_pass(&self) {
-        self.run_server(self.without_indexes());
+    /// The server's pass: it prunes, freezes and sets the visibility map. With
+    /// indexes it frees no line pointer, so notes survive.
+    ///
+    /// Only a pass that `is_last` truncates. That takes an exclusive lock, which
+    /// a standby keeps until this VACUUM commits.
+    pub fn server_pass(&self, is_last: bool) {
+        let mut params = self.without_indexes();
+        if !is_last {
+            params.truncate = VacOptValue::VACOPTVALUE_DISABLED;
+        }
+        self.run_server(params);
     }
 
-    /// The same once more, unreported: to the statistics this is one VACUUM.
+    /// Whether truncating is allowed, and the table ends in an empty page.
+    pub fn may_truncate(&self) -> bool {
+        let is_empty = |block| {
+            let pinned = Pinned::read(self.table, block, self.strategy);
+            let lock = pinned.share();
+            lock.page()
+                .pointers()
+                .all(|(_, pointer)| pointer == Pointer::Unused)
+        };
+        self.params.truncate != VacOptValue::VACOPTVALUE_DISABLED
+            && self.table.blocks().checked_sub(1).is_some_and(is_empty)
+    }
+
+    /// The last pass, unreported: to the statistics this is one VACUUM.
     pub fn silent_server_pass(&self) {
         struct Restore(bool);
         impl Drop for Restore {
@@ -108,6 +129,7 @@ impl<'a> Vacuum<'a> {
                 unsafe { pg_sys::pgstat_track_counts = self.0 }
             }
         }
+        let rows = class_row(self.table).reltuples;
         // SAFETY: the setting is off only for the length of this call.
         let _restore = Restore(unsafe { (&raw mut pg_sys::pgstat_track_counts).replace(false) });
         self.run_server(pg_sys::VacuumParams {
@@ -116,6 +138,12 @@ impl<'a> Vacuum<'a> {
             log_min_duration: -1,
             ..self.without_indexes()
         });
+        // It took the pages that have just been emptied for a sample of the table.
+        let size = pg_sys::FormData_pg_class {
+            reltuples: rows,
+            ..class_row(self.table)
+        };
+        compat::update_size(self.table, &size);
     }
 
     fn without_indexes(&self) -> pg_sys::VacuumParams {
@@ -179,9 +207,32 @@ impl<'a> Vacuum<'a> {
         // SAFETY: the index is locked; the result is null or valid.
         let result = unsafe { *pg_sys::index_vacuum_cleanup(&mut info, stats.0).as_ref()? };
         if !result.estimated_count {
-            compat::update_index_size(index, result.num_pages, result.num_index_tuples);
+            let size = pg_sys::FormData_pg_class {
+                relpages: result.num_pages as i32,
+                reltuples: result.num_index_tuples as f32,
+                ..Default::default()
+            };
+            compat::update_size(index, &size);
         }
         Some(result)
+    }
+}
+
+/// A table's row of `pg_class` as it is now: VACUUM changes it in place, and the
+/// caches may not have heard.
+fn class_row(table: Rel<'_>) -> pg_sys::FormData_pg_class {
+    let mode = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
+    // SAFETY: the table is locked, so it has a row, of which we get a copy.
+    unsafe {
+        let catalog = pg_sys::table_open(pg_sys::RelationRelationId, mode);
+        let row = pg_sys::get_catalog_object_by_oid(
+            catalog,
+            pg_sys::Anum_pg_class_oid as i16,
+            table.oid(),
+        );
+        pg_sys::table_close(catalog, mode);
+        assert!(!row.is_null());
+        *pg_sys::heap_tuple_get_struct(row)
     }
 }
 

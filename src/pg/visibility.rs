@@ -20,9 +20,10 @@ pub enum Fate {
 }
 
 impl Fate {
-    /// Inserted, and not yet deleted for good: every valid index has taken it.
+    /// Every valid index has taken it. One that is being deleted may have gone
+    /// before its transaction built the index.
     pub fn is_live(self) -> bool {
-        matches!(self, Self::Live | Self::Deleting)
+        self == Self::Live
     }
 }
 

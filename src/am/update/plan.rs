@@ -111,10 +111,11 @@ impl<'a> Plan<'a> {
 
     fn consider(&mut self, change: &Change<'a>, index: Former<'a>) -> Result<(), Counter> {
         let (facts, scratch) = (index.facts, change.scratch);
-        let (new, old) = (
-            index.entry(change.new, scratch),
-            index.entry(change.old, scratch),
-        );
+        // An exclusion constraint must see every new value, even one with the old hash code.
+        let [new, old] = [change.new, change.old].map(|row| match facts.is_exclusion {
+            true => index.given(row, scratch),
+            false => index.entry(row, scratch),
+        });
         match (&old, &new) {
             (None, None) => return Ok(()),
             (Some(old), Some(new)) if old.identical(new, COMPARE_LIMIT) => return Ok(()),

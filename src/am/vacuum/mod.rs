@@ -66,8 +66,9 @@ pub unsafe extern "C-unwind" fn relation_vacuum(
         return vacuum.leave_to_server();
     }
     // This comes first, so that freezing never waits for our part or fails with it.
-    vacuum.server_pass();
-    if vacuum.index_cleanup() == IndexCleanup::Off || vacuum.failsafe_is_due() {
+    let skips_indexes = vacuum.index_cleanup() == IndexCleanup::Off;
+    vacuum.server_pass(skips_indexes);
+    if skips_indexes || vacuum.failsafe_is_due() {
         return;
     }
     let context = format!(
@@ -75,17 +76,14 @@ pub unsafe extern "C-unwind" fn relation_vacuum(
         vacuum.table.schema(),
         vacuum.table.name()
     );
-    let (has_freed, notes_left) = with_context(context, || vacuum_indexes(&vacuum, &facts));
-    if has_freed {
-        vacuum.silent_server_pass();
-    }
+    let notes_left = with_context(context, || vacuum_indexes(&vacuum, &facts));
     vacuum
         .table
         .add_dead_tuples(notes_left.try_into().unwrap_or(i32::MAX));
 }
 
-/// Returns whether anything was freed, and how many notes are left.
-fn vacuum_indexes(vacuum: &Vacuum<'_>, facts: &TableFacts) -> (bool, usize) {
+/// Our rounds and the server's last pass. Returns how many notes are left.
+fn vacuum_indexes(vacuum: &Vacuum<'_>, facts: &TableFacts) -> usize {
     let (table, started) = (vacuum.table, Instant::now());
     let ready = facts.indexes.iter().filter(|index| index.is_ready);
     let open: Vec<_> = ready
@@ -114,17 +112,16 @@ fn vacuum_indexes(vacuum: &Vacuum<'_>, facts: &TableFacts) -> (bool, usize) {
         notes_removed: 0,
         notes_left: 0,
     };
-    let sizes = if work.run_rounds() {
-        work.finish_indexes()
-    } else {
-        "\nstopped early by the wraparound failsafe".to_owned()
-    };
+    let mut rest = "\nstopped early by the wraparound failsafe".to_owned();
+    if work.run_rounds() {
+        rest = work.finish_indexes() + &work.finish_table();
+    }
     facts
         .counters
         .add(Counter::RemovedByVacuum, work.stale_removed);
     if let Some(level) = vacuum.report_level(started.elapsed()) {
         let message = work.summary()
-            + &sizes
+            + &rest
             + &format!("\nelapsed: {:.2} s", started.elapsed().as_secs_f64());
         ErrorReport::new(
             PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION,
@@ -133,10 +130,7 @@ fn vacuum_indexes(vacuum: &Vacuum<'_>, facts: &TableFacts) -> (bool, usize) {
         )
         .report(level);
     }
-    (
-        work.pointers_freed + work.notes_removed > 0,
-        work.notes_left,
-    )
+    work.notes_left
 }
 
 impl Work<'_> {
@@ -252,6 +246,19 @@ impl Work<'_> {
             }
         }
         lines
+    }
+
+    /// Has the server mark what we freed as all-visible, and truncate the table.
+    /// Returns a line of report if it shrank.
+    fn finish_table(&self) -> String {
+        let (vacuum, before) = (self.vacuum, self.vacuum.table.blocks());
+        if self.pointers_freed + self.notes_removed > 0 || vacuum.may_truncate() {
+            vacuum.silent_server_pass();
+        }
+        match vacuum.table.blocks() {
+            after if after < before => format!("\ntable: truncated from {before} to {after} pages"),
+            _ => String::new(),
+        }
     }
 
     fn summary(&self) -> String {

@@ -5,6 +5,7 @@
 
 use crate::index::definition::Code;
 use crate::pg::list_cells;
+use crate::pg::relation::Rel;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 use std::ffi::{CStr, c_void};
@@ -34,11 +35,13 @@ const FICKLE_ARGUMENTS: [Oid; 3] = [
     pg_sys::XMLOID,
 ];
 
-/// Judges an index by its trees as they were written, and as they are run.
+/// Judges an index by its expressions and predicate as they were `written`.
+/// Simplifying them runs their functions, so that is done only to trusted ones:
+/// a VACUUM must not fail here.
 ///
 /// # Safety
 /// Each tree must be null or valid, and the memory context a temporary one.
-pub unsafe fn classify(written: [*mut Node; 2], run: [*mut Node; 2]) -> Code {
+pub unsafe fn classify(index: Rel<'_>, written: [*mut Node; 2]) -> Code {
     let none = std::ptr::null_mut();
     // SAFETY: the caller's promise.
     unsafe {
@@ -46,7 +49,11 @@ pub unsafe fn classify(written: [*mut Node; 2], run: [*mut Node; 2]) -> Code {
             Code::None
         } else if written.iter().any(|&tree| may_vary(tree, none)) {
             Code::User
-        } else if run.iter().any(|&tree| can_fail(tree, none)) {
+        } else if can_fail(
+            pg_sys::RelationGetIndexExpressions(index.raw()).cast(),
+            none,
+        ) || can_fail(pg_sys::RelationGetIndexPredicate(index.raw()).cast(), none)
+        {
             Code::BuiltIn
         } else {
             Code::Simple
@@ -76,6 +83,7 @@ unsafe extern "C-unwind" fn function_may_vary(function: Oid, _context: *mut c_vo
     let (name, types) = unsafe { signature(function) };
     function.to_u32() >= pg_sys::FirstUnpinnedObjectId
         || FICKLE.contains(&name)
+        || name == c"age" && types.contains(&pg_sys::TIMESTAMPTZOID)
         || types.iter().any(|given| FICKLE_ARGUMENTS.contains(given))
 }
 

@@ -42,9 +42,7 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
             pg_sys::Anum_pg_index_indpred,
         ]
         .map(|field| written_tree(index, field));
-        let expressions = pg_sys::RelationGetIndexExpressions(index.raw());
-        let predicate = pg_sys::RelationGetIndexPredicate(index.raw());
-        let code = code::classify(written, [expressions.cast(), predicate.cast()]);
+        let code = code::classify(index, written);
 
         let mut columns: Vec<Column> = sources.iter().flatten().copied().collect();
         written
@@ -53,7 +51,7 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
         columns.sort_unstable();
         columns.dedup();
 
-        let mut results = list_cells(expressions)
+        let mut results = list_cells(written[0].cast())
             .iter()
             .map(|cell| form_of_result(cell.ptr_value.cast()));
         let given_forms = sources

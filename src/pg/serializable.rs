@@ -1,0 +1,46 @@
+//! Telling the server's serializable checks of the writers that a reader missed.
+
+use super::buffer::Pinned;
+use super::relation::Rel;
+use super::visibility::heap_tuple;
+use crate::chain::Offset;
+use pgrx::pg_sys;
+
+/// Whether this transaction is a serializable one.
+#[inline]
+pub fn is_running() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
+}
+
+/// Records a conflict with the writer of each version after the `visible` ones.
+///
+/// On heap such a version has its own entries, which lead a reader to it. Here
+/// they lead to the root, and the walk from there ends at the visible version.
+///
+/// # Safety
+/// `snapshot` must be valid, and `page` not locked.
+pub unsafe fn read_past(
+    table: Rel<'_>,
+    page: &Pinned,
+    visible: impl IntoIterator<Item = Offset>,
+    snapshot: pg_sys::Snapshot,
+) {
+    let (block, lock) = (page.block(), page.share());
+    for offset in visible {
+        for later in lock.page().chain_from(lock.page().version(offset)).skip(1) {
+            let mut tuple = heap_tuple(table, block, later);
+            // SAFETY: the version is on the locked page. The server ignores any
+            // snapshot but an MVCC one.
+            unsafe {
+                pg_sys::HeapCheckForSerializableConflictOut(
+                    false,
+                    table.raw(),
+                    &mut tuple,
+                    page.raw(),
+                    snapshot,
+                )
+            };
+        }
+    }
+}
