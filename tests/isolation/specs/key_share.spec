@@ -19,6 +19,7 @@ setup { CALL new_session(); }
 step begin { BEGIN; }
 step update_twice { CALL cheap('UPDATE t SET a = a + 1; UPDATE t SET a = a - 1, b = b + 1'); }
 step update_on { CALL cheap('UPDATE t SET a = a + 1; UPDATE t SET a = a + 1'); }
+step update_hot { CALL takes('hot', $$UPDATE t SET pad = 'x'$$); }
 step commit { COMMIT; }
 step rollback { ROLLBACK; }
 step delete { DELETE FROM t; DELETE FROM heap.t; }
@@ -30,6 +31,7 @@ step once {
     CALL sound();
 }
 step reindex { REINDEX TABLE t; }
+step newcomer { CALL twins('INSERT INTO t VALUES (2, -1, -1)'); }
 step swept { CALL swept('t'); }
 
 permutation
@@ -39,3 +41,6 @@ permutation lock_one begin update_on lock_two rollback freeze once update_twice 
 permutation begin update_twice lock_one lock_two commit freeze once release_one release_two reindex once freeze swept
 # The locks follow the row down its chain.
 permutation lock_one update_twice update_on freeze delete release_one freeze swept
+# Freezing takes the aborted updater out of the multixact, and a new row takes its version's place.
+permutation begin update_hot lock_one rollback freeze newcomer release_one reindex
+permutation begin update_on lock_one rollback freeze newcomer release_one reindex freeze swept

@@ -16,6 +16,8 @@ teardown { CALL finish_twin(); }
 session one
 setup { BEGIN; CALL use_twin(); SET enable_seqscan = off; SET enable_bitmapscan = off; COMMIT; BEGIN ISOLATION LEVEL SERIALIZABLE; }
 step one_by_bitmap { SET enable_bitmapscan = on; SET enable_indexscan = off; }
+step one_takes_snapshot { CALL yields('true'); }
+step one_reads_by_id { SELECT a FROM t WHERE id = 1; }
 step one_reads_row { SELECT id FROM t WHERE a = 11; }
 step one_reads_stale { SELECT a FROM t WHERE a = 10; }
 step one_reads_gap { SELECT a FROM t WHERE a = 15; }
@@ -45,6 +47,7 @@ step two_commits { COMMIT; }
 session control
 setup { CALL use_twin(); }
 step far_away { UPDATE t SET a = a + 10000 - id * 10 WHERE id IN (1, 2000); }
+step touch { UPDATE t SET pad = 'x' WHERE id = 1; }
 step all_cheap { CALL all_updates_were_cheap('t'); }
 
 # Each reads one row and updates the other's.
@@ -59,5 +62,12 @@ permutation far_away one_returns two_returns one_reads_stale two_reads_stale one
 permutation one_reads_hash two_reads_hash one_fills_hash two_fills_hash one_commits two_commits
 # Having looked first, the loser of a unique key gets a serialization failure, not a violation.
 permutation one_reads_doing two_reads_doing one_enters two_enters one_commits two_commits all_cheap
+# A transaction that is not serializable wrote the version between the one read and the rival's.
+permutation one_takes_snapshot touch two_reads_gap two_fills_gap one_reads_gap one_fills_gap two_commits one_commits all_cheap
+permutation one_by_bitmap one_takes_snapshot touch two_reads_gap two_fills_gap one_reads_gap one_fills_gap two_commits one_commits all_cheap
+permutation one_takes_snapshot touch two_reads_gap two_fills_hash one_reads_hash one_fills_gap two_commits one_commits
+permutation one_takes_snapshot touch two_reads_gap two_enters one_reads_doing one_fills_gap two_commits one_commits all_cheap
+permutation one_takes_snapshot touch two_reads_gap two_fills_gap one_reads_by_id one_fills_gap two_commits one_commits all_cheap
+permutation one_by_bitmap one_takes_snapshot touch two_reads_gap two_fills_gap one_reads_by_id one_fills_gap two_commits one_commits all_cheap
 # No cycle, no failure.
 permutation one_moves two_moves one_commits two_commits all_cheap

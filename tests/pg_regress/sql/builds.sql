@@ -65,6 +65,18 @@ ROLLBACK;
 CALL finds('SELECT a FROM t WHERE a > 0', '10');
 CALL sound();
 
+-- One transaction mends the rows that an expression fails on, indexes it, and fills the index's leaves.
+CALL fresh();
+CALL twins('CREATE TABLE t (id int, x int) WITH (fillfactor = 20);
+            INSERT INTO t SELECT i, i % 10 FROM generate_series(1, 2000) i');
+BEGIN;
+CALL takes('hot', 'UPDATE t SET x = 1 WHERE x = 0');
+CALL twins('CREATE INDEX ON t ((100000 / x))');
+CALL cheap('UPDATE t SET x = x + id', writes => 1);
+COMMIT;
+CALL finds('SELECT x FROM t WHERE 100000 / x > 0', '2000 rows', 'index bitmap');
+CALL sound();
+
 -- A concurrent build that fails leaves an invalid index, whose columns are then updated as on heap.
 CALL fresh_t(2);
 CALL cheap('UPDATE t SET b = 5');

@@ -47,6 +47,13 @@ CALL twins('INSERT INTO t (a, k) VALUES (5, 2) ON CONFLICT DO NOTHING');
 CALL finds('SELECT a FROM t WHERE a > 0', '3 4');
 CALL sound();
 
+-- Two keys with one hash code have the same entry, but the constraint must still compare them.
+CALL twins('CREATE TABLE codes (id int, k int8, CONSTRAINT k_apart EXCLUDE USING hash (k WITH =));
+            INSERT INTO codes VALUES (1, 1), (2, 4294967296)');
+CALL yields('hashint8(1) = hashint8(4294967296)');
+CALL fails('UPDATE codes SET k = 1 WHERE id = 2', '23P01', 'k_apart');
+CALL sound();
+
 -- A constraint added over chains with stale keys sees the current keys only.
 CALL fresh_t(2);
 CALL cheap('UPDATE t SET a = a + 1, b = 7');

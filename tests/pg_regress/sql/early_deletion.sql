@@ -40,6 +40,14 @@ CALL yields($$entries('t_twice'), entries('t_part'), pg_current_xact_id_if_assig
 COMMIT;
 CALL sound();
 
+-- A scan that is restarted again and again on one leaf deletes them as it goes, not only at its end.
+CALL fresh_t(50);
+CALL twins('UPDATE t SET a = 0');
+VACUUM t;
+CALL cheap('UPDATE t SET a = 1', writes => 1);
+CALL yields($q$scan('warm', 'index', $$SELECT count((SELECT id FROM t WHERE a = k - k)), min(entries('t_a'))
+                                       FROM generate_series(1, 10) k$$)$q$, '{"0,50"}');
+
 -- Not while the change may still roll back.
 CALL fresh_t(100);
 BEGIN;

@@ -76,9 +76,24 @@ CALL key_takes('cheap', 'array_to_tsvector(ARRAY[s])');
 CALL key_takes('ineligible', $$to_tsvector('english', s)$$);
 CALL key_takes('cheap', $$(at AT TIME ZONE 'UTC')::date$$);
 CALL key_takes('ineligible', $$(at AT TIME ZONE 'Europe/Paris')::date$$);
+CALL key_takes('cheap', $$age(at AT TIME ZONE 'UTC', '2000-01-31')$$);
+CALL key_takes('ineligible', $$age(at, '2000-01-31')$$);
 CALL key_takes('cheap', 's::varchar(8)');
 CALL key_takes('ineligible', 's::short');
 DROP DOMAIN short;
+
+-- VACUUM never runs or inlines a user's function, which may fail for it, as under another search_path.
+CALL fresh_t();
+CREATE FUNCTION wrapper(n int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT n + 1';
+CALL twins('CREATE INDEX ON t (warm.wrapper(b)); CREATE INDEX ON t (id) WHERE warm.wrapper(b) > 0');
+CALL cheap('UPDATE t SET a = 11', writes => 1);
+SET check_function_bodies = off;
+CREATE OR REPLACE FUNCTION wrapper(n int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT missing(n)';
+\connect
+VACUUM (FREEZE) warm.t, heap.t;
+CALL use_warm();
+CREATE OR REPLACE FUNCTION wrapper(n int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT n + 1';
+CALL swept('t');
 
 -- A function that reads the very table being updated, through another of its indexes.
 CALL fresh_t(0);

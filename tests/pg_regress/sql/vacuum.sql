@@ -66,6 +66,33 @@ CALL finds('SELECT a FROM t WHERE a < 1000', '119 rows');
 VACUUM (INDEX_CLEANUP on) t;
 CALL swept('t');
 
+-- The estimate of the row count is heap's, though only some pages are read, and those twice.
+CALL fresh_t(3000);
+VACUUM warm.t, heap.t;
+CALL twins('DELETE FROM t WHERE id % 2 = 0 AND id < 1500');
+VACUUM warm.t, heap.t;
+CALL yields($$SELECT max(reltuples) < 1.01 * min(reltuples) FROM pg_class WHERE oid IN ('t'::regclass, 'heap.t'::regclass)$$);
+
+-- The lock that truncation takes would keep a standby's readers out until VACUUM ends, so it comes last.
+CALL twins('DELETE FROM t WHERE id > 100');
+VACUUM (TRUNCATE off) t;
+CALL cheap('UPDATE t SET a = -a WHERE id = 1');
+SELECT pages('t') AS before \gset
+CALL at_point('vacuum_before_free', 'error');
+\set VERBOSITY sqlstate
+VACUUM t;
+\set VERBOSITY default
+RESET warm.test_point;
+CALL yields($$pages('t')$$, :'before');
+VACUUM t;
+CALL yields($$pages('t')$$, '3');
+-- It comes also when there is nothing else to do.
+CALL twins('DELETE FROM t WHERE id > 10');
+VACUUM (TRUNCATE off) t;
+VACUUM t;
+CALL yields($$pages('t')$$, '1');
+CALL swept('t');
+
 -- Truncation takes pages that had notes, and TRUNCATE off keeps them.
 CALL fresh_t(1000);
 CALL cheap('UPDATE t SET a = -a');
