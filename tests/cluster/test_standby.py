@@ -121,6 +121,52 @@ def test_keys_that_a_standby_saw_stale_are_reused(start: Start, watch: Watch) ->
     assert_vacuum_cleans(session)
 
 
+def test_truncation_does_not_lock_a_standby_during_the_sweep(start: Start, watch: Watch) -> None:
+    """A standby holds the exclusive lock of a truncation until the VACUUM commits."""
+    primary = start(**REPLICATION)
+    writer = Session(primary)
+    writer.run(
+        "CREATE TABLE t (id int, a int) USING warm WITH (fillfactor = 50); CREATE INDEX ON t (a);"
+        "INSERT INTO t SELECT n, n FROM generate_series(1, 5000) n; DELETE FROM t WHERE id > 1000"
+    )
+    writer.run("VACUUM (TRUNCATE OFF) t")
+    writer.run("UPDATE t SET a = -a WHERE id = 1")
+    assert writer.counter("n_tup_warm_upd") == 1
+    size = "SELECT pg_relation_size('t')"
+    before = writer.value(size)
+    standby = watch(primary.standby())
+    with workload.paused(primary, "vacuum_after_collect", "VACUUM t"):
+        primary.wait_for_replay(standby)
+        assert Session(standby).value("SET lock_timeout = 1; SELECT count(*) FROM t") == 1000
+    assert writer.value(size) < before / 4
+
+
+@pytest.mark.parametrize("command", ["REINDEX", "DROP"])
+def test_standby_cursor_outlives_its_index(start: Start, watch: Watch, command: str) -> None:
+    """The primary retires an index without waiting for those who read it on a standby."""
+    primary = start(**REPLICATION, hot_standby_feedback="on")
+    writer = Session(primary)
+    writer.run(
+        "CREATE TABLE t (id int, a int) USING warm; CREATE INDEX t_a ON t (a);"
+        "INSERT INTO t SELECT n, n FROM generate_series(1, 10) n"
+    )
+    writer.run("UPDATE t SET a = a - 100")
+    assert writer.counter("n_tup_warm_upd") == 10
+    standby = watch(primary.standby())
+    primary.wait_for("SELECT backend_xmin IS NOT NULL FROM pg_stat_replication")
+
+    reader = Session(standby)
+    with reader.snapshot():
+        force(reader, "Index Scan")
+        query = "SELECT id FROM t ORDER BY a"
+        assert "t_a" in reader.plan(query)
+        assert reader.run(f"DECLARE c CURSOR FOR {query}; FETCH 1 FROM c") == [(1,)]
+        writer.run(f"{command} INDEX CONCURRENTLY t_a")
+        standby.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE NOT granted")
+        reader.run("TABLE pg_language")  # A new lock makes the session catch up with the catalogs.
+        assert reader.run("FETCH ALL FROM c") == [(n,) for n in range(2, 11)]
+
+
 def test_pg_rewind(start: Start, watch: Watch) -> None:
     old = start(**REPLICATION)
     workload.leave_stale_entries(workload.create(old))
