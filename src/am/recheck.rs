@@ -246,12 +246,21 @@ impl Cleanup {
     /// More than a leaf holds: the scan is going back and forth.
     const MOST: usize = 2048;
 
-    fn is_due(&self) -> bool {
-        self.purge.len() >= if self.has_run { 1 } else { Self::WORTHWHILE }
+    /// A poll meets the same few entries again and again, so those of earlier
+    /// scans count too, while they are on one leaf.
+    fn is_due(&self, index: &IndexFacts) -> bool {
+        let Some(leaf) = self.purge.last_leaf() else {
+            return false;
+        };
+        let (last_leaf, earlier) = index.stepped_over.get();
+        let met = self.purge.len() + if last_leaf == leaf { earlier } else { 0 };
+        let is_due = self.has_run || met >= Self::WORTHWHILE;
+        index.stepped_over.set((leaf, if is_due { 0 } else { met }));
+        is_due
     }
 
     fn run_if_due(&mut self, table: Rel<'_>, facts: &TableFacts, index: &IndexFacts, rel: Rel<'_>) {
-        if self.is_due() {
+        if self.is_due(index) {
             self.has_run = true;
             match rel.if_writable(|| self.purge.run(&mut Judge::new(table, facts, index, rel))) {
                 Some(removed) => facts.counters.add(Counter::RemovedByScan, removed),
@@ -261,7 +270,7 @@ impl Cleanup {
     }
 
     pub fn finish(&mut self, table: Rel<'_>, rel: Rel<'_>) {
-        if self.is_due() {
+        if self.purge.len() > 0 {
             let facts = cache::facts(table);
             if let Some(index) = facts.index(rel.oid()) {
                 self.run_if_due(table, &facts, index, rel);

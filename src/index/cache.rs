@@ -1,6 +1,7 @@
 //! Facts about each warm table and its indexes, kept until an invalidation.
 
 use super::definition::{Blocker, Definition};
+use crate::chain::Block;
 use crate::chain::columns::{Column, Mask};
 use crate::pg::datum::Form;
 use crate::pg::expr::Program;
@@ -21,6 +22,8 @@ pub struct IndexFacts {
     /// See [`Definition::stale_mask`].
     pub mask: Mask,
     pub programs: Pool<Program>,
+    /// A leaf, and how often the latest scans have met stale entries there.
+    pub stepped_over: Cell<(Block, usize)>,
 }
 
 impl Deref for IndexFacts {
@@ -141,6 +144,7 @@ fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
             blocker: definition.blocker(),
             mask: definition.stale_mask(),
             programs: Pool::new(),
+            stepped_over: Cell::new((0, 0)),
             definition,
         }
     };

@@ -41,6 +41,13 @@ pub mod update_indexes {
 /// Whether the progress view measures VACUUM's memory in bytes and counts indexes.
 pub const PROGRESS_IN_BYTES: bool = FEATURE_VERSION >= 17;
 
+/// Whether a unique violation must be left to the executor: from 18, logical
+/// replication reports and counts it as a conflict.
+pub fn executor_reports_conflicts() -> bool {
+    // SAFETY: reads this process's state.
+    FEATURE_VERSION >= 18 && unsafe { pg_sys::IsLogicalWorker() }
+}
+
 /// Whether the relation's files were made by this transaction.
 pub fn has_new_storage(rel: Rel<'_>) -> bool {
     // SAFETY: the relation is open.

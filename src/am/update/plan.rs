@@ -11,7 +11,7 @@ use crate::index::entry::Former;
 use crate::index::hash::Reservation;
 use crate::index::suspects::Suspects;
 use crate::pg::btree::orders_by_address;
-use crate::pg::compat::update_indexes;
+use crate::pg::compat::{executor_reports_conflicts, update_indexes};
 use crate::pg::datum::Values;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::{OpenIndex, Rel};
@@ -121,6 +121,9 @@ impl<'a> Plan<'a> {
             (Some(old), Some(new)) if old.identical(new, COMPARE_LIMIT) => return Ok(()),
             // A row may only enter or leave a unique index.
             (Some(_), Some(_)) if facts.is_unique => return Err(Counter::Ineligible),
+            (_, Some(_)) if facts.is_unique && executor_reports_conflicts() => {
+                return Err(Counter::Ineligible);
+            }
             _ if facts.blocker.is_some() => return Err(Counter::Ineligible),
             _ if facts.kind == Kind::Btree && !orders_by_address(index.rel) => {
                 return Err(Counter::Ineligible);
