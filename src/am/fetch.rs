@@ -1,7 +1,8 @@
 //! Fetching the row that an index entry points at.
 
 use super::arming::{ensure_armed, original};
-use super::recheck::{Cleanup, Recheck};
+use super::cleanup::Cleanup;
+use super::recheck::Recheck;
 use super::{guarded, heap, is_warm, unique};
 use crate::chain::columns::{Column, Mask};
 use crate::chain::{Offset, Tid};

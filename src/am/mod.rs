@@ -8,6 +8,7 @@ mod analyze;
 mod arming;
 mod bitmap;
 mod build;
+mod cleanup;
 mod cluster;
 mod delete;
 mod fetch;

@@ -1,13 +1,12 @@
-//! On a noted page: returning a version only through the entry that has its key,
-//! and deleting the stale entries met on the way.
+//! On a noted page: returning a version only through the entry that has its key.
 
+use super::cleanup::Cleanup;
 use super::fetch::Fetch;
 use super::heap;
 use crate::chain::Tid;
-use crate::index::cache::{self, IndexFacts, TableFacts};
+use crate::index::cache;
 use crate::index::definition::Kind;
 use crate::index::entry::Former;
-use crate::index::purge::Purge;
 use crate::index::stale::{Judge, Proof, Setting};
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Values;
@@ -17,7 +16,6 @@ use crate::pg::relation::Rel;
 use crate::pg::row::{Row, clear_slot};
 use crate::pg::visibility::{Conflict, Horizon};
 use crate::pg::{btree, hash};
-use crate::stats::Counter;
 use crate::testing;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, SnapshotType};
@@ -137,11 +135,8 @@ impl Recheck<'_> {
             }
             let proof = last.and_then(|last| self.proof_by(last));
             if proof.is_some() || !found {
-                let cleanup = self.cleanup();
-                if cleanup.purge.last_leaf() != Some(leaf) || cleanup.purge.len() >= Cleanup::MOST {
-                    cleanup.run_if_due(self.table, &facts, index, rel);
-                }
-                cleanup.purge.add(leaf, key, self.root, proof);
+                let scanned = (self.table, &*facts, index, rel);
+                self.cleanup().add(scanned, leaf, key, self.root, proof);
             }
         }
         false
@@ -230,51 +225,5 @@ impl Recheck<'_> {
             ),
             "An extension is reading the table in a way that the warm access method does not support.",
         )
-    }
-}
-
-/// The stale entries that one scan has met and not yet deleted.
-#[derive(Default)]
-pub struct Cleanup {
-    purge: Purge,
-    has_run: bool,
-}
-
-impl Cleanup {
-    /// Fewer than this are cheaper to step over than to delete.
-    const WORTHWHILE: usize = 8;
-    /// More than a leaf holds: the scan is going back and forth.
-    const MOST: usize = 2048;
-
-    /// A poll meets the same few entries again and again, so those of earlier
-    /// scans count too, while they are on one leaf.
-    fn is_due(&self, index: &IndexFacts) -> bool {
-        let Some(leaf) = self.purge.last_leaf() else {
-            return false;
-        };
-        let (last_leaf, earlier) = index.stepped_over.get();
-        let met = self.purge.len() + if last_leaf == leaf { earlier } else { 0 };
-        let is_due = self.has_run || met >= Self::WORTHWHILE;
-        index.stepped_over.set((leaf, if is_due { 0 } else { met }));
-        is_due
-    }
-
-    fn run_if_due(&mut self, table: Rel<'_>, facts: &TableFacts, index: &IndexFacts, rel: Rel<'_>) {
-        if self.is_due(index) {
-            self.has_run = true;
-            match rel.if_writable(|| self.purge.run(&mut Judge::new(table, facts, index, rel))) {
-                Some(removed) => facts.counters.add(Counter::RemovedByScan, removed),
-                None => self.purge = Purge::default(),
-            }
-        }
-    }
-
-    pub fn finish(&mut self, table: Rel<'_>, rel: Rel<'_>) {
-        if self.purge.len() > 0 {
-            let facts = cache::facts(table);
-            if let Some(index) = facts.index(rel.oid()) {
-                self.run_if_due(table, &facts, index, rel);
-            }
-        }
     }
 }

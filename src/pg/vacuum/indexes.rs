@@ -1,0 +1,157 @@
+//! An index's own vacuum routines, and reading the entries that they offer.
+
+use super::Vacuum;
+use crate::chain::{Offset, Tid};
+use crate::index::page::{IndexPage, Key};
+use crate::pg::buffer::{Locked, Pinned, Share, buffer_holding};
+use crate::pg::compat;
+use crate::pg::relation::Rel;
+use pgrx::{pg_guard, pg_sys};
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+
+impl Vacuum<'_> {
+    fn index_info(&self, index: Rel<'_>) -> pg_sys::IndexVacuumInfo {
+        let mut info = pg_sys::IndexVacuumInfo {
+            index: index.raw(),
+            estimated_count: true,
+            message_level: pg_sys::DEBUG2 as i32,
+            num_heap_tuples: self.table.class(|class| class.reltuples).into(),
+            strategy: self.strategy.0,
+            ..Default::default()
+        };
+        compat::set_vacuumed_table(&mut info, self.table);
+        info
+    }
+
+    /// Has `index` delete the entries for which `goes` is true. A btree or hash
+    /// index asks under the lock of the entry's page, and deletes before unlocking.
+    pub fn bulk_delete(
+        &self,
+        index: Rel<'_>,
+        stats: &mut IndexStats,
+        mut goes: impl FnMut(Candidate<'_>) -> bool,
+    ) {
+        let mut info = self.index_info(index);
+        let mut asker = Asker {
+            goes: &mut goes,
+            cursor: Cursor {
+                is_btree: index.class(|class| class.relam) == pg_sys::BTREE_AM_OID,
+                buffer: 0,
+                offset: 0,
+            },
+        };
+        // SAFETY: the index is locked, and `asker` outlives the call.
+        stats.0 = unsafe {
+            pg_sys::index_bulk_delete(&mut info, stats.0, Some(ask), (&raw mut asker).cast())
+        };
+    }
+
+    /// Ends the work on `index`, and records its size.
+    pub fn finish_index(
+        &self,
+        index: Rel<'_>,
+        stats: IndexStats,
+    ) -> Option<pg_sys::IndexBulkDeleteResult> {
+        let mut info = self.index_info(index);
+        // SAFETY: the index is locked; the result is null or valid.
+        let result = unsafe { *pg_sys::index_vacuum_cleanup(&mut info, stats.0).as_ref()? };
+        if !result.estimated_count {
+            let size = pg_sys::FormData_pg_class {
+                relpages: result.num_pages as i32,
+                reltuples: result.num_index_tuples as f32,
+                ..Default::default()
+            };
+            compat::update_size(index, &size);
+        }
+        Some(result)
+    }
+}
+
+/// What an index's vacuum routines carry from call to call.
+pub struct IndexStats(*mut pg_sys::IndexBulkDeleteResult);
+
+impl IndexStats {
+    pub const NONE: Self = Self(std::ptr::null_mut());
+}
+
+struct Asker<'a> {
+    goes: &'a mut dyn FnMut(Candidate<'_>) -> bool,
+    cursor: Cursor,
+}
+
+/// Where the last entry was found; the next is nearly always beside it.
+struct Cursor {
+    is_btree: bool,
+    buffer: pg_sys::Buffer,
+    offset: Offset,
+}
+
+/// An entry that an index offers for deletion.
+pub struct Candidate<'a> {
+    pub tid: Tid,
+    address: usize,
+    cursor: &'a mut Cursor,
+}
+
+impl Candidate<'_> {
+    /// Shows `look` the btree or hash page of this entry, if it is the first asked
+    /// about there.
+    #[inline]
+    pub fn on_new_page(&mut self, look: impl FnOnce(IndexPage<'_>)) {
+        let last = self.cursor.buffer;
+        if buffer_holding(self.address, last) != Some(last) {
+            self.cursor.offset = 0;
+            self.with_page(|page, _, _| look(page));
+        }
+    }
+
+    /// Shows `look` the key of a btree or hash entry, and its page.
+    ///
+    /// The callback is told only the address, but by a pointer into the entry
+    /// itself, on its locked page. `None` if a server should ever pass a copy.
+    #[inline]
+    pub fn with_key<R>(&mut self, look: impl FnOnce(Key<'_>, &Pinned) -> R) -> Option<R> {
+        let address = self.address;
+        self.with_page(|page, pinned, offset| {
+            let at = |offset| page.item(offset).filter(|item| item.holds(address));
+            let item = at(*offset + 1)
+                .or_else(|| (*offset..=*page.offsets().end()).find_map(at))
+                .or_else(|| page.offsets().find_map(at))?;
+            *offset = item.offset;
+            Some(look(item.key, pinned))
+        })?
+    }
+
+    #[inline]
+    fn with_page<R>(
+        &mut self,
+        look: impl FnOnce(IndexPage<'_>, &Pinned, &mut Offset) -> R,
+    ) -> Option<R> {
+        let cursor = &mut *self.cursor;
+        cursor.buffer = buffer_holding(self.address, cursor.buffer)?;
+        // SAFETY: the index has the page pinned and locked during the callback.
+        let pinned = unsafe { Pinned::borrow(cursor.buffer) };
+        // SAFETY: as above.
+        let lock: ManuallyDrop<Locked<'_, Share>> =
+            ManuallyDrop::new(unsafe { pinned.already_locked() });
+        let page = if cursor.is_btree {
+            IndexPage::btree(lock.bytes())
+        } else {
+            IndexPage::hash(lock.bytes())
+        };
+        Some(look(page, &pinned, &mut cursor.offset))
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn ask(tid: pg_sys::ItemPointer, asker: *mut c_void) -> bool {
+    // SAFETY: the state is the `Asker` of `bulk_delete`.
+    let (asker, address, tid) =
+        unsafe { (&mut *asker.cast::<Asker<'_>>(), tid.addr(), (*tid).into()) };
+    (asker.goes)(Candidate {
+        tid,
+        address,
+        cursor: &mut asker.cursor,
+    })
+}

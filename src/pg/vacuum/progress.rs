@@ -1,0 +1,86 @@
+//! Reporting progress to the server's views.
+
+use crate::chain::Block;
+use crate::pg::compat;
+use crate::pg::relation::Rel;
+use pgrx::pg_sys;
+
+/// This backend's row in `pg_stat_progress_vacuum`.
+pub struct Progress;
+
+/// The view's phases.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    ScanningHeap = 1,
+    VacuumingIndexes = 2,
+    VacuumingHeap = 3,
+    CleaningUpIndexes = 4,
+}
+
+impl Progress {
+    pub fn start(table: Rel<'_>, memory_limit: usize) -> Self {
+        // SAFETY: writes this backend's own status.
+        unsafe {
+            pg_sys::pgstat_progress_start_command(
+                pg_sys::ProgressCommandType::PROGRESS_COMMAND_VACUUM,
+                table.oid(),
+            )
+        };
+        set_progress(1, table.blocks() as usize);
+        set_progress(
+            5,
+            if compat::PROGRESS_IN_BYTES {
+                memory_limit
+            } else {
+                memory_limit / 6
+            },
+        );
+        Self
+    }
+
+    pub fn phase(&self, phase: Phase) {
+        set_progress(0, phase as usize);
+    }
+
+    pub fn scanned(&self, blocks: Block) {
+        set_progress(2, blocks as usize);
+    }
+
+    pub fn vacuumed(&self, blocks: Block) {
+        set_progress(3, blocks as usize);
+    }
+
+    pub fn rounds(&self, rounds: usize) {
+        set_progress(4, rounds);
+    }
+
+    pub fn collected(&self, dead_pointers: usize, bytes: usize) {
+        if compat::PROGRESS_IN_BYTES {
+            set_progress(6, bytes);
+            set_progress(7, dead_pointers);
+        } else {
+            set_progress(6, dead_pointers);
+        }
+    }
+
+    pub fn indexes(&self, done: usize, total: usize) {
+        if compat::PROGRESS_IN_BYTES {
+            set_progress(8, total);
+            set_progress(9, done);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        // SAFETY: writes this backend's own status.
+        unsafe { pg_sys::pgstat_progress_end_command() }
+    }
+}
+
+/// Sets one of the twenty counters behind the progress views.
+pub fn set_progress(counter: u32, value: usize) {
+    assert!(counter < 20);
+    // SAFETY: the counter exists.
+    unsafe { pg_sys::pgstat_progress_update_param(counter as i32, value as i64) }
+}
