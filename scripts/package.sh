@@ -5,7 +5,8 @@ source "$(dirname "$0")/lib/common.sh"
 
 have dpkg-deb || die "making a Debian package needs dpkg-deb"
 need_program dpkg-shlibdeps dpkg-dev
-use_any_server
+# The package depends on the minor release that it is built for, so prefer the machine's own.
+if [[ -n $(users_pg_config) ]]; then use_installed_server; else use_unpacked_server; fi
 build_library release
 make_scratch
 umask 022
