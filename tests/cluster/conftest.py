@@ -1,7 +1,7 @@
 """Fixtures that hand out throwaway servers, and read their logs afterwards."""
 
 import re
-import shutil
+import subprocess
 from collections.abc import Callable, Iterator
 
 import pytest
@@ -65,8 +65,7 @@ def start(template: Cluster, watch: Watch) -> Start:
 
     def start_server(**settings: object) -> Cluster:
         cluster = watch(Cluster(settings={**SETTINGS, **settings}))
-        shutil.copytree(template.datadir, cluster.datadir)
-        cluster.own(cluster.datadir)
+        subprocess.run(["cp", "-a", template.datadir, cluster.datadir], check=True)
         return cluster.start()
 
     return start_server

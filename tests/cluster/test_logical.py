@@ -40,6 +40,31 @@ def test_logical_replication(start: Start, source: str, target: str, identity: s
         assert_sound(session)
 
 
+def test_a_conflict_in_a_partial_unique_index_is_reported_as_on_heap(start: Start) -> None:
+    publisher, subscriber = start(wal_level="logical"), start(wal_retrieve_retry_interval="100ms")
+    origin, replica = Session(publisher), Session(subscriber)
+    table = "CREATE TABLE t (id int PRIMARY KEY, k int, doing bool, a int)"
+    origin.run(f"{table}; CREATE PUBLICATION p FOR TABLE t")
+    replica.run(
+        f"{table} USING warm; CREATE INDEX ON t (a);"
+        "CREATE UNIQUE INDEX t_doing ON t (k) WHERE doing; INSERT INTO t VALUES (0, 7, true, 0)"
+    )
+    subscribe = "CREATE SUBSCRIPTION s CONNECTION %s PUBLICATION p WITH (copy_data = off)"
+    replica.run(subscribe, publisher.dsn())
+    origin.run("INSERT INTO t VALUES (1, 7, false, 0); UPDATE t SET a = 1")
+    origin.run("UPDATE t SET doing = true")
+
+    error = 'ERROR:  duplicate key value violates unique constraint "t_doing"'
+    if subscriber.installation.major >= 18:
+        error = 'ERROR:  conflict detected on relation "public.t": conflict=update_exists'
+    wait_until(lambda: error in subscriber.log(), "the conflict")
+    assert replica.counter("n_tup_warm_upd") == 1
+
+    replica.run("UPDATE t SET doing = false WHERE id = 0")
+    subscriber.wait_for("SELECT doing FROM t WHERE id = 1")
+    assert replica.run("SELECT * FROM warm_check('t')") == []
+
+
 def test_partitioned_table_with_a_foreign_partition(start: Start) -> None:
     far_server = start()
     near, far = Session(start()), Session(far_server)
