@@ -9,8 +9,7 @@ use crate::chain::columns::Mask;
 use crate::index::cache::{self, IndexFacts, TableFacts};
 use crate::pg::access::Need;
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::inspect::maintenance_memory;
-use crate::pg::relation::OpenIndex;
+use crate::pg::inspect::{lock_index, maintenance_memory};
 use crate::pg::results::{Results, cell};
 use crate::pg::visibility::{Fate, unsettled_blocks};
 use pgrx::{pg_extern, pg_sys};
@@ -75,16 +74,14 @@ struct Counts {
     stale: i64,
 }
 
-/// `None` for an index that is not built yet, or whose entries we cannot read.
+/// `None` for an index that is not built yet or gone, or whose entries we cannot read.
 fn count(
     table: &Table<'_>,
     facts: &TableFacts,
     definition: &IndexFacts,
     notes: &Notes,
 ) -> Option<Counts> {
-    let open = definition
-        .is_ready
-        .then(|| OpenIndex::locked(definition.oid, pg_sys::AccessShareLock))?;
+    let open = definition.is_ready.then(|| lock_index(definition.oid))??;
     let index = Index::new(definition, open.rel())?;
     let keys =
         (!definition.mask.is_empty()).then(|| Keys::new(table.rel, facts, definition, open.rel()));

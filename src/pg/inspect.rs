@@ -4,7 +4,7 @@ use super::buffer::{Locked, Share, Strategy};
 use super::compat;
 use super::datum::Value;
 use super::memory::Scratch;
-use super::relation::Rel;
+use super::relation::{OpenIndex, Rel};
 use super::visibility::heap_tuple;
 use crate::chain::columns::Column;
 use crate::chain::page::Version;
@@ -92,6 +92,17 @@ pub fn serves_snapshot(index: Rel<'_>) -> bool {
                 pg_sys::TransactionXmin,
             )
     }
+}
+
+/// Locks an index of a locked table for reading, unless it is gone: on a standby,
+/// the table's lock does not hold up a concurrent drop.
+pub fn lock_index(oid: pg_sys::Oid) -> Option<OpenIndex> {
+    // SAFETY: any oid can be locked and looked up.
+    let exists = unsafe {
+        pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as pg_sys::LOCKMODE);
+        pg_sys::get_rel_relkind(oid) as u8 == pg_sys::RELKIND_INDEX
+    };
+    exists.then(|| OpenIndex::locked(oid, pg_sys::AccessShareLock))
 }
 
 /// Whether a locked index is valid at this moment. On a standby a concurrent

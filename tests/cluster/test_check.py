@@ -201,6 +201,17 @@ def test_on_a_standby_while_an_index_is_dropped(start: Start, watch: Watch) -> N
     assert problems.result() == []
 
 
+def test_on_a_standby_when_the_next_index_is_gone(start: Start, watch: Watch) -> None:
+    primary = start()
+    session = create(primary, "btree", "hash")
+    standby = watch(primary.standby(settings={"hot_standby_feedback": "on"}))
+    primary.wait_for_replay(standby)
+    with paused(standby, "check_after_table") as problems:
+        session.run("DROP INDEX CONCURRENTLY t_hash")
+        primary.wait_for_replay(standby)
+    assert problems.result() == []
+
+
 def test_a_standby_has_nothing_of_an_unlogged_table(start: Start, watch: Watch) -> None:
     primary = start()
     primary.psql(

@@ -17,7 +17,7 @@ use super::tables;
 use crate::index::cache;
 use crate::index::definition::Kind;
 use crate::pg::access::Need;
-use crate::pg::relation::{OpenIndex, Rel};
+use crate::pg::relation::Rel;
 use crate::pg::results::Results;
 use crate::pg::{catalog, inspect};
 use pgrx::{pg_extern, pg_sys};
@@ -41,7 +41,9 @@ fn check(rel: Rel<'_>, report: Report<'_>) {
         if !definition.is_valid || definition.kind == Kind::Other {
             continue;
         }
-        let open = OpenIndex::locked(definition.oid, pg_sys::AccessShareLock);
+        let Some(open) = inspect::lock_index(definition.oid) else {
+            continue;
+        };
         if !inspect::is_valid_now(open.rel()) || catalog::is_being_rebuilt(open.rel()) {
             continue;
         }

@@ -1,6 +1,6 @@
 //! What a table page must be like, taken alone.
 
-use super::table::{Member, Table, info, is_continued, successor};
+use super::table::{Member, Table, info};
 use super::{Damage, Flaw};
 use crate::chain::columns::OffsetSet;
 use crate::chain::page::{Pointer, Version, pointer_at};
@@ -77,15 +77,15 @@ pub fn chain_flaws<'p>(
             }
             own.insert(at);
             reached.insert(at);
-            next = successor(page, version);
+            next = page.next(version);
         }
     }
     for &version in versions {
         // The versions of an update that was rolled back may be left behind, or
         // be pruned before the one that they replaced.
         let is_stray = version.is_heap_only() && !reached.contains(version.offset);
-        let is_cut = is_continued(version)
-            && (successor(page, version).is_none() || version.successor().block != block);
+        let is_cut = version.is_hot_updated()
+            && (page.next(version).is_none() || version.successor().block != block);
         if !is_stray && !is_cut {
             continue;
         }

@@ -198,19 +198,8 @@ impl<'a> Table<'a> {
             }
             let version = vet(offset)?;
             members.push(self.member(lock, block, version));
-            next = successor(page, version).map(|next| next.offset);
+            next = page.next(version).map(|next| next.offset);
         }
         Ok(Some(members))
     }
-}
-
-/// Whether a vetted version was replaced within its chain. One that is only
-/// locked may still carry the flag of an update that was rolled back.
-pub(super) fn is_continued(version: Version<'_>) -> bool {
-    version.is_hot_updated() && info(version) & HEAP_XMAX_LOCK_ONLY == 0
-}
-
-/// The version after a vetted one in its chain.
-pub(super) fn successor<'p>(page: Page<'p>, version: Version<'_>) -> Option<Version<'p>> {
-    is_continued(version).then(|| page.next(version))?
 }
