@@ -129,7 +129,7 @@ def damage_to_each_kind(do: Callable[[Victim, str], list[Problem]]) -> None:
 
 
 def in_both(root: int, invariant: str, words: str, times: int = 1) -> list[Problem]:
-    return [(index, 0, root, invariant, words) for index in ("t_btree", "t_hash")] * times
+    return [(index, 0, root, invariant, words) for index in ("t_btree", "t_hash") * times]
 
 
 @damage
