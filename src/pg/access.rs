@@ -4,6 +4,7 @@ use super::error::raise;
 use super::list_cells;
 use super::memory::Scratch;
 use super::relation::Rel;
+use super::scoped::with_setting;
 use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_NULL_VALUE_NOT_ALLOWED,
     ERRCODE_UNDEFINED_TABLE, ERRCODE_WRONG_OBJECT_TYPE,
@@ -214,19 +215,7 @@ pub fn as_owner<R>(table: Rel<'_>, work: impl FnOnce() -> R) -> R {
             table.class(|class| class.relowner),
             context | pg_sys::SECURITY_RESTRICTED_OPERATION as i32,
         );
-        let level = pg_sys::NewGUCNestLevel();
-        pg_sys::set_config_option(
-            c"search_path".as_ptr(),
-            c"pg_catalog, pg_temp".as_ptr(),
-            pg_sys::GucContext::PGC_USERSET,
-            pg_sys::GucSource::PGC_S_SESSION,
-            pg_sys::GucAction::GUC_ACTION_SAVE,
-            true,
-            0,
-            false,
-        );
-        let result = work();
-        pg_sys::AtEOXact_GUC(false, level);
+        let result = with_setting(c"search_path", c"pg_catalog, pg_temp", work);
         pg_sys::SetUserIdAndSecContext(user, context);
         result
     }
