@@ -40,6 +40,16 @@ CALL yields($$entries('t_twice'), entries('t_part'), pg_current_xact_id_if_assig
 COMMIT;
 CALL sound();
 
+-- A few are cheaper to step over than to delete, until a poll has met them eight times in all.
+CALL fresh_t(10);
+CALL cheap('UPDATE t SET a = a + 100 WHERE id <= 2', writes => 1);
+\set poll 'CALL finds($$SELECT a FROM t ORDER BY a LIMIT 1$$, $$3$$, $$index$$);'
+:poll
+CALL yields($$entries('t_a')$$, '12');
+:poll :poll :poll
+CALL yields($$entries('t_a'), counter('t', 'n_stale_removed_scan')$$, '(10,2)');
+:poll
+
 -- A scan that is restarted again and again on one leaf deletes them as it goes, not only at its end.
 CALL fresh_t(50);
 CALL twins('UPDATE t SET a = 0');
