@@ -1,13 +1,17 @@
 """A backend's memory stays flat. Rust allocates outside memory contexts, so the kernel is asked."""
 
 import re
+from itertools import pairwise
+from statistics import median
 
 from client import Session, sized
 from conftest import Start
 
 SAMPLES = 10
-# Even at the smaller sizes, a leak of one smallest allocation per update exceeds this.
-ALLOWED_GROWTH_KB = 1024
+# A leak shows in every tenth. Even at the smaller sizes, the least allocation per update tops this.
+ALLOWED_GROWTH_KB = 100
+# The allocator's high-water mark may rise in a step or two.
+ALLOWED_STEPS_KB = 3072
 PRIVATE_KB = r"substring(pg_read_file('/proc/self/status') FROM 'RssAnon:\s*(\d+)')::int"
 
 
@@ -27,7 +31,8 @@ def session_with_table(start: Start, rows: int, fillfactor: int) -> Session:
 def assert_flat(samples: list[int]) -> None:
     print(f"private memory in kB, after each tenth of the updates: {samples}")
     assert len(samples) == SAMPLES
-    assert max(samples) - samples[0] < ALLOWED_GROWTH_KB
+    assert median(later - earlier for earlier, later in pairwise(samples)) < ALLOWED_GROWTH_KB
+    assert max(samples) - samples[0] < ALLOWED_STEPS_KB
 
 
 def test_many_updates_in_one_statement(start: Start) -> None:
