@@ -26,7 +26,7 @@ SETTINGS: dict[Profile, dict[str, str]] = {
     Profile.CACHED: {**_IN_MEMORY, "full_page_writes": "off", "autovacuum_naptime": "2s"},
     Profile.BEYOND_CACHE: {
         "debug_io_direct": "data",
-        "shared_buffers": "12MB",
+        "shared_buffers": "8MB",
         "max_wal_size": "128MB",
         "fsync": "on",
         "synchronous_commit": "on",

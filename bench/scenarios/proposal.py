@@ -45,13 +45,13 @@ def _cached(scale: float) -> list[Case]:
 BEYOND_CACHE = Scenario(
     "beyond-cache",
     "The proposal's table and script, far beyond the cache",
-    lambda scale: [_proposal(scaled(150_000, scale), 90, seconds=18, rounds=3)],
+    lambda scale: [_proposal(scaled(100_000, scale), 90, seconds=40, rounds=3)],
     Profile.BEYOND_CACHE,
 )
 BEYOND_CACHE_FULL_PAGES = Scenario(
     "beyond-cache-100",
     "The proposal's table and script, far beyond the cache, with full pages",
-    lambda scale: [_proposal(scaled(150_000, scale), 100, seconds=9, rounds=1)],
+    lambda scale: [_proposal(scaled(100_000, scale), 100, seconds=20, rounds=1)],
     Profile.BEYOND_CACHE,
 )
 LOOP = Scenario(
