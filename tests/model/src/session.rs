@@ -192,12 +192,13 @@ impl Session {
         );
         self.connection.run(&Twin::Warm.resolve(&declare))?;
         // A scan keeps its pin between fetches if it is index-only, has no LSN to go by, or reads a bucket.
+        // Even a bitmap scan keeps a bucket in which it found nothing.
         let hashed = table
             .indexes
             .iter()
             .any(|index| index.definition.starts_with("USING hash"));
         let pins_index =
-            scan != Scan::Bitmap && (scan == Scan::IndexOnly || table.schema.unlogged || hashed);
+            hashed || scan == Scan::IndexOnly || (scan == Scan::Index && table.schema.unlogged);
         let transaction = self.transaction.as_mut().expect("one was begun");
         transaction.locks_table = true;
         transaction.cursor = Some(Cursor {
