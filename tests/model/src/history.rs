@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
-use crate::catalog::INDEXES;
+use crate::catalog::{INDEXES, MIXES_SPELLINGS};
 
 pub const SESSIONS: usize = 3;
 
@@ -256,8 +256,12 @@ pub fn with_indexes(names: Vec<&'static str>) -> impl Strategy<Value = Case> {
 }
 
 pub fn with_any_indexes() -> impl Strategy<Value = Case> {
-    case(subsequence(
-        INDEXES.iter().map(|index| index.name).collect::<Vec<_>>(),
-        1..9,
-    ))
+    let names: Vec<_> = INDEXES.iter().map(|index| index.name).collect();
+    case(subsequence(names, 1..9).prop_map(|mut names| {
+        // The planner could answer one's index-only scan, which checks spelling, from the other.
+        if names.contains(&MIXES_SPELLINGS) {
+            names.retain(|&name| name != "padded");
+        }
+        names
+    }))
 }
