@@ -222,8 +222,13 @@ pub fn shared_objects() -> String {
          CREATE EXTENSION IF NOT EXISTS amcheck;
          DROP SCHEMA IF EXISTS model, warm_twin, heap_twin CASCADE;
          CREATE SCHEMA model; CREATE SCHEMA warm_twin; CREATE SCHEMA heap_twin;
-         CREATE COLLATION model.ignore_case
-             (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         DO $$BEGIN
+             CREATE COLLATION model.ignore_case
+                 (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         EXCEPTION WHEN feature_not_supported THEN
+             -- A server without ICU has no nondeterministic collation.
+             CREATE COLLATION model.ignore_case FROM pg_catalog.\"C\";
+         END$$;
          CREATE FUNCTION model.is_small(n int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
              AS 'BEGIN RETURN n < 4; END';",
     );
