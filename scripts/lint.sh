@@ -8,7 +8,8 @@ source "$(dirname "$0")/lib/common.sh"
 # What `cargo clippy` does, but on the dependencies that the tests build, where `cargo clippy`
 # would generate and check all of pgrx once more for every version.
 clippy() {
-    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) run_cargo rustc --lib "$@" -- -D warnings
+    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) run_cargo rustc --lib "$@" -- \
+        -D warnings -C opt-level=0 -C debuginfo=0
 }
 
 need_rust

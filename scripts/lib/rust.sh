@@ -69,5 +69,5 @@ build_library() {
         flock 9
         run_cargo build "${flags[@]}"
         put_file 755 "$CARGO_TARGET_DIR/$output/libwarm_am.so" "$library"
-    } 9>"$CARGO_TARGET_DIR/library.lock"
+    } 9>"$CARGO_TARGET_DIR/$output.lock"
 }
