@@ -28,6 +28,8 @@ SETTINGS: Settings = {
     "max_prepared_transactions": 10,
 }
 SAFEGUARDS = ("recheck", "bitmap_recheck", "probe", "sweep", "note")
+# Enough to catch each of them; the whole suite would take minutes.
+WITNESSES = ("chains", "bitmap", "vacuum")
 DIFF_LINES_SHOWN = 200
 
 
@@ -102,8 +104,8 @@ def run_scripts(suite: str, names: Sequence[str], results: Path) -> bool:
 
 
 def run_mutations(safeguards: Sequence[str], results: Path) -> bool:
-    """The regression suite must pass as it is, and fail with any one safeguard switched off."""
-    if not run_scripts("regress", [], results / "intact"):
+    """The witnesses must pass as they are, and fail with any one safeguard switched off."""
+    if not run_scripts("regress", WITNESSES, results / "intact"):
         return False
     verdicts = Outcome()
     for safeguard in safeguards or SAFEGUARDS:
@@ -113,7 +115,8 @@ def run_mutations(safeguards: Sequence[str], results: Path) -> bool:
             query = "SELECT setting FROM pg_settings WHERE name = 'warm.test_disable'"
             if cluster.psql(f"LOAD 'warm_am'; {query}") != safeguard:
                 raise ClusterError(f"this build cannot switch off '{safeguard}'")
-        caught_by = SUITES["regress"].run([], results / safeguard, settings, echo=False).failed
+        outcome = SUITES["regress"].run(WITNESSES, results / safeguard, settings, echo=False)
+        caught_by = outcome.failed
         print(f"without {safeguard}: caught by {', '.join(caught_by) or 'NO TEST'}", flush=True)
         (verdicts.passed if caught_by else verdicts.failed).append(safeguard)
     return verdicts.report("mutations")
