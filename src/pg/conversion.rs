@@ -1,6 +1,6 @@
 //! Changing a table's access method in the catalogs alone.
 
-use super::access::OpenTable;
+use super::access::{OpenTable, class_of};
 use super::relation::Rel;
 use super::{compat, list_cells};
 use pgrx::pg_sys::{self, Oid};
@@ -26,17 +26,7 @@ pub fn warm_method() -> Oid {
 
 /// A relation's access method; invalid if it has none, or is gone.
 pub fn method_of(relation: Oid) -> Oid {
-    let cache = pg_sys::SysCacheIdentifier::RELOID as i32;
-    // SAFETY: the row is read before it is released.
-    unsafe {
-        let row = pg_sys::SearchSysCache1(cache, relation.into());
-        if row.is_null() {
-            return Oid::INVALID;
-        }
-        let method = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row)).relam;
-        pg_sys::ReleaseSysCache(row);
-        method
-    }
+    class_of(relation).map_or(Oid::INVALID, |class| class.relam)
 }
 
 pub fn is_partitioned(relation: Oid) -> bool {

@@ -6,9 +6,9 @@ use super::datum::Value;
 use super::memory::Scratch;
 use super::relation::{OpenIndex, Rel};
 use super::visibility::heap_tuple;
+use crate::chain::Block;
 use crate::chain::columns::Column;
 use crate::chain::page::Version;
-use crate::chain::{Block, Xid};
 use crate::index::page::Key;
 use pgrx::pg_sys;
 use std::cmp::Ordering;
@@ -39,12 +39,6 @@ impl Drop for Ring {
 pub fn maintenance_memory() -> usize {
     // SAFETY: reads a setting.
     unsafe { pg_sys::maintenance_work_mem as usize * 1024 }
-}
-
-/// The next transaction id that will be assigned.
-pub fn next_xid() -> Xid {
-    // SAFETY: reads shared state under its own lock.
-    unsafe { pg_sys::ReadNextFullTransactionId().value as Xid }
 }
 
 /// The next multixact id that will be assigned.

@@ -2,8 +2,7 @@
 
 use super::compat;
 use super::relation::Rel;
-use super::visibility::follows;
-use crate::chain::Xid;
+use super::visibility::{follows, next_xid};
 use pgrx::pg_sys;
 use std::time::{Duration, Instant};
 
@@ -24,11 +23,6 @@ pub fn outwait_scans(table: Rel<'_>, patience: Duration) -> bool {
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(20));
     }
-}
-
-fn next_xid() -> Xid {
-    // SAFETY: reads shared state under its own lock.
-    unsafe { pg_sys::ReadNextFullTransactionId().value as Xid }
 }
 
 /// The other transactions that hold any lock on `table`.

@@ -67,7 +67,13 @@ impl<'a> Horizon<'a> {
     }
 }
 
-const FIRST_NORMAL_XID: Xid = 3;
+pub const FIRST_NORMAL_XID: Xid = 3;
+
+/// The next transaction id that will be assigned.
+pub fn next_xid() -> Xid {
+    // SAFETY: reads shared state under its own lock.
+    unsafe { pg_sys::ReadNextFullTransactionId().value as Xid }
+}
 
 /// The newest transaction whose deletions a change takes from a standby's
 /// snapshots. Replay cancels the queries that still need them.

@@ -9,7 +9,7 @@ use crate::chain::{Block, Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
 use crate::pg::buffer::{Locked, Pinned, Share};
 use crate::pg::inspect::{self, Ring};
 use crate::pg::relation::Rel;
-use crate::pg::visibility::{Fate, Horizon, follows, is_own};
+use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, is_own, next_xid};
 use pgrx::pg_sys::{
     HEAP_HASNULL, HEAP_MOVED, HEAP_NATTS_MASK, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID,
     HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
@@ -18,7 +18,6 @@ use std::cell::Cell;
 
 /// Where a page's header says that its special space begins.
 pub(super) const SPECIAL_FIELD_AT: usize = 16;
-const FIRST_NORMAL_XID: Xid = 3;
 
 pub struct Table<'a> {
     pub rel: Rel<'a>,
@@ -59,7 +58,7 @@ impl<'a> Table<'a> {
             rel,
             layout: Layout::of(rel),
             ring: Ring::new(),
-            next_xid: Cell::new(inspect::next_xid()),
+            next_xid: Cell::new(next_xid()),
         }
     }
 
@@ -142,7 +141,7 @@ impl<'a> Table<'a> {
     fn is_future(&self, xid: Xid) -> bool {
         let is_future = || xid >= FIRST_NORMAL_XID && !follows(self.next_xid.get(), xid);
         is_future() && {
-            self.next_xid.set(inspect::next_xid());
+            self.next_xid.set(next_xid());
             is_future()
         }
     }
