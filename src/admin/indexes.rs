@@ -1,7 +1,8 @@
 //! `warm_indexes`: whether a change to each index would take the cheap path.
 
-use crate::index::definition::{Blocker, Kind};
-use crate::pg::access::{Need, OpenTable, required};
+use crate::am::is_warm;
+use crate::index::definition::{Blocker, Definition, Kind};
+use crate::pg::access::{Need, OpenTable, as_owner, required};
 use crate::pg::btree::orders_by_address;
 use crate::pg::catalog;
 use crate::pg::conversion::{method_of, warm_method};
@@ -61,7 +62,15 @@ fn judge(table: &OpenTable, index: Rel<'_>) -> (bool, Option<&'static str>) {
         Some(Blocker::UniqueNotSimple) => {
             "it is unique, and computes more than null tests, booleans and comparisons"
         }
-        Some(Blocker::UserCode) => "it uses code that is not built in, or that follows a setting",
+        Some(Blocker::UnsteadyCode) if needs_reindex(table, index, &definition) => {
+            "it uses code that is not known to be steady, and holds stale entries: it needs a REINDEX"
+        }
+        Some(Blocker::UnsteadyCode) => {
+            "it uses code that is not built in, or that follows a setting"
+        }
+        Some(Blocker::LostAttribute) => {
+            "an attribute has been dropped from a composite type in its key"
+        }
         None if !definition.is_valid => {
             "it is invalid: a concurrent build or drop is running, or has failed"
         }
@@ -75,4 +84,15 @@ fn judge(table: &OpenTable, index: Rel<'_>) -> (bool, Option<&'static str>) {
         None => return (true, None),
     };
     (false, Some(reason))
+}
+
+/// Under such code, only 0.1.0 made stale entries, or a cast has since changed the
+/// code. Neither scans nor VACUUM can tell them from live ones in every session.
+fn needs_reindex(table: &OpenTable, index: Rel<'_>, definition: &Definition) -> bool {
+    !definition.stale_mask().is_empty()
+        && is_warm(table.rel())
+        && table.is_readable()
+        && as_owner(table.rel(), || {
+            super::stale::exist_in(table.rel(), index.oid())
+        })
 }

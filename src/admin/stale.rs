@@ -10,6 +10,7 @@ use crate::index::cache::{self, IndexFacts, TableFacts};
 use crate::pg::access::Need;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::inspect::{lock_index, maintenance_memory};
+use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
 use crate::pg::visibility::{Fate, unsettled_blocks};
 use pgrx::{pg_extern, pg_sys};
@@ -34,6 +35,17 @@ fn warm_stale(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
             });
         }
     });
+}
+
+/// Whether an index of a warm table holds a stale entry. It is read only if a note names it.
+pub fn exist_in(rel: Rel<'_>, index: pg_sys::Oid) -> bool {
+    let (table, facts) = (Table::new(rel), cache::facts(rel));
+    let notes = Notes::read(&table, &facts);
+    let mut indexes = facts.indexes.iter().zip(&notes.pages_by_index);
+    let named = indexes.find(|&(each, &noted_pages)| each.oid == index && noted_pages > 0);
+    named
+        .and_then(|(index, _)| count(&table, &facts, index, &notes))
+        .is_some_and(|counts| counts.stale > 0)
 }
 
 struct Notes {

@@ -1,62 +1,54 @@
 //! Stepping into the callbacks of a warm table's indexes.
 //!
 //! The table's fetch is told neither the index nor the entry that led to it. So
-//! we put our own callbacks into the index's cache entry, in its private copy of
-//! the routine. They outlive every invalidation while the index is open; a
-//! rebuilt entry is armed again along with the table's facts.
+//! we point the index's cache entry at a routine of our own. That outlives every
+//! invalidation while the index is open. When the entry goes, so do the table's
+//! facts, and gathering them again arms the next.
 
-use super::{bitmap, fetch, guarded, is_warm, unique};
+use super::{build, detour, fetch, guarded, heap, is_warm, sifting, unique};
 use crate::index::cache;
 use crate::index::definition::{Definition, Kind};
 use crate::pg::buffer::lock_may_be_held;
-use crate::pg::local::Local;
+use crate::pg::memory::on_reset;
 use crate::pg::relation::Rel;
-use pgrx::pg_sys::{self, IndexScanDesc, Oid, ScanKey};
-use std::cell::RefCell;
+use pgrx::pg_sys::{self, IndexAmRoutine, IndexScanDesc, ScanKey};
 use std::ffi::c_int;
 
-/// The callbacks that we replaced in one kind of index.
-#[derive(Clone, Copy)]
-pub struct Original {
-    kind: Oid,
-    pub rescan: pg_sys::amrescan_function,
-    pub next: pg_sys::amgettuple_function,
-    pub insert: pg_sys::aminsert_function,
+/// What an armed index's cache entry points at. It lives in the entry's memory.
+#[repr(C)]
+struct Armed {
+    routine: IndexAmRoutine,
+    original: *const IndexAmRoutine,
 }
 
-static ORIGINALS: Local<RefCell<Vec<Original>>> = Local::new(RefCell::new(Vec::new()));
-
+/// The routine that an armed index had.
 #[inline]
-pub fn original(index: Rel<'_>) -> Original {
-    let kind = index.class(|class| class.relam);
-    *ORIGINALS
-        .borrow()
-        .iter()
-        .find(|original| original.kind == kind)
-        .expect("noted when the index was armed")
+pub fn original(index: Rel<'_>) -> &IndexAmRoutine {
+    // SAFETY: only our callbacks ask, which only an `Armed` has. Both routines
+    // last as long as the index is open.
+    unsafe { &*(*(*index.raw()).rd_indam.cast::<Armed>()).original }
 }
 
 /// Arms an index of any kind, valid or not.
 pub fn arm(index: Rel<'_>, definition: &Definition) {
     type Rescan = unsafe extern "C-unwind" fn(IndexScanDesc, ScanKey, c_int, ScanKey, c_int);
-    // SAFETY: an open index has its own copy of the routine.
-    let routine = unsafe { &mut *(*index.raw()).rd_indam };
-    if routine
+    // SAFETY: an open index has a routine, and a memory context.
+    let (original, context) = unsafe { (&*(*index.raw()).rd_indam, (*index.raw()).rd_indexcxt) };
+    if original
         .amrescan
         .is_some_and(|armed| std::ptr::fn_addr_eq(armed, rescan as Rescan))
     {
         return;
     }
-    let kind = index.class(|class| class.relam);
-    let mut originals = ORIGINALS.borrow_mut();
-    originals.retain(|original| original.kind != kind);
-    originals.push(Original {
-        kind,
-        rescan: routine.amrescan,
-        next: routine.amgettuple,
-        insert: routine.aminsert,
-    });
+    let mut routine = *original;
     routine.amrescan = Some(rescan);
+    routine.amgetbitmap = routine.amgetbitmap.and(Some(sifting::make_bitmap));
+    if definition.kind != Kind::Btree {
+        routine.ambuild = Some(build::index);
+    }
+    if definition.kind == Kind::Hash && !definition.stale_mask().is_empty() {
+        routine.amgettuple = Some(detour::next);
+    }
     if definition.kind == Kind::Btree && !definition.stale_mask().is_empty() {
         if definition.is_unique {
             routine.aminsert = Some(unique::insert);
@@ -65,6 +57,41 @@ pub fn arm(index: Rel<'_>, definition: &Definition) {
         if unsafe { pg_sys::RecoveryInProgress() } {
             routine.amgettuple = Some(fetch::next_on_standby);
         }
+    }
+    let oid = index.oid();
+    // SAFETY: the context goes only with the cache entry. A drop that fails late
+    // destroys that with no invalidation, so we watch the context itself.
+    unsafe {
+        let armed = pg_sys::MemoryContextAlloc(context, size_of::<Armed>()).cast::<Armed>();
+        armed.write(Armed { routine, original });
+        on_reset(context, move || cache::forget(oid));
+        (*index.raw()).rd_indam = armed.cast();
+    }
+}
+
+/// The executor asks this once a scan has opened its indexes, and before it reads them.
+pub unsafe extern "C-unwind" fn slot_callbacks(
+    table: pg_sys::Relation,
+) -> *const pg_sys::TupleTableSlotOps {
+    // SAFETY: the server's own argument, in a frame with nothing to drop.
+    unsafe {
+        ensure_armed(table);
+        heap!(slot_callbacks)(table)
+    }
+}
+
+/// The server asks this before it decides on a parallel index build.
+pub unsafe extern "C-unwind" fn estimate_size(
+    table: pg_sys::Relation,
+    widths: *mut i32,
+    pages: *mut pg_sys::BlockNumber,
+    rows: *mut f64,
+    all_visible: *mut f64,
+) {
+    // SAFETY: the server's own arguments, in a frame with nothing to drop.
+    unsafe {
+        ensure_armed(table);
+        heap!(relation_estimate_size)(table, widths, pages, rows, all_visible);
     }
 }
 
@@ -95,12 +122,9 @@ unsafe extern "C-unwind" fn rescan(
     // SAFETY: the server's own arguments. A bitmap scan has no fetch, and the
     // table may have gone back to heap since the index was armed.
     unsafe {
-        let rescan = original(Rel::from_raw((*scan).indexRelation)).rescan;
+        let rescan = original(Rel::from_raw((*scan).indexRelation)).amrescan;
         rescan.expect("every index can be scanned")(scan, keys, key_count, order, order_count);
-        if (*scan).xs_heapfetch.is_null() {
-            let row = (*(*scan).indexRelation).rd_index;
-            bitmap::add_source((*row).indrelid, (*row).indexrelid);
-        } else if is_warm(Rel::from_raw((*scan).heapRelation)) {
+        if !(*scan).xs_heapfetch.is_null() && is_warm(Rel::from_raw((*scan).heapRelation)) {
             fetch::attach(scan);
         }
     }

@@ -2,39 +2,16 @@
 //!
 //! A bitmap holds each root once, so a stale entry cannot double a row. It can
 //! only bring in one that no longer meets the conditions, or the predicate.
-//! A recheck can be costly, as with `to_tsvector`, so it is left out when the
-//! note names none of the indexes that the bitmap may have come from.
+//! A recheck can be costly, so it is left out when the note names no index from
+//! which the query has taken unchecked entries.
 
-use super::{guarded, heap};
+use super::{guarded, heap, sifting};
 use crate::chain::columns::Mask;
-use crate::index::cache;
 use crate::pg::buffer::Pinned;
-use crate::pg::compat::own_local_xid;
 use crate::pg::relation::Rel;
 use crate::pg::serializable;
 use crate::testing;
-use pgrx::pg_sys::{self, HeapScanDescData, Oid, TableScanDesc};
-
-/// Records that this transaction is about to make a bitmap from `index`.
-#[inline]
-pub fn add_source(table: Oid, index: Oid) {
-    if let Some(facts) = cache::cached(table) {
-        let (now, (then, earlier)) = (own_local_xid(), facts.bitmap_sources.get());
-        let earlier = if then == now { earlier } else { Mask::EMPTY };
-        let mask = facts.index(index).map_or(Mask::ALL, |index| index.mask);
-        facts.bitmap_sources.set((now, earlier.union(mask)));
-    }
-}
-
-fn sources(table: Rel<'_>) -> Mask {
-    let (transaction, mask) = cache::facts(table).bitmap_sources.get();
-    // SAFETY: reads the transaction's state. Another process may have made the bitmap.
-    if transaction == own_local_xid() && !unsafe { pg_sys::IsInParallelMode() } {
-        mask
-    } else {
-        Mask::ALL
-    }
-}
+use pgrx::pg_sys::{self, HeapScanDescData, TableScanDesc};
 
 /// Does our part for a page that has rows, and says whether they need a recheck.
 ///
@@ -63,7 +40,10 @@ unsafe fn enter_page(scan: TableScanDesc) -> bool {
             page.peek_note()
         };
         !note.is_empty()
-            && guarded(|| note.meets(sources(table)) && !testing::is_disabled("bitmap_recheck"))
+            && guarded(|| {
+                note.meets(sifting::unchecked_sources(table, scan))
+                    && !testing::is_disabled("bitmap_recheck")
+            })
     }
 }
 

@@ -3,7 +3,9 @@
 //! Heap's own refuses any table but a heap, and passes over versions whose keys
 //! a warm table may need.
 
-use super::superseded::Superseded;
+use super::arming::original;
+use super::superseded::{self, Superseded};
+use super::{guarded, is_warm};
 use crate::chain::{Block, Tid};
 use crate::pg::build::{BuildScan, begin_scan};
 use crate::pg::relation::Rel;
@@ -25,6 +27,27 @@ enum Treatment {
     Gone,
     /// Its chain goes on, and the last version stands for the chain.
     Superseded,
+}
+
+/// The `ambuild` of every kind but btree, which alone passes on from a parallel build
+/// that older versions were left out. Without that the server would not hide the index.
+pub unsafe extern "C-unwind" fn index(
+    table: pg_sys::Relation,
+    index: pg_sys::Relation,
+    info: *mut pg_sys::IndexInfo,
+) -> *mut pg_sys::IndexBuildResult {
+    // SAFETY: the server's own arguments, in a frame with nothing to drop.
+    unsafe {
+        let leaves_out = (*info).ii_ParallelWorkers > 0
+            && !(*info).ii_Concurrent
+            && is_warm(Rel::from_raw(table))
+            && guarded(|| superseded::exist_in(Rel::from_raw(table)));
+        let result = original(Rel::from_raw(index))
+            .ambuild
+            .expect("every index can be built")(table, index, info);
+        (*info).ii_BrokenHotChain |= leaves_out;
+        result
+    }
 }
 
 #[pg_guard]

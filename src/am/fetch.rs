@@ -2,6 +2,7 @@
 
 use super::arming::{ensure_armed, original};
 use super::cleanup::Cleanup;
+use super::detour::Detour;
 use super::recheck::Recheck;
 use super::{guarded, heap, is_warm, unique};
 use crate::chain::columns::{Column, Mask};
@@ -15,7 +16,7 @@ use crate::pg::memory::Attached;
 use crate::pg::relation::Rel;
 use crate::pg::row::{TableSlot, clear_slot, column_unguarded};
 use crate::pg::visibility::VisibilityMap;
-use crate::pg::{btree, serializable};
+use crate::pg::{btree, serializable, snapshot};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
 
@@ -36,6 +37,8 @@ pub struct Fetch {
     /// Replay removes notes without waiting for scans, so on a page that has
     /// changed since then the lack of one means nothing.
     pub replayed: Option<u64>,
+    /// Set if the scan reads the table in place of the index.
+    pub detour: Option<Detour>,
     pub cleanup: Option<Attached<Cleanup>>,
     standby_check: Option<(VisibilityMap, TableSlot)>,
 }
@@ -66,6 +69,7 @@ pub unsafe extern "C-unwind" fn begin(table: pg_sys::Relation) -> *mut IndexFetc
                     offset: 0,
                 },
                 replayed: None,
+                detour: None,
                 cleanup: None,
                 standby_check: None,
             });
@@ -89,6 +93,9 @@ pub unsafe fn attach(scan: IndexScanDesc) {
             Rel::from_raw((*scan).indexRelation),
         );
         if fetch.scan == scan {
+            if let Some(detour) = &mut fetch.detour {
+                detour.restart();
+            }
             // The inner side of a join would meet the same stale entries in every loop.
             if let Some(cleanup) = &mut fetch.cleanup {
                 guarded(|| cleanup.get().finish(table, rel));
@@ -105,9 +112,10 @@ pub unsafe fn attach(scan: IndexScanDesc) {
                 btree::keep_entries(scan);
                 fetch.sole_key = index.sole_key();
             }
-            if (*scan).xactStartedInRecovery || (*(*scan).xs_snapshot).takenDuringRecovery {
-                fetch.replayed = Some(pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()));
+            if index.kind == Kind::Hash && !index.mask.is_empty() {
+                fetch.detour = Detour::if_needed(table, rel, (*scan).xs_snapshot);
             }
+            fetch.replayed = snapshot::replay_position(scan);
         });
     }
 }
@@ -137,6 +145,7 @@ pub unsafe extern "C-unwind" fn tuple(
         let mask = (*fetch).mask;
         if mask.is_empty()
             || (*fetch).replayed.is_none()
+                && (*fetch).detour.is_none()
                 && !Pinned::borrow((*fetch).heap.xs_cbuf)
                     .peek_note()
                     .meets(mask)
@@ -175,10 +184,14 @@ pub unsafe extern "C-unwind" fn end(state: *mut IndexFetchTableData) {
             guarded(|| {
                 (*fetch).standby_check = None;
                 if let Some(mut cleanup) = (*fetch).cleanup.take() {
-                    cleanup.get().finish(
+                    let scan = &*(*fetch).scan;
+                    let (table, index) = (
                         Rel::from_raw((*state).rel),
-                        Rel::from_raw((*(*fetch).scan).indexRelation),
+                        Rel::from_raw(scan.indexRelation),
                     );
+                    snapshot::if_able_to_evaluate(scan.xs_snapshot, || {
+                        cleanup.get().finish(table, index)
+                    });
                     cleanup.free();
                 }
             });
@@ -200,7 +213,7 @@ pub unsafe extern "C-unwind" fn next_on_standby(
     // of a warm table has our state, and its slot goes into the scan's context.
     unsafe {
         let next = original(Rel::from_raw((*scan).indexRelation))
-            .next
+            .amgettuple
             .expect("a btree returns tuples");
         let (table, state) = (Rel::from_raw((*scan).heapRelation), (*scan).xs_heapfetch);
         let fetch = state.cast::<Fetch>();

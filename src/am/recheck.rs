@@ -4,12 +4,13 @@ use super::cleanup::Cleanup;
 use super::fetch::Fetch;
 use super::heap;
 use crate::chain::Tid;
+use crate::chain::page::Version;
 use crate::index::cache;
+use crate::index::code::Code;
 use crate::index::definition::Kind;
 use crate::index::entry::Former;
-use crate::index::stale::{Judge, Proof, Setting};
+use crate::index::stale::{Judge, Proof};
 use crate::pg::buffer::Pinned;
-use crate::pg::datum::Values;
 use crate::pg::error::raise;
 use crate::pg::memory::{Attached, Scratch};
 use crate::pg::relation::Rel;
@@ -68,13 +69,14 @@ impl Recheck<'_> {
     #[inline]
     pub fn for_scan(&self, found: bool, all_dead: Option<&mut bool>) -> bool {
         // SAFETY: the state has a scan, which stands on an entry.
-        let (scan, rel, mask, replayed, snapshot) = unsafe {
+        let (scan, rel, mask, replayed, is_detour, snapshot) = unsafe {
             let (fetch, scan) = (&*self.fetch, (*self.fetch).scan);
             (
                 scan,
                 Rel::from_raw((*scan).indexRelation),
                 fetch.mask,
                 fetch.replayed,
+                fetch.detour.is_some(),
                 (*self.snapshot).snapshot_type,
             )
         };
@@ -84,7 +86,7 @@ impl Recheck<'_> {
             lock.page().lsn() <= lsn && !lock.page().note().meets(mask)
         };
         if !found && dead_hint.is_none()
-            || replayed.is_some_and(is_trusted)
+            || !is_detour && replayed.is_some_and(is_trusted)
             || testing::is_disabled("recheck")
         {
             return found;
@@ -106,7 +108,7 @@ impl Recheck<'_> {
 
         let last = if !found {
             None
-        } else if snapshot == SnapshotType::SNAPSHOT_MVCC {
+        } else if snapshot == SnapshotType::SNAPSHOT_MVCC && index.code <= Code::Steady {
             let scratch = Scratch::enter();
             // SAFETY: heap has put a version of this table into the slot.
             let row = unsafe { Row::from_slot(self.slot, &facts.forms) };
@@ -119,7 +121,7 @@ impl Recheck<'_> {
             Some(self.reject())
         } else {
             let mut judge = Judge::new(self.table, &facts, index, rel);
-            match self.skip_to_match(&mut judge, &entry) {
+            match self.skip_to_match(|version| judge.serves(self.root, version, &entry)) {
                 Ok(()) => return true,
                 Err(last) => Some(last),
             }
@@ -133,8 +135,12 @@ impl Recheck<'_> {
             if let Some(hint) = dead_hint {
                 *hint = false;
             }
-            let proof = last.and_then(|last| self.proof_by(last));
+            let proof = last
+                .filter(|_| index.code <= Code::Zoned)
+                .and_then(|last| self.proof_by(last));
             if proof.is_some() || !found {
+                // The deletion must first find a witness for what an expression says.
+                let proof = proof.filter(|_| !index.has_expressions());
                 let scanned = (self.table, &*facts, index, rel);
                 self.cleanup().add(scanned, leaf, key, self.root, proof);
             }
@@ -142,16 +148,14 @@ impl Recheck<'_> {
         false
     }
 
-    /// For a snapshot that may see several versions of a chain: moves on to the
-    /// first that needs `entry`, or gives the last that was passed over.
-    pub fn skip_to_match(&self, judge: &mut Judge<'_>, entry: &Values<'_>) -> Result<(), Tid> {
+    /// Moves on to the first version that the snapshot sees and that `matches`, or
+    /// gives the last that was passed over.
+    pub fn skip_to_match(&self, mut matches: impl FnMut(Version<'_>) -> bool) -> Result<(), Tid> {
         loop {
             // SAFETY: heap has set the address to that of the version it found.
             let (at, has_more) = unsafe { (Tid::from(*self.tid), *self.call_again) };
             let version = self.page.share().keep(at.offset);
-            if version.is_none_or(|version| {
-                judge.may_need(at.block, version, false, entry, Setting::Unlocked)
-            }) {
+            if version.is_none_or(&mut matches) {
                 return Ok(());
             }
             let fetch_next = heap!(index_fetch_tuple);

@@ -10,15 +10,31 @@ use crate::chain::Tid;
 use crate::chain::page::Version;
 use crate::index::cache::{self, TableFacts};
 use crate::index::definition::Kind;
-use crate::index::page::MAX_BTREE_ENTRY;
 use crate::index::stale::{Judge, Setting};
-use crate::pg::buffer::Pinned;
+use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::catalog;
 use crate::pg::datum::Values;
-use crate::pg::error::{attempt, is_bad_value};
 use crate::pg::relation::Rel;
-use crate::pg::visibility::{Fate, Horizon};
+use crate::pg::visibility::{Fate, Horizon, unsettled_blocks};
 use std::rc::Rc;
+
+/// Whether some snapshot may see a version that does not end its chain. The table
+/// must be locked against writers.
+pub fn exist_in(table: Rel<'_>) -> bool {
+    unsettled_blocks(table).any(|block| {
+        let pinned = Pinned::read(table, block, Strategy::NORMAL);
+        let lock = pinned.share();
+        let mut versions =
+            (1..=lock.page().last_offset()).filter_map(|offset| lock.page().version(offset));
+        versions.any(|version| {
+            version.is_hot_updated()
+                && matches!(
+                    Horizon::of(table).fate(&lock, block, version),
+                    Fate::Deleting | Fate::RecentlyDead
+                )
+        })
+    })
+}
 
 pub struct Superseded<'a> {
     table: Rel<'a>,
@@ -47,7 +63,7 @@ impl<'a> Superseded<'a> {
         };
         let Some(index) = facts
             .index(self.index.oid())
-            .filter(|index| index.blocker.is_none())
+            .filter(|index| index.chains_may_vary())
         else {
             return;
         };
@@ -68,26 +84,28 @@ impl<'a> Superseded<'a> {
                 let Some(entry) = entry else {
                     return false;
                 };
-                if index.kind != Kind::Brin {
-                    let mut judge = judge();
-                    let mut has_same_key = |later: &Version<'_>| {
-                        let compare = |_: &_, own: Option<Values<'_>>, scratch: &_| {
-                            own.is_some_and(|own| former.same_key(&own, &entry, scratch))
-                        };
-                        judge.with_entry_of(tid.block, *later, false, Setting::Unlocked, compare)
-                            == Some(true)
+                let mut judge = judge();
+                for later in later.iter().filter(|_| index.kind != Kind::Brin) {
+                    let compare = |_: &_, own: Option<Values<'_>>, scratch: &_| {
+                        let own = own.filter(|own| former.equal_keys(own, &entry, scratch))?;
+                        Some(former.same_key(&own, &entry, scratch))
                     };
-                    if later.iter().any(&mut has_same_key) {
-                        return false;
+                    // A root has one entry for equal keys, which may not serve both.
+                    if let Some(Some(is_served)) =
+                        judge.with_entry_of(tid.block, *later, false, Setting::Unlocked, compare)
+                    {
+                        return !is_served;
                     }
                 }
-                let size = || former.rel.form_key(&entry, tid, scratch).bytes().len();
                 match index.kind {
                     // Two codes of one root might share a bucket, which is not allowed.
                     Kind::Hash => return true,
-                    Kind::Btree
-                        if attempt(is_bad_value, size)
-                            .is_none_or(|size| size > MAX_BTREE_ENTRY) => {}
+                    Kind::Btree => {
+                        if let Some(key) = former.rel.try_form_key(&entry, tid, scratch) {
+                            let compressed = former.stored(key);
+                            scratch.outside(|| emit(&compressed));
+                        }
+                    }
                     _ => scratch.outside(|| emit(&entry)),
                 }
                 false

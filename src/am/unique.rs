@@ -8,6 +8,8 @@ use super::arming::original;
 use super::is_warm;
 use super::recheck::Recheck;
 use crate::chain::Tid;
+use crate::chain::columns::Column;
+use crate::chain::page::Version;
 use crate::index::btree::RowEntries;
 use crate::index::cache;
 use crate::index::stale::Judge;
@@ -55,7 +57,7 @@ pub unsafe extern "C-unwind" fn insert(
 
     // SAFETY: both are open for the length of the call.
     let (rel, table) = unsafe { (Rel::from_raw(index), Rel::from_raw(table)) };
-    let btree_insert = original(rel).insert.expect("a btree takes inserts");
+    let btree_insert = original(rel).aminsert.expect("a btree takes inserts");
     // SAFETY: the server's own arguments; the closure holds nothing to drop.
     let insert = || unsafe {
         pg_sys::ffi::pg_guard_ffi_boundary(|| {
@@ -81,21 +83,24 @@ pub unsafe extern "C-unwind" fn insert(
     };
     // A later HOT update can move a key out of line, and the check must then
     // fetch it under the leaf's lock. It must not wait for a table lock there.
-    if index
+    let is_varlena = |&column: &Column| facts.forms[usize::from(column) - 1].is_varlena();
+    let _toast = index
         .columns
         .iter()
-        .any(|&column| facts.forms[usize::from(column) - 1].is_varlena())
-    {
-        toast::lock_for_reading(table);
-    }
+        .any(is_varlena)
+        .then(|| toast::lock_for_reading(table));
+    // SAFETY: a btree is given one value for each of its columns.
+    let mut entry = unsafe { Values::from_raw(&index.stored_forms, datums, nulls) };
+    // The new key may still lie in the TOAST table of the row that it was copied from.
+    let scratch = Scratch::enter();
+    entry.fetch_external(&scratch);
     let mut check = Check {
         judge: Judge::new(table, facts, index, rel),
-        // SAFETY: a btree is given one value for each of its columns.
-        entry: unsafe { Values::from_raw(&index.stored_forms, datums, nulls) },
+        entry,
         passed: Vec::new(),
     };
     let running = Running(RUNNING.replace((&raw mut check).cast()));
-    let is_unique = insert();
+    let is_unique = scratch.outside(insert);
     drop(running);
 
     if check.passed.len() >= WORTH_DELETING {
@@ -123,8 +128,13 @@ pub fn filter(fetch: Recheck<'_>) -> bool {
     let Some(check) = running.filter(|check| check.judge.table.oid() == fetch.table.oid()) else {
         return true;
     };
-    let found = !fetch.page.peek_note().meets(check.judge.index.facts.mask)
-        || fetch.skip_to_match(&mut check.judge, &check.entry).is_ok();
+    let is_noted = fetch.page.peek_note().meets(check.judge.index.facts.mask);
+    let conflicts = |version: Version<'_>| {
+        check
+            .judge
+            .conflicts(fetch.root.block, version, &check.entry)
+    };
+    let found = !is_noted || fetch.skip_to_match(conflicts).is_ok();
     if !found {
         check.passed.push(fetch.root);
     }

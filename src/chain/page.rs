@@ -13,6 +13,8 @@ pub const MAX_POINTERS: Offset = 291;
 pub const FLAGS_AT: usize = 10;
 pub const LOWER_AT: usize = 12;
 pub const UPPER_AT: usize = 14;
+/// Where it says that the special space begins.
+pub const SPECIAL_FIELD_AT: usize = 16;
 /// Where the line pointers start, and the size of each.
 pub const POINTERS_AT: usize = 24;
 pub const POINTER_SIZE: usize = 4;
@@ -181,6 +183,11 @@ impl<'a> Page<'a> {
 
     pub fn flags(self) -> u16 {
         read_u16(self.bytes, FLAGS_AT)
+    }
+
+    /// Index pages have one, and table pages none.
+    pub fn has_special_space(self) -> bool {
+        usize::from(read_u16(self.bytes, SPECIAL_FIELD_AT)) != PAGE_SIZE
     }
 
     pub fn free_space(self) -> usize {

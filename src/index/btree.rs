@@ -41,15 +41,18 @@ impl RowEntries<'_> {
     /// check. Such an entry is deleted if no snapshot needs it. Only the row's
     /// updater adds entries for its root, so the answer lasts.
     pub fn make_way_for(&self, entry: &Values<'_>) -> bool {
-        let (index, mut purge) = (self.index, Purge::default());
+        let (index, mut purge, mut copy) = (self.index, Purge::default(), Vec::new());
         let key = index.rel.form_key(entry, self.root, self.scratch);
-        with_leaf_for(self.table, index.rel, key, self.scratch, |leaf, place| {
-            if let Some(old) = self.existing(leaf, place)
-                && (index.facts.is_unique || !index.stored(old.key).identical(entry, usize::MAX))
-            {
-                purge.add(leaf.block(), old.key, self.root, None);
-            }
+        let leaf = with_leaf_for(self.table, index.rel, key, self.scratch, |leaf, place| {
+            self.existing(leaf, place)?.key.append_to(&mut copy);
+            Some(leaf.block())
         });
+        // Only now, with the leaf unlocked: comparing may read external values.
+        if let Some((leaf, old)) = leaf.zip(Key::at_start_of(&copy))
+            && (index.facts.is_unique || !index.stored(old).identical(entry, usize::MAX))
+        {
+            purge.add(leaf, old, self.root, None);
+        }
         purge.len() == 0 || self.count_removed(purge.run(&mut self.judge())) > 0
     }
 

@@ -8,11 +8,11 @@ use crate::pg::expr::Program;
 use crate::pg::local::{Local, Pool};
 use crate::pg::relation::{OpenIndex, Rel};
 use crate::pg::row::RowReader;
-use crate::pg::{catalog, compat, suspension};
+use crate::pg::{catalog, suspension};
 use crate::stats::Counters;
 use pgrx::pg_sys::Oid;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::rc::Rc;
 
@@ -50,9 +50,6 @@ pub struct TableFacts {
     may_be_suspended: Cell<bool>,
     pub counters: Counters,
     pub readers: Pool<RowReader>,
-    /// A transaction, and the masks of all indexes from which it has made bitmaps.
-    /// Those from before these facts were gathered went unseen, so it starts full.
-    pub bitmap_sources: Cell<(u32, Mask)>,
 }
 
 impl TableFacts {
@@ -84,11 +81,14 @@ struct Cache {
     /// `None` while the facts are being gathered.
     tables: BTreeMap<u32, Option<Rc<TableFacts>>>,
     table_of_index: BTreeMap<u32, u32>,
+    /// The relations of the composite types in any table's keys.
+    composites: BTreeSet<u32>,
 }
 
 static CACHE: Local<RefCell<Cache>> = Local::new(RefCell::new(Cache {
     tables: BTreeMap::new(),
     table_of_index: BTreeMap::new(),
+    composites: BTreeSet::new(),
 }));
 static LATEST: Local<Cell<Option<Rc<TableFacts>>>> = Local::new(Cell::new(None));
 
@@ -125,6 +125,7 @@ pub fn facts_for_scan(table: Rel<'_>, index: Rel<'_>) -> Rc<TableFacts> {
 /// but is not kept.
 #[cold]
 fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
+    crate::pg::lock_order::may_wait();
     let key = table.oid().to_u32();
     LATEST.set(None);
     CACHE.borrow_mut().tables.insert(key, None);
@@ -139,6 +140,11 @@ fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
 
     let describe = |index: OpenIndex| {
         let definition = catalog::definition(table, index.rel());
+        let composites = definition
+            .composites
+            .iter()
+            .map(|each| each.relation.to_u32());
+        CACHE.borrow_mut().composites.extend(composites);
         crate::am::arm(index.rel(), &definition);
         IndexFacts {
             blocker: definition.blocker(),
@@ -172,7 +178,6 @@ fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
         may_be_suspended: Cell::new(true),
         counters: Counters::of(table.oid()),
         readers: Pool::new(),
-        bitmap_sources: Cell::new((compat::own_local_xid(), Mask::ALL)),
     });
     if let Some(slot) = CACHE.borrow_mut().tables.get_mut(&key) {
         *slot = Some(Rc::clone(&facts));
@@ -181,10 +186,11 @@ fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
 }
 
 /// An index's invalidation counts as its table's: it may have disarmed the index.
-fn forget(relation: Oid) {
+pub fn forget(relation: Oid) {
     LATEST.set(None);
     let mut cache = CACHE.borrow_mut();
-    if relation == Oid::INVALID {
+    if relation == Oid::INVALID || cache.composites.contains(&relation.to_u32()) {
+        cache.composites.clear();
         cache.tables.clear();
         cache.table_of_index.clear();
     } else {

@@ -1,7 +1,9 @@
 //! An index's definition, and what follows from it.
 
+use super::code::Code;
 use crate::chain::columns::{Column, Mask};
 use crate::pg::datum::Form;
+use crate::pg::types::Composite;
 use pgrx::pg_sys::Oid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,20 +12,6 @@ pub enum Kind {
     Hash,
     Brin,
     Other,
-}
-
-/// What an index's expressions and predicate can do, from harmless to anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Code {
-    /// It has neither.
-    None,
-    /// Null tests, booleans and comparisons: safe under an index page's lock.
-    Simple,
-    /// Built-in functions, which may fail on a value.
-    BuiltIn,
-    /// A user's functions, which may not be as immutable as they claim, or the
-    /// few built-in ones that are known not to be.
-    User,
 }
 
 /// Why a change to an index's entry makes an update an ordinary one.
@@ -36,14 +24,19 @@ pub enum Blocker {
     Unique,
     /// The uniqueness check could not evaluate it under a leaf's lock.
     UniqueNotSimple,
-    /// VACUUM would trust the function to tell which entries are stale.
-    UserCode,
+    /// Scans would trust the code to tell which entries are stale.
+    UnsteadyCode,
+    /// The entries are still in the order that the attribute gave them, so a
+    /// search may miss the one that a row already has.
+    LostAttribute,
 }
 
 pub struct Definition {
     pub oid: Oid,
     pub kind: Kind,
     pub code: Code,
+    /// Format 1 allows stale entries under its expressions and predicate.
+    pub has_format_1_code: bool,
     /// False while it is being built or dropped concurrently, or after that failed.
     pub is_valid: bool,
     /// Inserts write to it, and VACUUM cleans it.
@@ -62,34 +55,67 @@ pub struct Definition {
     pub stored_forms: Vec<Form>,
     /// For each key column, whether equal values always have the same bytes.
     pub equal_is_identical: Vec<bool>,
+    /// For each key column, whether its entries are told apart by their bytes,
+    /// because DDL could make two keys of one root equal.
+    pub bytes_decide: Vec<bool>,
+    /// The composite types in a btree's keys.
+    pub composites: Vec<Composite>,
 }
 
 impl Definition {
-    /// This depends on the definition alone. Scans and VACUUM rely on it to know
-    /// which indexes can hold stale entries, however old those are.
+    /// What keeps an update that changes this index's entry off the cheap path.
     pub fn blocker(&self) -> Option<Blocker> {
+        self.blocker_by_shape().or_else(|| {
+            if self.code > Code::Zoned || !self.has_format_1_code {
+                Some(Blocker::UnsteadyCode)
+            } else if self.is_unique && self.code > Code::Simple {
+                Some(Blocker::UniqueNotSimple)
+            } else {
+                let has_lost = self.composites.iter().any(|each| each.has_lost_attribute);
+                has_lost.then_some(Blocker::LostAttribute)
+            }
+        })
+    }
+
+    fn blocker_by_shape(&self) -> Option<Blocker> {
         if self.kind == Kind::Other {
             Some(Blocker::Kind)
         } else if self.is_exclusion {
             Some(Blocker::Exclusion)
         } else if self.is_unique && (!self.is_partial || self.is_deferrable) {
             Some(Blocker::Unique)
-        } else if self.code == Code::User {
-            Some(Blocker::UserCode)
-        } else if self.is_unique && self.code > Code::Simple {
-            Some(Blocker::UniqueNotSimple)
         } else {
             None
         }
     }
 
+    /// Whether a chain's versions may have different entries, by an update of any
+    /// age or release. No DDL changes this for as long as the index exists.
+    pub fn chains_may_vary(&self) -> bool {
+        self.blocker_by_shape().is_none() && self.has_format_1_code
+    }
+
     /// The bits of a note that concern this index: none if it can hold no stale
     /// entry. A BRIN summary that is too wide is not stale, only lossy.
     pub fn stale_mask(&self) -> Mask {
-        if self.blocker().is_some() || self.kind == Kind::Brin {
+        if !self.chains_may_vary() || self.kind == Kind::Brin {
             return Mask::EMPTY;
         }
         Mask::of(self.columns.iter().copied())
+    }
+
+    /// Whether some of its columns are the results of expressions.
+    pub fn has_expressions(&self) -> bool {
+        self.sources.contains(&None)
+    }
+
+    /// Whether the executor can test a query's conditions on this index against any
+    /// row, with no error and with the index's own answer. It tests the predicate
+    /// last, so that guards no expression, nor an operator that we don't know.
+    pub fn conditions_suit_any_row(&self) -> bool {
+        let may_fail =
+            self.kind == Kind::Other || self.code == Code::Steady && self.has_expressions();
+        self.code <= Code::Steady && !(self.is_partial && may_fail)
     }
 
     /// The table column that is a btree's whole key, if every row is indexed.
@@ -117,6 +143,7 @@ mod tests {
             oid: Oid::INVALID,
             kind,
             code,
+            has_format_1_code: code < Code::User,
             is_valid: true,
             is_ready: true,
             is_unique,
@@ -128,24 +155,32 @@ mod tests {
             given_forms: Vec::new(),
             stored_forms: Vec::new(),
             equal_is_identical: vec![true],
+            bytes_decide: vec![false],
+            composites: Vec::new(),
         }
     }
 
     #[test]
     fn each_shape_has_its_blocker() {
         for (kind, code, is_unique, blocker) in [
-            (Kind::Btree, Code::BuiltIn, false, None),
+            (Kind::Btree, Code::Steady, false, None),
             (Kind::Hash, Code::Simple, false, None),
             (Kind::Brin, Code::None, false, None),
             (Kind::Btree, Code::Simple, true, None),
             (Kind::Btree, Code::None, true, Some(Blocker::Unique)),
             (
                 Kind::Btree,
-                Code::BuiltIn,
+                Code::Steady,
                 true,
                 Some(Blocker::UniqueNotSimple),
             ),
-            (Kind::Btree, Code::User, false, Some(Blocker::UserCode)),
+            (
+                Kind::Btree,
+                Code::Unlisted,
+                false,
+                Some(Blocker::UnsteadyCode),
+            ),
+            (Kind::Btree, Code::User, false, Some(Blocker::UnsteadyCode)),
             (Kind::Other, Code::None, false, Some(Blocker::Kind)),
         ] {
             assert_eq!(
@@ -153,6 +188,15 @@ mod tests {
                 blocker,
                 "{kind:?} {code:?}"
             );
+        }
+    }
+
+    #[test]
+    fn an_index_that_is_given_no_stale_entries_may_still_hold_some() {
+        for (code, is_unique) in [(Code::Unlisted, false), (Code::Steady, true)] {
+            let index = index(Kind::Btree, code, is_unique);
+            assert!(index.blocker().is_some());
+            assert_eq!(index.stale_mask(), Mask::of([2]));
         }
     }
 

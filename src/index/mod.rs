@@ -5,6 +5,7 @@
 pub mod bottom_up;
 pub mod btree;
 pub mod cache;
+pub mod code;
 pub mod definition;
 pub mod entry;
 pub mod hash;

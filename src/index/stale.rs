@@ -1,13 +1,13 @@
 //! Deciding whether any version of a chain still needs an index entry.
 
 use super::cache::{IndexFacts, TableFacts};
-use super::definition::Code;
+use super::code::Code;
 use super::entry::Former;
 use crate::chain::page::{Version, VersionId};
 use crate::chain::{Block, Tid};
+use crate::pg::access::as_owner;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
-use crate::pg::error::{attempt, is_bad_value};
 use crate::pg::local::Lent;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
@@ -30,6 +30,9 @@ pub struct Proof {
 pub enum Setting {
     /// Anything.
     Unlocked,
+    /// A uniqueness check has locked a leaf, and before that the TOAST table. The
+    /// index has taken each version that it sees, so steady code does not fail on any.
+    UniqueCheck,
     /// An index page is locked: no TOAST, and no code that can fail.
     IndexLocked,
     /// The same, and dead versions count until they are pruned: VACUUM's
@@ -76,39 +79,76 @@ impl<'a> Judge<'a> {
         setting: Setting,
         look: impl FnOnce(&Former<'a>, Option<Values<'_>>, &Scratch) -> R,
     ) -> Option<R> {
+        self.index.recover();
         let (index, scratch) = (&self.index, Scratch::enter());
         let row = self
             .reader
             .read(self.table, block, version, &self.facts.forms);
         let (code, columns) = (index.facts.code, &index.facts.columns);
         let can_tell = match setting {
-            Setting::Unlocked => code < Code::User && row.fetch_external(columns, &scratch),
+            Setting::Unlocked => row.fetch_external(columns, &scratch),
+            Setting::UniqueCheck => code <= Code::Steady && row.fetch_external(columns, &scratch),
             _ => code <= Code::Simple && !row.has_external(columns),
         };
+        let form = || index.entry(row, &scratch);
         let entry = match code {
             _ if !can_tell => return None,
-            Code::BuiltIn if !(is_live && index.facts.is_valid) => {
-                attempt(is_bad_value, || index.entry(row, &scratch))?
-            }
-            _ => index.entry(row, &scratch),
+            _ if setting != Setting::Unlocked => form(),
+            Code::User => as_owner(self.table, || index.attempt(form))?,
+            _ if code <= Code::Zoned && is_live && index.facts.is_valid => form(),
+            _ => index.attempt(form)?,
         };
         Some(look(index, entry, &scratch))
     }
 
-    /// Whether `version` has the key of `entry`, or may have.
-    pub fn may_need(
+    /// Whether a scan that came through `entry` to the chain at `root` gets `version`.
+    ///
+    /// Code that is not steady may compute another key than was written. Unless the
+    /// index has that one too, this entry is the row's only one, as it would be on heap.
+    pub fn serves(&mut self, root: Tid, version: Version<'_>, entry: &Values<'_>) -> bool {
+        let table = self.table;
+        let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
+            own.is_some_and(|own| {
+                index.same_key(&own, entry, scratch)
+                    || index.facts.code > Code::Steady
+                        && index.facts.has_expressions()
+                        && !index.is_witnessed(table, &own, root, scratch)
+            })
+        };
+        self.with_entry_of(root.block, version, false, Setting::Unlocked, compare)
+            .unwrap_or(true)
+    }
+
+    /// Whether `version` stands in the way of `entry` in a unique index, or may.
+    pub fn conflicts(&mut self, block: Block, version: Version<'_>, entry: &Values<'_>) -> bool {
+        let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
+            own.is_some_and(|own| index.equal_keys(&own, entry, scratch))
+        };
+        self.with_entry_of(block, version, false, Setting::UniqueCheck, compare)
+            .unwrap_or(true)
+    }
+
+    /// Whether `version` is sure not to need `entry`.
+    ///
+    /// An expression's word is not enough: the index must hold what it computes.
+    /// That a version has no entry at all, only steady code can tell us.
+    fn can_spare(
         &mut self,
-        block: Block,
-        version: Version<'_>,
-        is_live: bool,
+        root: Tid,
+        (version, is_live): (Version<'_>, bool),
         entry: &Values<'_>,
         setting: Setting,
     ) -> bool {
-        let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
-            own.is_some_and(|own| index.same_key(&own, entry, scratch))
+        let table = self.table;
+        let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| match own {
+            None => index.facts.code <= Code::Zoned,
+            Some(own) if index.same_key(&own, entry, scratch) => false,
+            Some(_) if !index.facts.has_expressions() => true,
+            Some(own) => {
+                setting == Setting::Unlocked && index.is_witnessed(table, &own, root, scratch)
+            }
         };
-        self.with_entry_of(block, version, is_live, setting, compare)
-            .unwrap_or(true)
+        self.with_entry_of(root.block, version, is_live, setting, compare) == Some(true)
     }
 
     /// Proves that the chain at `root` of the pinned `page` does not need `entry`.
@@ -139,10 +179,10 @@ impl<'a> Judge<'a> {
                 return None;
             }
         }
-        let is_needed = versions
-            .into_iter()
-            .any(|(version, is_live)| self.may_need(root.block, version, is_live, entry, setting));
-        (!is_needed).then_some(proof)
+        let mut versions = versions.into_iter();
+        versions
+            .all(|version| self.can_spare(root, version, entry, setting))
+            .then_some(proof)
     }
 
     /// Reads the page, and examines.

@@ -1,13 +1,13 @@
 //! Finding, adding and deleting single entries of a btree.
 
-use super::buffer::{Exclusive, Locked, Pinned, Strategy};
-use super::compat;
+use super::buffer::{Exclusive, Locked, Pinned, Share, Strategy};
 use super::datum::Value;
 use super::local::Local;
 use super::memory::Scratch;
 use super::relation::{Rel, key_at};
 use super::visibility::Conflict;
 use super::wal::Record;
+use super::{compat, lock_order};
 use crate::chain::{Block, Offset, Tid};
 use crate::index::page::{IndexPage, Key, MAX_BTREE_ENTRY};
 use pgrx::pg_sys;
@@ -24,6 +24,9 @@ pub fn orders_by_address(index: Rel<'_>) -> bool {
 
 /// Whether the operator class of key column `at` calls two values equal.
 pub fn equal(index: Rel<'_>, at: usize, a: Value<'_>, b: Value<'_>) -> bool {
+    if a.is_external() || b.is_external() {
+        lock_order::may_read_toast();
+    }
     // SAFETY: the values are of that column, whose comparison returns an int32.
     unsafe {
         let compare =
@@ -55,25 +58,51 @@ pub fn with_leaf_for<R>(
     _: &Scratch,
     work: impl FnOnce(&mut Leaf<'_>, Place) -> R,
 ) -> R {
-    // SAFETY: the entry is only read, and the search's memory is the scratch's.
-    // A search for writing ends with a pinned leaf under its exclusive lock.
+    let found = search(table, index, entry, pg_sys::BUFFER_LOCK_EXCLUSIVE);
+    let (pinned, offset, is_greater) = found.expect("a writer's search makes the first leaf");
+    // SAFETY: the search has left the leaf locked, in that mode.
+    let lock: Locked<'_, Exclusive> = unsafe { pinned.already_locked() };
+    let overlaps = !is_greater && IndexPage::btree(lock.bytes()).offsets().contains(&offset);
+    work(&mut Leaf { index, lock }, Place { offset, overlaps })
+}
+
+/// Whether the index has an entry with the address of `entry` and an equal key.
+pub fn holds(table: Rel<'_>, index: Rel<'_>, entry: Key<'_>, _: &Scratch) -> bool {
+    let found = search(table, index, entry, pg_sys::BUFFER_LOCK_SHARE);
+    found.is_some_and(|(pinned, offset, is_greater)| {
+        // SAFETY: the search has left the leaf locked, in that mode.
+        let lock: Locked<'_, Share> = unsafe { pinned.already_locked() };
+        let item = IndexPage::btree(lock.bytes())
+            .item(offset)
+            .filter(|_| !is_greater);
+        item.is_some_and(|item| item.tids().any(|tid| tid == Tid::read(entry.bytes())))
+    })
+}
+
+/// The leaf for `entry`, which the caller must unlock; the first offset there that
+/// is not below it; and whether the item at that offset is above it.
+fn search(
+    table: Rel<'_>,
+    index: Rel<'_>,
+    entry: Key<'_>,
+    mode: u32,
+) -> Option<(Pinned, Offset, bool)> {
+    lock_order::may_wait();
+    // SAFETY: the entry is only read, and the search's memory is the caller's scratch.
     unsafe {
         let itup = entry.bytes().as_ptr().cast_mut().cast();
         let itup_key = pg_sys::_bt_mkscankey(index.raw(), itup);
-        let pinned = Pinned::adopt(compat::search_for_write(table, index, itup_key));
-        let lock = pinned.already_locked();
+        let buf = Some(compat::search(table, index, itup_key, mode)).filter(|&leaf| leaf != 0)?;
         let mut state = pg_sys::BTInsertStateData {
             itup,
             itemsz: entry.bytes().len(),
             itup_key,
-            buf: pinned.raw(),
+            buf,
             ..Default::default()
         };
         let offset = pg_sys::_bt_binsrch_insert(index.raw(), &mut state);
         // The search leaves its strict bound on the first item that is greater.
-        let overlaps = IndexPage::btree(lock.bytes()).offsets().contains(&offset)
-            && offset != state.stricthigh;
-        work(&mut Leaf { index, lock }, Place { offset, overlaps })
+        Some((Pinned::adopt(buf), offset, offset == state.stricthigh))
     }
 }
 
@@ -83,6 +112,7 @@ pub fn with_leaf_at<R>(
     block: Block,
     work: impl FnOnce(&mut Leaf<'_>) -> R,
 ) -> Option<R> {
+    lock_order::may_wait();
     let pinned = Pinned::read(index, block, Strategy::NORMAL);
     let mut leaf = Leaf {
         index,

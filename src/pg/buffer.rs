@@ -3,6 +3,7 @@
 //! Lock order: an index page may be held while a table page is locked, as in
 //! the server's own deletion passes; never the other way round.
 
+use super::lock_order::{self, Held};
 use super::relation::Rel;
 use crate::chain::columns::Mask;
 use crate::chain::page::{self, ALL_VISIBLE, FLAGS_AT, LOWER_AT, POINTERS_AT, Page, Version};
@@ -98,18 +99,23 @@ impl Pinned {
 
     #[inline]
     fn lock<Mode>(&self, mode: u32) -> Locked<'_, Mode> {
+        lock_order::no_table_page_is_locked();
         // SAFETY: the buffer is pinned, and the guard takes the lock over.
-        unsafe {
+        let mut lock = unsafe {
             pg_sys::LockBuffer(self.buffer, mode as i32);
             self.already_locked()
+        };
+        if cfg!(feature = "testing") && !lock.page().has_special_space() {
+            lock.2 = Some(Held::table_page());
         }
+        lock
     }
 
     /// # Safety
     /// The caller must hold the lock in that mode, and leave its release to us.
     #[inline]
     pub unsafe fn already_locked<Mode>(&self) -> Locked<'_, Mode> {
-        Locked(self, PhantomData)
+        Locked(self, PhantomData, None)
     }
 
     /// A table page's note, read without the lock.
@@ -152,7 +158,7 @@ pub enum Share {}
 pub enum Exclusive {}
 
 /// A buffer's content lock.
-pub struct Locked<'p, Mode>(&'p Pinned, PhantomData<Mode>);
+pub struct Locked<'p, Mode>(&'p Pinned, PhantomData<Mode>, Option<Held>);
 
 impl<'p, Mode> Locked<'p, Mode> {
     pub fn pinned(&self) -> &'p Pinned {

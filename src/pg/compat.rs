@@ -48,15 +48,28 @@ pub fn executor_reports_conflicts() -> bool {
     FEATURE_VERSION >= 18 && unsafe { pg_sys::IsLogicalWorker() }
 }
 
-/// Whether the relation's files were made by this transaction.
-pub fn has_new_storage(rel: Rel<'_>) -> bool {
+/// The subtransactions of this transaction that gave a relation files; zero for none.
+pub struct NewStorage {
+    pub created: pg_sys::SubTransactionId,
+    /// The first to replace its files.
+    pub first: pg_sys::SubTransactionId,
+    /// The last to do so, or zero if the server has forgotten which.
+    pub latest: pg_sys::SubTransactionId,
+}
+
+#[inline]
+pub fn new_storage(rel: Rel<'_>) -> NewStorage {
     // SAFETY: the relation is open.
     let rel = unsafe { &*rel.raw() };
-    rel.rd_createSubid != 0
-        || cfg_select! {
-            feature = "pg15" => rel.rd_firstRelfilenodeSubid != 0,
-            _ => rel.rd_firstRelfilelocatorSubid != 0,
-        }
+    let (first, latest) = cfg_select! {
+        feature = "pg15" => (rel.rd_firstRelfilenodeSubid, rel.rd_newRelfilenodeSubid),
+        _ => (rel.rd_firstRelfilelocatorSubid, rel.rd_newRelfilelocatorSubid),
+    };
+    NewStorage {
+        created: rel.rd_createSubid,
+        first,
+        latest,
+    }
 }
 
 pub fn attribute(rel: Rel<'_>, column: Column) -> pg_sys::FormData_pg_attribute {
@@ -95,32 +108,55 @@ pub fn advance_conflict(version: Version<'_>, conflict: Xid) -> Xid {
     conflict.into()
 }
 
-/// Descends a btree, and returns the leaf for `key` pinned and exclusively locked.
+/// Descends a btree, and returns the leaf for `key` pinned and locked in `mode`.
+/// A reader of an empty tree gets no buffer.
 ///
 /// # Safety
 /// `key` must be an insertion key of `index`.
-pub unsafe fn search_for_write(
+pub unsafe fn search(
     table: Rel<'_>,
     index: Rel<'_>,
     key: pg_sys::BTScanInsert,
+    mode: u32,
 ) -> pg_sys::Buffer {
-    let (mut leaf, write) = (0, pg_sys::BUFFER_LOCK_EXCLUSIVE as i32);
+    let (mut leaf, mode) = (0, mode as i32);
     // SAFETY: both relations are open. The path is left to the memory context.
     unsafe {
         cfg_select! {
             feature = "pg15" => {
                 let _ = table;
-                pg_sys::_bt_search(index.raw(), key, &mut leaf, write, std::ptr::null_mut());
+                pg_sys::_bt_search(index.raw(), key, &mut leaf, mode, std::ptr::null_mut());
             }
             feature = "pg16" => {
-                pg_sys::_bt_search(index.raw(), table.raw(), key, &mut leaf, write, std::ptr::null_mut());
+                pg_sys::_bt_search(index.raw(), table.raw(), key, &mut leaf, mode, std::ptr::null_mut());
             }
             _ => {
-                pg_sys::_bt_search(index.raw(), table.raw(), key, &mut leaf, write);
+                pg_sys::_bt_search(index.raw(), table.raw(), key, &mut leaf, mode);
             }
         }
     }
     leaf
+}
+
+/// Begins an index scan with the snapshot and the keys of the bitmap scan `like`.
+///
+/// # Safety
+/// `like` must be a scan of an index of `table`, and outlive the result.
+pub unsafe fn begin_scan_like(
+    table: Rel<'_>,
+    like: pg_sys::IndexScanDesc,
+) -> pg_sys::IndexScanDesc {
+    // SAFETY: the caller's promise. The keys are copied.
+    unsafe {
+        let like = &*like;
+        let (index, snapshot, count) = (like.indexRelation, like.xs_snapshot, like.numberOfKeys);
+        let scan = cfg_select! {
+            feature = "pg18" => pg_sys::index_beginscan(table.raw(), index, snapshot, like.instrument, count, 0),
+            _ => pg_sys::index_beginscan(table.raw(), index, snapshot, count, 0),
+        };
+        pg_sys::index_rescan(scan, like.keyData, count, std::ptr::null_mut(), 0);
+        scan
+    }
 }
 
 /// The number that a backend gave its running transaction.

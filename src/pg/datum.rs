@@ -1,5 +1,7 @@
 //! Column values, compared by content.
 
+use super::lock_order;
+use super::memory::Scratch;
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_any};
 use std::hash::Hasher;
@@ -126,6 +128,9 @@ impl<'a> Value<'a> {
         if let (Some(ours), Some(theirs)) = (self.plain_content(), other.plain_content()) {
             return ours == theirs;
         }
+        if self.is_external() || other.is_external() {
+            lock_order::may_read_toast();
+        }
         // SAFETY: both are varlenas. The server compares sizes before it fetches.
         unsafe {
             pg_sys::toast_raw_datum_size(self.datum) <= limit
@@ -201,6 +206,43 @@ impl<'a> Values<'a> {
         assert!(self.forms[at].by_value);
         self.datums[at] = self.forms[at].extend(word).into();
         self.nulls[at] = false;
+    }
+
+    /// Replaces the external values with copies in the scratch.
+    pub fn fetch_external(&mut self, _: &'a Scratch) {
+        for at in 0..self.len() {
+            if self.get(at).is_some_and(Value::is_external) {
+                lock_order::may_wait();
+                // SAFETY: the value is an external varlena, and its copy has the same content.
+                self.datums[at] =
+                    unsafe { pg_sys::detoast_external_attr(self.datums[at].cast_mut_ptr()) }.into();
+            }
+        }
+    }
+
+    /// The same values, compressed by `method` where that makes them smaller.
+    pub fn compressed(&self, method: u8, _: &'a Scratch) -> Self {
+        let mut values = Self { ..*self };
+        for at in 0..self.len() {
+            if self.forms[at].is_varlena() && self.get(at).and_then(Value::plain_content).is_some()
+            {
+                // SAFETY: the value is a plain varlena. The result is a copy, or null.
+                let copy = unsafe { pg_sys::toast_compress_datum(self.datums[at], method as _) };
+                if !copy.is_null() {
+                    values.datums[at] = copy;
+                }
+            }
+        }
+        values
+    }
+
+    /// The bytes that the values passed by reference take, as they are.
+    pub fn stored_size(&self) -> usize {
+        let values = (0..self.len()).filter_map(|at| self.get(at));
+        values
+            .filter(|value| !value.form.by_value)
+            .map(|value| value.stored().len())
+            .sum()
     }
 
     /// Whether every column is [`identical`].

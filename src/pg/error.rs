@@ -33,6 +33,7 @@ pub fn attempt<R>(expected: fn(PgSqlErrorCode) -> bool, work: impl FnOnce() -> R
     use pg_sys::ResourceReleasePhase::{
         RESOURCE_RELEASE_AFTER_LOCKS, RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS,
     };
+    super::lock_order::may_wait();
     // SAFETY: the child owner is current only during `work`. If another error
     // passes, the abort restores the current owner and releases the child.
     unsafe {
@@ -59,11 +60,70 @@ pub fn attempt<R>(expected: fn(PgSqlErrorCode) -> bool, work: impl FnOnce() -> R
     }
 }
 
-/// Whether an error says only that a value is unfit: malformed or too large.
+/// Runs `work` in a subtransaction, and gives `None` if it fails by its own fault.
+/// That is safe for any code. In parallel mode there is none, and errors pass.
+pub fn attempt_isolated<R>(work: impl FnOnce() -> R) -> Option<R> {
+    super::lock_order::may_wait();
+    // SAFETY: the subtransaction ends here on every path, and we go back to the
+    // caller's memory context and resource owner, which outlive it.
+    unsafe {
+        if pg_sys::IsInParallelMode() {
+            return Some(work());
+        }
+        let (owner, context) = (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        pg_sys::CurrentMemoryContext = context;
+        let outcome = PgTryBuilder::new(AssertUnwindSafe(|| Ok(work())))
+            .catch_others(|caught| Err(Box::new(caught)))
+            .execute();
+        match outcome {
+            Ok(_) => pg_sys::ReleaseCurrentSubTransaction(),
+            Err(_) => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+        }
+        (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext) = (owner, context);
+        match outcome.map_err(|caught| *caught) {
+            Ok(result) => Some(result),
+            Err(CaughtError::PostgresError(report))
+                if !is_interruption(report.sql_error_code()) =>
+            {
+                None
+            }
+            // The server has forgotten the error by now, so it is raised anew.
+            Err(CaughtError::PostgresError(report) | CaughtError::ErrorReport(report)) => {
+                CaughtError::ErrorReport(report).rethrow()
+            }
+            Err(caught) => caught.rethrow(),
+        }
+    }
+}
+
+/// Whether an error is of the class that `first` begins.
+fn is_of_class(code: PgSqlErrorCode, first: PgSqlErrorCode) -> bool {
+    // The low twelve bits are the first two characters.
+    code as isize & 0xfff == first as isize
+}
+
+/// A cancel, a timeout, a deadlock or a conflict with recovery.
+fn is_interruption(code: PgSqlErrorCode) -> bool {
+    use PgSqlErrorCode::*;
+    is_of_class(code, ERRCODE_OPERATOR_INTERVENTION)
+        || is_of_class(code, ERRCODE_TRANSACTION_ROLLBACK)
+}
+
+/// Whether an error is one with which the server's functions turn down their arguments.
 pub fn is_bad_value(code: PgSqlErrorCode) -> bool {
-    // The low twelve bits are the class, the first two characters.
-    code as isize & 0xfff == PgSqlErrorCode::ERRCODE_DATA_EXCEPTION as isize
-        || code == PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED
+    use PgSqlErrorCode::*;
+    let classes = [
+        ERRCODE_FEATURE_NOT_SUPPORTED,
+        ERRCODE_CARDINALITY_VIOLATION,
+        ERRCODE_DATA_EXCEPTION,
+        ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION,
+        ERRCODE_SQL_ROUTINE_EXCEPTION,
+        ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION,
+        ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+    ];
+    // The last is what a request for more than a gigabyte raises.
+    classes.into_iter().any(|class| is_of_class(code, class)) || code == ERRCODE_INTERNAL_ERROR
 }
 
 /// Runs `work`; errors that the server raises in it get `line` as context.

@@ -4,8 +4,9 @@ use super::datum::{Form, Value};
 use super::memory::{Context, Scratch};
 use super::relation::Rel;
 use super::row::Row;
-use super::{compat, list_cells};
+use super::{compat, list_cells, lock_order, zone};
 use pgrx::pg_sys::{self, Datum, ExprState};
+use std::cell::Cell;
 
 /// The compiled expressions and predicate of one index.
 pub struct Program {
@@ -13,17 +14,14 @@ pub struct Program {
     predicate: *mut ExprState,
     context: *mut pg_sys::ExprContext,
     compiled_for: Statement,
+    /// An error has left it halfway.
+    pub is_spoiled: Cell<bool>,
     _memory: Context,
 }
 
 /// Tells one statement of one user from any other in this backend.
 #[derive(PartialEq, Eq)]
-struct Statement(
-    u32,
-    pg_sys::SubTransactionId,
-    pg_sys::CommandId,
-    pg_sys::Oid,
-);
+struct Statement(u32, pg_sys::CommandId, pg_sys::Oid);
 
 impl Statement {
     fn current() -> Self {
@@ -31,7 +29,6 @@ impl Statement {
         unsafe {
             Self(
                 compat::own_local_xid(),
-                pg_sys::GetCurrentSubTransactionId(),
                 pg_sys::GetCurrentCommandId(false),
                 pg_sys::GetUserId(),
             )
@@ -39,21 +36,58 @@ impl Statement {
     }
 }
 
+/// How a program differs from the one that the executor would compile.
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// It calls only the server's functions, and anybody's scan may need it.
+    pub ignores_privileges: bool,
+    /// `AT TIME ZONE 'UTC'` means the true UTC, whatever the session calls so.
+    pub pins_utc: bool,
+}
+
+/// Lends the superuser's privileges until it is dropped, also by an error.
+struct Privileged(pg_sys::Oid, i32);
+
+impl Privileged {
+    fn begin() -> Self {
+        let mut outer = Self(pg_sys::Oid::INVALID, 0);
+        // SAFETY: `drop` puts both back.
+        unsafe {
+            pg_sys::GetUserIdAndSecContext(&mut outer.0, &mut outer.1);
+            pg_sys::SetUserIdAndSecContext(pg_sys::BOOTSTRAP_SUPERUSERID.into(), outer.1);
+        }
+        outer
+    }
+}
+
+impl Drop for Privileged {
+    fn drop(&mut self) {
+        // SAFETY: only sets two variables.
+        unsafe { pg_sys::SetUserIdAndSecContext(self.0, self.1) }
+    }
+}
+
 impl Program {
-    pub fn compile(index: Rel<'_>) -> Self {
+    /// This simplifies the trees, which runs their functions on constants.
+    pub fn compile(index: Rel<'_>, options: Options) -> Self {
+        lock_order::may_wait();
         let memory = Context::small(c"warm index program");
-        // SAFETY: the trees are copies, already simplified, and they and their
-        // compiled forms are allocated in our context.
+        // SAFETY: the trees are copies, and they and their compiled forms are
+        // allocated in our context. Compiling a simplified tree runs nothing.
         let (expressions, predicate, context) = memory.run(|| unsafe {
             let none = std::ptr::null_mut();
-            let compiled =
-                pg_sys::ExecInitExprList(pg_sys::RelationGetIndexExpressions(index.raw()), none);
+            let keys = pg_sys::RelationGetIndexExpressions(index.raw());
+            let predicate = pg_sys::RelationGetIndexPredicate(index.raw());
+            if options.pins_utc {
+                zone::pin_utc(keys.cast());
+            }
+            let _privileged = options.ignores_privileges.then(Privileged::begin);
             (
-                list_cells(compiled)
+                list_cells(pg_sys::ExecInitExprList(keys, none))
                     .iter()
                     .map(|cell| cell.ptr_value.cast())
                     .collect(),
-                pg_sys::ExecInitQual(pg_sys::RelationGetIndexPredicate(index.raw()), none),
+                pg_sys::ExecInitQual(predicate, none),
                 pg_sys::CreateStandaloneExprContext(),
             )
         });
@@ -62,6 +96,7 @@ impl Program {
             predicate,
             context,
             compiled_for: Statement::current(),
+            is_spoiled: Cell::new(false),
             _memory: memory,
         }
     }
@@ -123,6 +158,7 @@ pub(super) unsafe fn holds(
 /// `context` must hold the row that the expression reads.
 #[inline]
 unsafe fn run(state: *mut ExprState, context: *mut pg_sys::ExprContext) -> Option<Datum> {
+    lock_order::no_table_page_is_locked();
     let mut is_null = false;
     // SAFETY: the caller's promise; the closure holds nothing to drop.
     let datum = unsafe {

@@ -21,6 +21,27 @@ pub unsafe fn scanned_code(scan: pg_sys::IndexScanDesc) -> u32 {
     unsafe { (*(*scan).opaque.cast::<pg_sys::HashScanOpaqueData>()).hashso_sk_hash }
 }
 
+/// Does what a hash scan does before it reads the index: works out the code to look
+/// for. False if no row can match.
+///
+/// # Safety
+/// `scan` must be a hash scan that has been given its keys.
+pub unsafe fn prepare_code(scan: pg_sys::IndexScanDesc) -> bool {
+    // SAFETY: a hash scan has a key, and its state has this type.
+    unsafe {
+        let (index, key) = ((*scan).indexRelation, &*(*scan).keyData);
+        if key.sk_flags & pg_sys::SK_ISNULL as i32 != 0 {
+            return false;
+        }
+        (*(*scan).opaque.cast::<pg_sys::HashScanOpaqueData>()).hashso_sk_hash = match key.sk_subtype
+        {
+            pg_sys::InvalidOid => pg_sys::_hash_datum2hashkey(index, key.sk_argument),
+            given => pg_sys::_hash_datum2hashkey_type(index, key.sk_argument, given),
+        };
+    }
+    true
+}
+
 /// Shows `visit` every item in the bucket of `code`, and returns the bucket's
 /// first page; `None`, with no visit, if the bucket is part of a running or
 /// interrupted split.
@@ -29,6 +50,7 @@ pub unsafe fn scanned_code(scan: pg_sys::IndexScanDesc) -> u32 {
 /// need its cleanup lock. A VACUUM already inside stays ahead of us, because it
 /// locks each page before it lets go of the one before.
 pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) -> Option<Pinned> {
+    super::lock_order::may_wait();
     let read = pg_sys::BUFFER_LOCK_SHARE as i32;
     // SAFETY: the server returns the page pinned and share-locked.
     let first = unsafe {

@@ -40,10 +40,21 @@ impl<T> Pool<T> {
 
     #[inline]
     pub fn lend(&self, make: impl FnOnce() -> T) -> Lent<'_, T> {
-        let spare = self.0.borrow_mut().pop();
         Lent {
             pool: self,
-            item: Some(spare.unwrap_or_else(make)),
+            item: Some(self.take().unwrap_or_else(make)),
+        }
+    }
+
+    #[inline]
+    pub fn take(&self) -> Option<T> {
+        self.0.borrow_mut().pop()
+    }
+
+    #[inline]
+    pub fn give_back(&self, item: T) {
+        if !std::thread::panicking() {
+            self.0.borrow_mut().push(item);
         }
     }
 }
@@ -72,10 +83,8 @@ impl<T> DerefMut for Lent<'_, T> {
 impl<T> Drop for Lent<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(item) = self.item.take()
-            && !std::thread::panicking()
-        {
-            self.pool.0.borrow_mut().push(item);
+        if let Some(item) = self.item.take() {
+            self.pool.give_back(item);
         }
     }
 }

@@ -112,17 +112,11 @@ impl<T> Attached<T> {
     /// # Safety
     /// `owner` must come from `palloc`, and the result be kept in it alone.
     pub unsafe fn to(owner: *mut c_void, value: T) -> Self {
-        // SAFETY: the callback lives in the context that it is registered with,
-        // and fires once, when that is deleted.
+        // SAFETY: the value is dropped once, when the new context is deleted.
         unsafe {
             let context = create(pg_sys::GetMemoryChunkContext(owner), c"warm scan", 1024);
-            let size = size_of::<pg_sys::MemoryContextCallback>();
-            let callback = pg_sys::MemoryContextAllocZero(context, size)
-                .cast::<pg_sys::MemoryContextCallback>();
             let value = Box::into_raw(Box::new(value));
-            (*callback).func = Some(drop_box::<T>);
-            (*callback).arg = value.cast();
-            pg_sys::MemoryContextRegisterResetCallback(context, callback);
+            on_reset(context, move || drop(Box::from_raw(value)));
             Self { context, value }
         }
     }
@@ -138,8 +132,24 @@ impl<T> Attached<T> {
     }
 }
 
-#[pg_guard]
-unsafe extern "C-unwind" fn drop_box<T>(value: *mut c_void) {
-    // SAFETY: `Attached::to` registered this once for a `Box<T>`.
-    drop(unsafe { Box::from_raw(value.cast::<T>()) });
+/// Runs `work` just before `context` is next reset or deleted.
+///
+/// # Safety
+/// The context must be live, and what `work` borrows outlive it.
+pub unsafe fn on_reset<F: FnOnce()>(context: pg_sys::MemoryContext, work: F) {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn call<F: FnOnce()>(work: *mut c_void) {
+        // SAFETY: this was registered once, for a `Box<F>`.
+        let work = unsafe { Box::from_raw(work.cast::<F>()) };
+        work();
+    }
+    // SAFETY: the callback lives in the context that it is registered with.
+    unsafe {
+        let size = size_of::<pg_sys::MemoryContextCallback>();
+        let callback =
+            pg_sys::MemoryContextAllocZero(context, size).cast::<pg_sys::MemoryContextCallback>();
+        (*callback).func = Some(call::<F>);
+        (*callback).arg = Box::into_raw(Box::new(work)).cast();
+        pg_sys::MemoryContextRegisterResetCallback(context, callback);
+    }
 }

@@ -2,11 +2,12 @@
 
 use super::compat;
 use super::datum::{Form, Values};
-use super::list_cells;
+use super::error::{attempt, is_bad_value};
 use super::memory::Scratch;
+use super::{list_cells, lock_order};
 use crate::chain::columns::Column;
 use crate::chain::{Block, Tid};
-use crate::index::page::Key;
+use crate::index::page::{Key, MAX_BTREE_ENTRY};
 use pgrx::pg_sys::{self, Oid};
 use std::ffi::CStr;
 use std::marker::PhantomData;
@@ -70,7 +71,24 @@ impl Rel<'_> {
     pub fn needs_wal(self) -> bool {
         // SAFETY: reads a setting.
         let logs_all = unsafe { pg_sys::wal_level } > pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32;
-        self.is_permanent() && (logs_all || !compat::has_new_storage(self))
+        let storage = compat::new_storage(self);
+        self.is_permanent() && (logs_all || storage.created == 0 && storage.first == 0)
+    }
+
+    /// Whether a rollback that takes this table back to earlier files is sure to do
+    /// the same to `index`. `SET TABLESPACE` copies the table alone.
+    #[inline]
+    pub fn rolls_back_with(self, index: Rel<'_>) -> bool {
+        let (ours, theirs) = (compat::new_storage(self), compat::new_storage(index));
+        // Among the open subtransactions, the inner ones have the higher ids.
+        let index_since = theirs.created.max(theirs.first).max(theirs.latest);
+        ours.first == 0 || (1..=index_since).contains(&ours.latest)
+    }
+
+    /// Whether anybody in this backend has it open, apart from the caller.
+    pub fn is_open_elsewhere(self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { (*self.0).rd_refcnt > 1 }
     }
 
     pub fn blocks(self) -> Block {
@@ -123,6 +141,36 @@ impl Rel<'_> {
         }
     }
 
+    /// The same for a version that some session may have indexed, whose external
+    /// values have been fetched. `None` if its entry is too large for a btree.
+    ///
+    /// That session may have compressed in another way than this one would.
+    pub fn try_form_key<'s>(
+        self,
+        values: &Values<'s>,
+        tid: Tid,
+        scratch: &'s Scratch,
+    ) -> Option<Key<'s>> {
+        if values.stored_size() < MAX_BTREE_ENTRY / 2 {
+            return Some(self.form_key(values, tid, scratch));
+        }
+        let methods = [
+            pg_sys::TOAST_PGLZ_COMPRESSION,
+            pg_sys::TOAST_LZ4_COMPRESSION,
+        ];
+        [None, Some(methods[0]), Some(methods[1])]
+            .into_iter()
+            .find_map(|method| {
+                let form = || match method {
+                    Some(method) => {
+                        self.form_key(&values.compressed(method, scratch), tid, scratch)
+                    }
+                    None => self.form_key(values, tid, scratch),
+                };
+                attempt(is_bad_value, form).filter(|key| key.bytes().len() <= MAX_BTREE_ENTRY)
+            })
+    }
+
     /// The columns of one of this index's entries, whose forms are `forms`.
     #[inline]
     pub fn deform_key<'k>(self, key: Key<'k>, forms: &'k [Form]) -> Values<'k> {
@@ -156,6 +204,7 @@ impl Rel<'_> {
         } else {
             UNIQUE_CHECK_NO
         };
+        lock_order::may_wait();
         let kind = self.class(|class| class.relam);
         // SAFETY: both relations are open and locked. Btree and hash never look
         // at the `IndexInfo`; any other kind gets one that lives in the scratch.
@@ -218,6 +267,7 @@ pub struct OpenIndex(pg_sys::Relation);
 
 impl OpenIndex {
     pub fn locked(oid: Oid, mode: u32) -> Self {
+        lock_order::may_wait();
         // SAFETY: the server raises an error for anything but an index.
         Self(unsafe { pg_sys::index_open(oid, mode as pg_sys::LOCKMODE) })
     }

@@ -11,6 +11,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 /// Only the segment's handle takes space in the server's fixed shared memory.
 /// The size is part of the name, so that two builds never disagree about it.
 pub fn shared_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
+    // SAFETY: set once, when the process starts.
+    if !unsafe { pg_sys::IsUnderPostmaster } {
+        // A single-user server may not attach a segment, and has nobody to share with.
+        return Some(Vec::from_iter((0..words).map(|_| AtomicU64::new(0))).leak());
+    }
     let no_room = |code| {
         matches!(
             code,

@@ -1,6 +1,7 @@
 //! Reading external values that may vanish while we read.
 
 use super::datum::{Form, Value};
+use super::lock_order::{self, Held};
 use super::memory::Scratch;
 use super::relation::Rel;
 use crate::chain::read_u32;
@@ -14,6 +15,7 @@ const VARLENA_HEADER: usize = 4;
 /// was; `None` if some of it has been pruned. The server's own fetch would
 /// raise an error then.
 pub fn fetch_if_present<'s>(value: Value<'_>, _: &'s Scratch) -> Option<Value<'s>> {
+    lock_order::may_read_toast();
     // Behind two bytes of header: the size, the stored size, the value's id
     // and the TOAST table.
     let pointer = value.stored().get(2..18)?;
@@ -68,10 +70,12 @@ pub fn fetch_if_present<'s>(value: Value<'_>, _: &'s Scratch) -> Option<Value<'s
 
 /// Locks a table's TOAST table and its index, so that a later fetch does not
 /// have to wait for either.
-pub fn lock_for_reading(table: Rel<'_>) {
+pub fn lock_for_reading(table: Rel<'_>) -> Held {
+    lock_order::may_wait();
     let toast_table = table.class(|class| class.reltoastrelid);
     if toast_table != Oid::INVALID {
         // SAFETY: opens and closes the relations, and keeps their locks.
         unsafe { pg_sys::toast_get_valid_index(toast_table, READ) };
     }
+    Held::toast_table()
 }

@@ -130,7 +130,7 @@ impl VisibilityMap {
     pub fn is_all_visible_since(&mut self, table: Rel<'_>, block: Block, lsn: u64) -> bool {
         // SAFETY: a set bit was read from a map page, which is then pinned.
         self.is_all_visible(table, block)
-            && unsafe { Pinned::borrow(self.0) }.share().page().lsn() <= lsn
+            && (lsn == u64::MAX || unsafe { Pinned::borrow(self.0) }.share().page().lsn() <= lsn)
     }
 }
 

@@ -16,6 +16,7 @@ use crate::chain::{Block, Tid};
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, identical};
 use crate::pg::inspect;
+use crate::pg::memory::Scratch;
 use crate::testing;
 
 /// Memory that is left for copies of pages and for the row at hand.
@@ -125,10 +126,13 @@ impl Audit<'_> {
     fn expectation(&self, root: Tid, member: Member<'_>) -> Result<Expectation, Flaw> {
         self.keys
             .with_entry(root.block, member.version, |entry, scratch| {
-                entry.map_or(Expectation::NoEntry, |entry| {
-                    Expectation::of(self.keys.index.rel.form_key(&entry, root, scratch))
-                })
-            })
+                let Some(entry) = entry else {
+                    return Ok(Expectation::NoEntry);
+                };
+                let key = self.keys.index.rel.try_form_key(&entry, root, scratch);
+                key.map(Expectation::of)
+                    .ok_or("the row's entry is too large for the index")
+            })?
     }
 
     /// Reads the chain while the entry's page is locked, so that both are seen at
@@ -173,7 +177,9 @@ impl Audit<'_> {
         let finds_two = || {
             let mut count = 0;
             self.index.find(&key, entry.root, &mut |found| {
-                count += usize::from(self.counts(found));
+                let index = &self.keys.index;
+                let is_same = index.same_key(&index.stored(found.key), &key, &Scratch::enter());
+                count += usize::from(self.counts(found) && is_same);
                 Ok(())
             })?;
             Ok(count > 1)

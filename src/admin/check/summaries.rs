@@ -18,7 +18,7 @@ pub fn check(table: &Table<'_>, keys: &Keys<'_>, report: Report<'_>) {
     let index = &keys.index;
     let summaries = Summaries::new(index.rel);
     // The others are summarised as on heap, from the last version of each chain.
-    let serves_snapshot = index.facts.blocker.is_none() && inspect::serves_snapshot(index.rel);
+    let serves_snapshot = index.facts.chains_may_vary() && inspect::serves_snapshot(index.rel);
     for block in 0..table.rel.blocks() {
         let pinned = table.pin(block);
         let chains = structure::sound_chains(table, &pinned.share(), block);

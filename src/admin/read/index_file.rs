@@ -1,8 +1,9 @@
 //! Private copies of an index's pages, and the entries on them.
 
-use super::table::SPECIAL_FIELD_AT;
 use super::{Damage, Flaw, require};
-use crate::chain::page::{LOWER_AT, POINTER_SIZE, POINTERS_AT, UPPER_AT, pointer_at};
+use crate::chain::page::{
+    LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
+};
 use crate::chain::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 use crate::index::page::Key;
 use crate::pg::buffer::{Pinned, Strategy};

@@ -4,10 +4,9 @@ use super::{Flaw, require};
 use crate::chain::Block;
 use crate::chain::page::Version;
 use crate::index::cache::{IndexFacts, TableFacts};
-use crate::index::definition::Code;
+use crate::index::code::Code;
 use crate::index::entry::Former;
 use crate::pg::datum::Values;
-use crate::pg::error::{attempt, is_bad_value};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::RowReader;
@@ -30,7 +29,7 @@ impl<'a> Keys<'a> {
     /// Shows `look` the entry of a version on a pinned, unlocked page, if it has one.
     ///
     /// A built-in function's complaint about a value becomes a flaw. An error in
-    /// a user's function cannot be caught without a subtransaction, and passes.
+    /// a user's function passes, since it tells more than a flaw could.
     pub fn with_entry<R>(
         &self,
         block: Block,
@@ -45,9 +44,10 @@ impl<'a> Keys<'a> {
             "a value of the row is missing from the TOAST table",
         )?;
         let entry = match index.facts.code {
-            Code::BuiltIn => attempt(is_bad_value, || index.entry(row, &scratch))
+            Code::User => index.entry(row, &scratch),
+            _ => index
+                .attempt(|| index.entry(row, &scratch))
                 .ok_or("the index's expressions fail on the row")?,
-            _ => index.entry(row, &scratch),
         };
         Ok(look(entry, &scratch))
     }

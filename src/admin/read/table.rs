@@ -3,7 +3,8 @@
 use super::columns::Layout;
 use super::{Damage, Flaw, require};
 use crate::chain::page::{
-    LOWER_AT, MAX_POINTERS, POINTER_SIZE, POINTERS_AT, Page, Pointer, UPPER_AT, Version, pointer_at,
+    LOWER_AT, MAX_POINTERS, POINTER_SIZE, POINTERS_AT, Page, Pointer, SPECIAL_FIELD_AT, UPPER_AT,
+    Version, pointer_at,
 };
 use crate::chain::{Block, Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
 use crate::pg::buffer::{Locked, Pinned, Share};
@@ -15,9 +16,6 @@ use pgrx::pg_sys::{
     HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
 };
 use std::cell::Cell;
-
-/// Where a page's header says that its special space begins.
-pub(super) const SPECIAL_FIELD_AT: usize = 16;
 
 pub struct Table<'a> {
     pub rel: Rel<'a>,

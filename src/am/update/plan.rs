@@ -6,7 +6,8 @@ use crate::chain::Tid;
 use crate::chain::columns::{Column, ColumnSet, Mask};
 use crate::index::btree::RowEntries;
 use crate::index::cache::{IndexFacts, TableFacts};
-use crate::index::definition::{Code, Kind};
+use crate::index::code::Code;
+use crate::index::definition::Kind;
 use crate::index::entry::Former;
 use crate::index::hash::Reservation;
 use crate::index::suspects::Suspects;
@@ -16,6 +17,8 @@ use crate::pg::datum::Values;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::{OpenIndex, Rel};
 use crate::pg::row::Row;
+use crate::pg::toast;
+use crate::pg::zone::utc_is_true;
 use crate::stats::Counter;
 use crate::testing;
 use pgrx::pg_sys::RowExclusiveLock;
@@ -111,11 +114,34 @@ impl<'a> Plan<'a> {
 
     fn consider(&mut self, change: &Change<'a>, index: Former<'a>) -> Result<(), Counter> {
         let (facts, scratch) = (index.facts, change.scratch);
+        if facts.code == Code::Zoned && !utc_is_true(scratch) {
+            return Err(Counter::Ineligible);
+        }
+        // We may read such a value several times, and should wait only once, as heap does.
+        if change.new.has_external(&facts.columns) {
+            toast::lock_for_reading(change.table);
+        }
         // An exclusion constraint must see every new value, even one with the old hash code.
-        let [new, old] = [change.new, change.old].map(|row| match facts.is_exclusion {
+        let form = |row| match facts.is_exclusion {
             true => index.given(row, scratch),
             false => index.entry(row, scratch),
-        });
+        };
+        let new = form(change.new);
+        // Heap does not look at the old row, on which code that has changed may fail.
+        let old = match facts.code > Code::Zoned {
+            true => index
+                .attempt(|| form(change.old))
+                .ok_or(Counter::Ineligible)?,
+            false => form(change.old),
+        };
+        // Another session may have written the old entry under its own UTC.
+        if facts.code == Code::Zoned
+            && let Some(old) = &old
+            && (facts.mask.is_empty()
+                || !index.is_witnessed(change.table, old, change.root, scratch))
+        {
+            return Err(Counter::Ineligible);
+        }
         match (&old, &new) {
             (None, None) => return Ok(()),
             (Some(old), Some(new)) if old.identical(new, COMPARE_LIMIT) => return Ok(()),
@@ -129,6 +155,10 @@ impl<'a> Plan<'a> {
                 return Err(Counter::Ineligible);
             }
             _ => {}
+        }
+        // A rollback would take the note away, and leave the entry.
+        if !change.table.rolls_back_with(index.rel) {
+            return Err(Counter::Disabled);
         }
         // Even entering an index needs the note: older versions lack the new key.
         if !facts.mask.is_empty() {
@@ -146,7 +176,7 @@ impl<'a> Plan<'a> {
                 Some(Reservation::make(&index, &entry, change.root).ok_or(Counter::EntryClash)?);
         } else if facts.kind == Kind::Btree && (facts.is_unique || !facts.key_fixes_entry()) {
             // Without a note, the old entry is the only one that the root has.
-            let clashes = old.is_some_and(|old| index.same_key(&old, &entry, scratch))
+            let clashes = old.is_some_and(|old| index.equal_keys(&old, &entry, scratch))
                 || change.note.meets(facts.mask) && !change.entries_in(&index).make_way_for(&entry);
             if clashes {
                 return Err(Counter::EntryClash);

@@ -8,20 +8,20 @@ use crate::chain::columns::{Column, OffsetSet};
 use crate::chain::page::{Pointer, Version};
 use crate::chain::{Block, Offset, Tid};
 use crate::index::cache::IndexFacts;
+use crate::index::code::Code;
 use crate::index::page::{Key, word_entry};
 use crate::index::stale::{Judge, Setting};
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Form;
-use crate::pg::error::{attempt, is_bad_value};
 use crate::pg::vacuum::Vacuum;
-use crate::pg::visibility::Horizon;
+use crate::pg::visibility::{Fate, Horizon};
 
 /// A version that is physically in the chain of `root`, dead or not.
 struct Member<'p> {
     root: Offset,
     version: Version<'p>,
-    /// Known to be live, so that forming its entry cannot fail.
-    is_live: bool,
+    /// `None` if no index cares.
+    fate: Option<Fate>,
 }
 
 /// The column that is an index's whole entry, if it is passed by value. Such
@@ -49,14 +49,11 @@ pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Roun
             .any(|target| note.meets(target.facts.mask) && word_key(target.facts).is_none());
         for root in (1..=page.last_offset()).filter(|_| !note.is_empty()) {
             members.extend(page.chain(root).filter_map(|version| {
-                let is_live = asks_fate
-                    && Horizon::of(vacuum.table)
-                        .fate(&lock, block, version)
-                        .is_live();
+                let fate = asks_fate.then(|| Horizon::of(vacuum.table).fate(&lock, block, version));
                 Some(Member {
                     root,
                     version: lock.keep(version.offset)?,
-                    is_live,
+                    fate,
                 })
             }));
         }
@@ -107,13 +104,14 @@ fn add_keys(
             && let Some(value) = judge.row(block, member.version).get(column)
         {
             let entry = word_entry(value.datum().value() as u64, form.len as usize);
-            distinct += usize::from(needed.add(Key::at_start_of(&entry).expect("it is whole")));
+            distinct +=
+                usize::from(needed.add(Key::at_start_of(&entry).expect("it is whole"), false));
             continue;
         }
         let added = judge.with_entry_of(
             block,
             member.version,
-            member.is_live,
+            member.fate == Some(Fate::Live),
             Setting::Unlocked,
             |index, entry, scratch| {
                 let Some(entry) = entry else {
@@ -121,22 +119,13 @@ fn add_keys(
                     return Some(false);
                 };
                 // A version that the index never took may be too large for it.
-                let form = || {
-                    index.rel.form_key(
-                        &entry,
-                        Tid {
-                            block,
-                            offset: member.root,
-                        },
-                        scratch,
-                    )
+                let root = Tid {
+                    block,
+                    offset: member.root,
                 };
-                let key = if member.is_live && index.facts.is_valid {
-                    form()
-                } else {
-                    attempt(is_bad_value, form)?
-                };
-                Some(needed.add(key))
+                let key = index.rel.try_form_key(&entry, root, scratch)?;
+                let is_awaited = index.facts.has_expressions() && member.fate != Some(Fate::Dead);
+                Some(needed.add(key, is_awaited))
             },
         );
         match added.flatten() {
@@ -145,5 +134,7 @@ fn add_keys(
         }
     }
     needed.end_root(is_known);
-    is_known && distinct + usize::from(some_outside) <= 1
+    // Only steady code can be believed when it finds two versions alike.
+    let is_believed = chain.len() <= 1 || judge.index.facts.code <= Code::Zoned;
+    is_known && is_believed && distinct + usize::from(some_outside) <= 1
 }

@@ -6,6 +6,7 @@
 use crate::chain::columns::{Mask, OffsetSet};
 use crate::chain::{Block, Offset};
 use crate::index::page::Key;
+use std::ops::Range;
 
 /// A page with dead pointers or a note.
 pub struct Remembered {
@@ -34,6 +35,17 @@ const UNKNOWN: u32 = 1 << 31;
 /// The most memory that a round uses, which keeps positions below `UNKNOWN`.
 pub const MOST_BYTES: usize = 8 << 30;
 
+/// A key has no use for the address in its header, so we keep two counts there.
+const AWAITED_AT: usize = 0;
+const STRANGERS_AT: usize = 1;
+
+/// Where the first key that `matches` starts, among some laid end to end.
+#[inline]
+fn position(keys: &[u8], mut matches: impl FnMut(Key<'_>) -> bool) -> Option<usize> {
+    let key = Key::each_in(keys).find(|&key| matches(key))?;
+    Some(key.bytes().as_ptr().addr() - keys.as_ptr().addr())
+}
+
 impl Needed {
     /// Begins page number `page` of the round. Each of its offsets must follow.
     pub fn begin_page(&mut self, page: usize) {
@@ -45,13 +57,57 @@ impl Needed {
     }
 
     /// Adds a key to the current root, unless it has it already; says whether it did.
-    pub fn add(&mut self, key: Key<'_>) -> bool {
-        let own = &self.keys[self.end_of(self.ends.len().checked_sub(1))..];
-        let is_new = !Key::each_in(own).any(|own| own.same_bytes(key));
-        if is_new {
+    /// If it `is_awaited`, the sweep must meet it before it trusts the root's keys.
+    pub fn add(&mut self, key: Key<'_>, is_awaited: bool) -> bool {
+        let start = self.end_of(self.ends.len().checked_sub(1));
+        let known = position(&self.keys[start..], |own| own.same_bytes(key));
+        let at = known.map_or(self.keys.len(), |at| start + at);
+        if known.is_none() {
             key.append_to(&mut self.keys);
         }
-        is_new
+        self.keys[at + AWAITED_AT] |= u8::from(is_awaited);
+        known.is_none()
+    }
+
+    /// Ticks off the first of a root's keys that `matches`; false if there is none.
+    #[inline]
+    pub fn meet(
+        &mut self,
+        page: usize,
+        root: Offset,
+        matches: impl FnMut(Key<'_>) -> bool,
+    ) -> bool {
+        let keys = self.range_of(page, root).map(|range| &mut self.keys[range]);
+        let met = keys.and_then(|keys| {
+            let at = position(keys, matches)?;
+            // Most keys are never awaited, and stay clean in the processor's cache.
+            if keys[at + AWAITED_AT] != 0 {
+                keys[at + AWAITED_AT] = 0;
+            }
+            Some(())
+        });
+        met.is_some()
+    }
+
+    /// Whether each awaited key of a root has been met.
+    pub fn is_witnessed(&self, page: usize, root: Offset) -> bool {
+        self.of(page, root)
+            .is_some_and(|mut keys| keys.all(|key| key.bytes()[AWAITED_AT] == 0))
+    }
+
+    /// Counts an entry that matched none of the keys of a root that has some.
+    pub fn add_stranger(&mut self, page: usize, root: Offset) {
+        if let Some(range) = self.range_of(page, root) {
+            let count = &mut self.keys[range][STRANGERS_AT];
+            *count = count.saturating_add(1);
+        }
+    }
+
+    /// Whether a root that needs one entry has shown just one, under another key.
+    pub fn has_lone_stranger(&self, page: usize, root: Offset) -> bool {
+        self.of(page, root).is_some_and(|mut keys| {
+            keys.next().is_some_and(|key| key.bytes()[..2] == [1, 1]) && keys.next().is_none()
+        })
     }
 
     pub fn end_root(&mut self, is_known: bool) {
@@ -68,11 +124,16 @@ impl Needed {
     /// The same, end to end.
     #[inline]
     pub fn keys_of(&self, page: usize, root: Offset) -> Option<&[u8]> {
+        self.range_of(page, root).map(|range| &self.keys[range])
+    }
+
+    #[inline]
+    fn range_of(&self, page: usize, root: Offset) -> Option<Range<usize>> {
         let at = *self.first_root.get(page)? as usize + usize::from(root).checked_sub(1)?;
         let next_page = self.first_root.get(page + 1);
         (at < next_page.map_or(self.ends.len(), |&first| first as usize)
             && self.ends[at] & UNKNOWN == 0)
-            .then(|| &self.keys[self.end_of(at.checked_sub(1))..self.end_of(Some(at))])
+            .then(|| self.end_of(at.checked_sub(1))..self.end_of(Some(at)))
     }
 
     fn bytes(&self) -> usize {
@@ -169,7 +230,7 @@ mod tests {
             (&[1], true),
         ] {
             for &value in values {
-                needed.add(Key::at_start_of(&entry(value)).unwrap());
+                needed.add(Key::at_start_of(&entry(value)).unwrap(), false);
             }
             needed.end_root(is_known);
         }

@@ -1,10 +1,14 @@
-//! One pass over one index, which deletes dead and stale entries together.
+//! The pass over one index, which deletes dead and stale entries together.
+//!
+//! A key that an expression computed is believed only once the pass has met it in
+//! the index. The entries that came before their witness take a second pass.
 
 #![deny(unsafe_code)]
 
 use super::Target;
 use super::round::Round;
 use crate::chain::Tid;
+use crate::index::code::Code;
 use crate::index::definition::Kind;
 use crate::index::page::{IndexPage, Item, Key};
 use crate::index::purge::Purge;
@@ -19,6 +23,8 @@ enum Verdict {
     Stale,
     /// The entry stays, and so must the note.
     Doubt,
+    /// No version seems to need it, but a witness for that is still to come.
+    Unwitnessed,
 }
 
 /// Vacuums target number `at`, and returns how many stale entries went.
@@ -29,13 +35,29 @@ pub fn sweep(
     round: &mut Round,
     spare_bytes: usize,
 ) -> usize {
+    let (removed, is_complete) = pass(vacuum, target, at, round, spare_bytes, false);
+    match is_complete {
+        true => removed,
+        false => removed + pass(vacuum, target, at, round, spare_bytes, true).0,
+    }
+}
+
+/// Returns how many stale entries went, and whether it has judged them all.
+fn pass(
+    vacuum: &Vacuum<'_>,
+    target: &mut Target<'_>,
+    at: usize,
+    round: &mut Round,
+    spare_bytes: usize,
+    is_second: bool,
+) -> (usize, bool) {
     let Target {
         facts,
         rel,
         judge,
         stats,
     } = target;
-    let mut removed = 0;
+    let (mut removed, mut is_complete) = (0, true);
     // An expression can't be evaluated under the leaf's lock. Entries of rows that
     // keep changing get their turn afterwards, or they would never go.
     let may_defer = facts.kind == Kind::Btree;
@@ -50,8 +72,7 @@ pub fn sweep(
         if has_keys {
             candidate.on_new_page(|leaf| preload(round, at, leaf));
             let is_needed = |key: Key<'_>, _: &Pinned| {
-                let keys = round.needed[at].of(number, root.offset);
-                keys.is_some_and(|mut keys| keys.any(|needed| needed.same_bytes(key)))
+                round.needed[at].meet(number, root.offset, |needed| needed.same_bytes(key))
             };
             if candidate.with_key(is_needed) == Some(true) {
                 return false;
@@ -71,7 +92,16 @@ pub fn sweep(
             return false;
         };
         let verdict = candidate.with_key(|key, leaf| {
-            let verdict = judge_entry(vacuum, judge, round, at, number, root, key);
+            let verdict = match judge_entry(vacuum, judge, round, at, number, root, key) {
+                // Whatever its key, a row's only entry is the one that it needs.
+                Verdict::Unwitnessed
+                    if is_second && round.needed[at].has_lone_stranger(number, root.offset) =>
+                {
+                    Verdict::Needed
+                }
+                Verdict::Unwitnessed if is_second => Verdict::Doubt,
+                verdict => verdict,
+            };
             if matches!(verdict, Verdict::Doubt) && may_defer && deferred.bytes() < spare_bytes {
                 deferred.add(leaf.block(), key, root, None);
             }
@@ -80,6 +110,11 @@ pub fn sweep(
         match verdict.unwrap_or(Verdict::Doubt) {
             Verdict::Needed => return false,
             Verdict::Stale => removed += 1,
+            Verdict::Unwitnessed => {
+                round.needed[at].add_stranger(number, root.offset);
+                is_complete = false;
+                return false;
+            }
             Verdict::Doubt => {
                 round.pages[number].is_settled = false;
                 return false;
@@ -87,7 +122,8 @@ pub fn sweep(
         }
         true
     });
-    removed + judge.as_mut().map_or(0, |judge| deferred.run(judge))
+    removed += judge.as_mut().map_or(0, |judge| deferred.run(judge));
+    (removed, is_complete)
 }
 
 /// Reads the keys that a page's entries will be compared with. In one tight loop,
@@ -110,20 +146,29 @@ fn preload(round: &Round, index: usize, leaf: IndexPage<'_>) {
 fn judge_entry(
     vacuum: &Vacuum<'_>,
     judge: &mut Judge<'_>,
-    round: &Round,
+    round: &mut Round,
     index: usize,
     page: usize,
     root: Tid,
     key: Key<'_>,
 ) -> Verdict {
-    let Some(mut keys) = round.needed[index].of(page, root.offset) else {
-        return Verdict::Doubt;
-    };
-    // Equal keys can differ in bytes, if only by how they were compressed.
     let (former, entry) = (&judge.index, judge.index.stored(key));
+    let needed = &mut round.needed[index];
+    match needed.keys_of(page, root.offset) {
+        None => return Verdict::Doubt,
+        // Nothing can bear witness that a version has no entry.
+        Some([]) if former.facts.code > Code::Zoned => return Verdict::Doubt,
+        Some(_) => {}
+    }
+    // Equal keys can differ in bytes, if only by how they were compressed.
     let scratch = Scratch::enter();
-    if keys.any(|needed| former.same_key(&former.stored(needed), &entry, &scratch)) {
+    if needed.meet(page, root.offset, |needed| {
+        former.same_key(&former.stored(needed), &entry, &scratch)
+    }) {
         return Verdict::Needed;
+    }
+    if !needed.is_witnessed(page, root.offset) {
+        return Verdict::Unwitnessed;
     }
     let pinned = Pinned::read(vacuum.table, root.block, vacuum.strategy);
     if vacuum.is_unpromoted(round.pages[page].lsn, pinned.share().page().lsn()) {

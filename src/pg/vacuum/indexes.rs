@@ -41,9 +41,18 @@ impl Vacuum<'_> {
                 offset: 0,
             },
         };
+        // Other kinds may take a result to mean that nothing has been written since, as
+        // GIN does of its pending list. Our later rounds have dead pointers that are newer.
+        let continues =
+            [pg_sys::BTREE_AM_OID, pg_sys::HASH_AM_OID].contains(&index.class(|class| class.relam));
+        let earlier = if continues {
+            stats.0
+        } else {
+            std::ptr::null_mut()
+        };
         // SAFETY: the index is locked, and `asker` outlives the call.
         stats.0 = unsafe {
-            pg_sys::index_bulk_delete(&mut info, stats.0, Some(ask), (&raw mut asker).cast())
+            pg_sys::index_bulk_delete(&mut info, earlier, Some(ask), (&raw mut asker).cast())
         };
     }
 

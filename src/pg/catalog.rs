@@ -1,19 +1,20 @@
 //! Reading an index's definition, and the one catalog change that a build makes.
 
-mod code;
-
 use super::datum::Form;
 use super::memory::Scratch;
 use super::relation::Rel;
-use super::{compat, list_cells};
+use super::tree::{Function, Tree};
+use super::types::Composite;
+use super::{compat, list_cells, types};
 use crate::chain::columns::Column;
+use crate::index::code::{self, Code, format_1};
 use crate::index::definition::{Definition, Kind};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Node, Oid};
 
 const INDEX_CACHE: i32 = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
 
-/// Describes `index`, reading only catalogs.
+/// Describes `index`, reading only catalogs. Nothing is evaluated, not even a constant.
 pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
     let _scratch = Scratch::enter();
     let kind = match index.class(|class| class.relam) {
@@ -42,7 +43,12 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
             pg_sys::Anum_pg_index_indpred,
         ]
         .map(|field| written_tree(index, field));
-        let code = code::classify(index, written);
+        let trees = written.map(|tree| (!tree.is_null()).then(|| Tree::read(tree)));
+        let code = code::classify(trees[0].as_ref(), trees[1].as_ref());
+        let composites_of =
+            |at: usize| types::composites_in(compat::attribute(index, at as Column + 1).atttypid);
+        // Only a btree's columns have the types of its keys.
+        let composites: Vec<_> = (0..key_count).map(composites_of).collect();
 
         let mut columns: Vec<Column> = sources.iter().flatten().copied().collect();
         written
@@ -74,9 +80,19 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
             is_deferrable: !(*row).indimmediate,
             is_exclusion: (*row).indisexclusion,
             is_partial: !written[1].is_null(),
+            has_format_1_code: trees.iter().flatten().all(format_1::admits),
             equal_is_identical: (0..key_count)
                 .map(|at| kind != Kind::Btree || equal_is_identical(index, at))
                 .collect(),
+            bytes_decide: (0..key_count)
+                .map(|at| {
+                    let is_copied = sources[at].is_some() || code <= Code::Steady;
+                    kind == Kind::Btree
+                        && is_copied
+                        && equality_may_change(index, at, &composites[at])
+                })
+                .collect(),
+            composites: composites.concat(),
             stored_forms: (1..=index.column_count())
                 .map(|column| index.form(column))
                 .collect(),
@@ -166,6 +182,30 @@ fn equal_is_identical(index: Rel<'_>, at: usize) -> bool {
     }
 }
 
+/// Whether DDL can change what a btree column calls equal. Not counted is a column
+/// that is deduplicated: it has promised that equal values are alike.
+fn equality_may_change(index: Rel<'_>, at: usize, composites: &[Composite]) -> bool {
+    // SAFETY: `at` is a key column of an open btree.
+    let [order, equal_image] =
+        [pg_sys::BTORDER_PROC, pg_sys::BTEQUALIMAGE_PROC].map(|number| unsafe {
+            pg_sys::index_getprocid(index.raw(), at as i16 + 1, number as u16)
+        });
+    !composites.is_empty() || !Function(order).is_built_in() && equal_image == Oid::INVALID
+}
+
+/// Whether an open index must not be used by a snapshot that began at `xmin`.
+pub fn is_hidden_from(index: Rel<'_>, xmin: pg_sys::TransactionId) -> bool {
+    // SAFETY: an open index keeps its row of `pg_index`.
+    unsafe {
+        let index = &*index.raw();
+        (*index.rd_index).indcheckxmin
+            && !pg_sys::TransactionIdPrecedes(
+                pg_sys::HeapTupleHeaderGetXmin((*index.rd_indextuple).t_data),
+                xmin,
+            )
+    }
+}
+
 /// Hides an index from the snapshots that are older than this transaction.
 pub fn hide_from_older_snapshots(index: Rel<'_>) {
     let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
@@ -187,13 +227,25 @@ pub fn is_being_rebuilt(index: Rel<'_>) -> bool {
 }
 
 /// Calls `forget` whenever a relation's cache entry is invalidated; with an
-/// invalid oid if all are.
+/// invalid oid if all are, or if a cast has come or gone.
 pub fn on_invalidation(forget: fn(Oid)) {
     #[pg_guard]
     unsafe extern "C-unwind" fn callback(forget: pg_sys::Datum, oid: Oid) {
         // SAFETY: the argument is the function registered below.
         unsafe { std::mem::transmute::<usize, fn(Oid)>(forget.value())(oid) }
     }
+    #[pg_guard]
+    unsafe extern "C-unwind" fn for_casts(forget: pg_sys::Datum, _cache: i32, _hash: u32) {
+        // SAFETY: the same argument.
+        unsafe { callback(forget, Oid::INVALID) }
+    }
+    let (casts, forget) = (
+        pg_sys::SysCacheIdentifier::CASTSOURCETARGET,
+        (forget as usize).into(),
+    );
     // SAFETY: libraries are never unloaded.
-    unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(callback), (forget as usize).into()) }
+    unsafe {
+        pg_sys::CacheRegisterRelcacheCallback(Some(callback), forget);
+        pg_sys::CacheRegisterSyscacheCallback(casts as i32, Some(for_casts), forget);
+    }
 }

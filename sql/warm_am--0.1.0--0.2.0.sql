@@ -1,0 +1,68 @@
+\echo Use "ALTER EXTENSION warm_am UPDATE" to load this file. \quit
+
+-- Each call into the extension's schema has exactly the function's argument types. Otherwise
+-- whoever may create functions there could supply a closer match, and have the caller run it.
+CREATE OR REPLACE FUNCTION warm_advise(min_updates bigint DEFAULT 100)
+    RETURNS TABLE (relid oid, schemaname name, relname name, access_method name,
+                   n_tup_upd bigint, n_tup_non_hot_upd bigint, n_indexes integer,
+                   max_idx_writes_saved bigint, blockers text[],
+                   fillfactor integer, suggested_fillfactor integer, sql text, caveat text)
+    LANGUAGE plpgsql ROWS 20 SET search_path = pg_catalog, pg_temp
+AS $$
+#variable_conflict use_column
+BEGIN
+    IF min_updates IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'min_updates must not be null';
+    ELSIF min_updates < 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'min_updates must not be negative';
+    END IF;
+
+    RETURN QUERY
+    WITH busy AS MATERIALIZED (
+        SELECT s.relid, s.schemaname, s.relname, a.amname, s.n_tup_upd,
+               s.n_tup_upd - s.n_tup_hot_upd AS non_hot,
+               coalesce(w.n_tup_warm_upd, 0) AS cheap,
+               format('%I.%I', s.schemaname, s.relname) AS quoted,
+               coalesce((SELECT option_value::float8::integer FROM pg_options_to_table(c.reloptions)
+                         WHERE option_name = 'fillfactor'), 100) AS fillfactor
+        FROM pg_stat_user_tables s
+        JOIN pg_class c ON c.oid = s.relid
+        JOIN pg_am a ON a.oid = c.relam
+        LEFT JOIN @extschema@.warm_stat_tables w ON w.relid = s.relid
+        WHERE a.amname IN ('heap', 'warm') AND c.relkind = 'r' AND c.relpersistence <> 't'
+          AND s.n_tup_upd - s.n_tup_hot_upd >= min_updates
+          -- What warm_indexes() asks of its caller.
+          AND (pg_has_role(c.relowner, 'USAGE') OR pg_has_role('pg_stat_scan_tables', 'USAGE')
+               OR has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid))
+    )
+    SELECT b.relid, b.schemaname, b.relname, b.amname, b.n_tup_upd, b.non_hot, i.total,
+           CASE WHEN gain.possible THEN greatest(b.non_hot - b.cheap, 0) * (i.total - 1) ELSE 0 END,
+           i.blockers, b.fillfactor, fill.suggested,
+           nullif(concat_ws(' ',
+               CASE WHEN gain.possible AND b.amname = 'heap' THEN
+                   format('SELECT %s(%L::regclass);', '@extschema@.warm_adopt', b.quoted) END,
+               CASE WHEN fill.suggested < b.fillfactor THEN
+                   format('ALTER TABLE %s SET (fillfactor = %s);', b.quoted, fill.suggested) END), ''),
+           CASE WHEN gain.possible THEN
+               'The statistics do not say which columns change. The saving is an upper bound: it takes '
+               'each update to change one index, none of the blockers, and to fit on its page.'
+           WHEN i.total = 1 THEN 'With one index, there is no other whose write could be saved.'
+           ELSE 'No index can be changed cheaply. The statistics do not say whether updates change '
+                'columns but leave the entries as they were, which would still be cheap.' END
+    FROM busy b,
+    LATERAL (SELECT count(*)::integer AS total, bool_or(x.is_cheap) AS any_cheap,
+                    coalesce(array_agg(x.index::text || ': ' || x.reason ORDER BY x.index)
+                             FILTER (WHERE x.reason IS NOT NULL), '{}') AS blockers
+             FROM @extschema@.warm_indexes(b.relid::regclass) x) i,
+    LATERAL (SELECT i.any_cheap AND i.total > 1 AS possible) gain,
+    -- Keep a tenth of each page free, or room for two rows if that is more, in steps of five.
+    LATERAL (SELECT 2 * (28 + coalesce(sum(p.avg_width * (1 - p.null_frac)), 0))::numeric
+                    / current_setting('block_size')::integer AS share
+             FROM pg_stats p
+             WHERE p.schemaname = b.schemaname AND p.tablename = b.relname AND NOT p.inherited) room,
+    LATERAL (SELECT CASE WHEN gain.possible
+                         THEN least(b.fillfactor, 90, greatest(50, 100 - 5 * ceil(20 * room.share)))::integer
+                         ELSE b.fillfactor END AS suggested) fill
+    WHERE i.total > 0
+    ORDER BY 8 DESC, b.non_hot DESC, b.relid;
+END $$;
