@@ -21,5 +21,5 @@ pgrx::pg_module_magic!();
 pub extern "C-unwind" fn _PG_init() {
     settings::define();
     index::cache::init();
-    am::reuse::init();
+    am::init();
 }

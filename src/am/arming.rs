@@ -9,9 +9,11 @@ use super::{build, detour, fetch, guarded, heap, is_warm, sifting, unique};
 use crate::index::cache;
 use crate::index::definition::{Definition, Kind};
 use crate::pg::buffer::lock_may_be_held;
+use crate::pg::local::Local;
 use crate::pg::memory::on_reset;
-use crate::pg::relation::Rel;
+use crate::pg::relation::{OpenIndex, Rel};
 use pgrx::pg_sys::{self, IndexAmRoutine, IndexScanDesc, ScanKey};
+use std::cell::Cell;
 use std::ffi::c_int;
 
 /// What an armed index's cache entry points at. It lives in the entry's memory.
@@ -80,18 +82,35 @@ pub unsafe extern "C-unwind" fn slot_callbacks(
     }
 }
 
-/// The server asks this before it decides on a parallel index build.
-pub unsafe extern "C-unwind" fn estimate_size(
-    table: pg_sys::Relation,
-    widths: *mut i32,
-    pages: *mut pg_sys::BlockNumber,
-    rows: *mut f64,
-    all_visible: *mut f64,
+static NEXT_HOOK: Local<Cell<pg_sys::get_relation_info_hook_type>> = Local::new(Cell::new(None));
+
+pub fn init() {
+    // SAFETY: libraries are never unloaded, and our hook calls the one before.
+    NEXT_HOOK.set(unsafe { (&raw mut pg_sys::get_relation_info_hook).replace(Some(on_planning)) });
+}
+
+/// Our only chance before a parallel index build, which plans its table as a parent.
+unsafe extern "C-unwind" fn on_planning(
+    planner: *mut pg_sys::PlannerInfo,
+    table: pg_sys::Oid,
+    is_parent: bool,
+    info: *mut pg_sys::RelOptInfo,
 ) {
-    // SAFETY: the server's own arguments, in a frame with nothing to drop.
+    // SAFETY: the server's own arguments, in a frame with nothing to drop. The
+    // planner has the table locked.
     unsafe {
-        ensure_armed(table);
-        heap!(relation_estimate_size)(table, widths, pages, rows, all_visible);
+        if let Some(next) = NEXT_HOOK.get() {
+            next(planner, table, is_parent, info);
+        }
+        if is_parent {
+            guarded(|| {
+                if let Some(open) =
+                    OpenIndex::for_definition(table).filter(|open| is_warm(open.rel()))
+                {
+                    cache::facts(open.rel());
+                }
+            });
+        }
     }
 }
 

@@ -15,7 +15,7 @@ mod detour;
 mod fetch;
 mod insert;
 mod recheck;
-pub mod reuse;
+mod reuse;
 mod sifting;
 mod superseded;
 mod unique;
@@ -45,12 +45,16 @@ macro_rules! heap {
 }
 use heap;
 
+pub fn init() {
+    arming::init();
+    reuse::init();
+}
+
 fn routine() -> TableAmRoutine {
     // SAFETY: heap's routine is a static of the server.
     let heap = *HEAP.get_or_init(|| unsafe { *pg_sys::GetHeapamTableAmRoutine() });
     let mut warm = TableAmRoutine {
         slot_callbacks: Some(arming::slot_callbacks),
-        relation_estimate_size: Some(arming::estimate_size),
         scan_begin: Some(analyze::scan_begin),
         scan_analyze_next_tuple: Some(analyze::next_tuple),
         index_fetch_begin: Some(fetch::begin),

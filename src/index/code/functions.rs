@@ -53,7 +53,7 @@ const TIMES: &str = "date_mi date_mii date_pli date_mi_interval date_pl_interval
     timestamp_age timestamp_trunc timestamp_bin timestamptz_bin timestamp_scale timestamptz_scale
     timestamp_izone timestamptz_izone float8_timestamptz timestamp_part extract_date
     extract_timestamp extract_interval interval_part interval_pl interval_mi interval_um
-    interval_mul interval_div make_date make_interval";
+    interval_mul mul_d_interval interval_div make_date make_interval";
 
 /// Written in SQL, as one call of a function above.
 const SHORTHANDS: [u32; 5] = [

@@ -29,9 +29,21 @@ step query {
     CALL yields('SELECT count(*) FROM t WHERE pad::int > 0 AND b > 0', '200');
     RESET enable_seqscan;
 }
+# This one fails with 0A000, not with an error of class 22.
+step create_other {
+    CREATE INDEX t_unit ON t (date_trunc(CASE pad WHEN 'bad' THEN 'timezone' ELSE 'day' END, '2020-01-01'::timestamp + b * interval '1 day'));
+    ANALYZE t;
+    CALL cheap('UPDATE t SET b = b + 1 WHERE id = 198');
+}
+step query_other {
+    CALL yields($$SELECT count(*) FROM t WHERE date_trunc(CASE pad WHEN 'bad' THEN 'timezone' ELSE 'day' END,
+                                                          '2020-01-01'::timestamp + b * interval '1 day') > '2020-07-18'$$, '1');
+}
+step reindex { REINDEX INDEX t_unit; }
 step vacuum { VACUUM t; }
 step swept { CALL yields($$entries('t_int'), entries('t_some'), entries('t_a'), noted_pages('t')$$, '(200,200,200,0)'); }
 
 permutation snapshot fix create query vacuum move query vacuum sees_bad commit query vacuum swept
 permutation snapshot fix_hot create move query vacuum sees_bad commit query vacuum swept
 permutation snapshot fix create spoil query vacuum move spoil query vacuum commit query vacuum swept
+permutation snapshot fix create_other query_other vacuum reindex query_other sees_bad commit
