@@ -26,8 +26,9 @@ clippy --crate-type rlib
 clippy --features testing --profile test
 [[ ${1:-} != clippy ]] || exit 0
 
-say "rustfmt, and clippy for the model test"
-cargo fmt --check
+say "rustfmt, and clippy for the crates that need no server"
+cargo fmt --all --check
+cargo clippy --locked --package warm_format --all-targets -- -D warnings
 (cd tests/model && cargo fmt --check && cargo clippy --locked --all-targets -- -D warnings)
 
 say "shellcheck, ruff, mypy"

@@ -4,4 +4,4 @@
 source "$(dirname "$0")/lib/common.sh"
 
 use_any_server
-run_cargo test --features testing
+run_cargo test --workspace --features testing

@@ -17,7 +17,7 @@ claim_target_directory() {
     local stamp=$CARGO_TARGET_DIR/checkout
     mkdir -p "$CARGO_TARGET_DIR"
     if [[ -f $stamp && $(<"$stamp") != "$REPO" ]]; then
-        find src tests -name target -prune -o -name '*.rs' -exec touch {} +
+        find build.rs crates src tests -name target -prune -o -name '*.rs' -exec touch {} +
     fi
     echo "$REPO" >"$stamp"
 }

@@ -2,13 +2,13 @@
 
 #![deny(unsafe_code)]
 
-use crate::chain::Xid;
 use crate::pg::scoped::with_setting;
 use crate::pg::waiting::Transaction;
 use pgrx::PgSqlErrorCode::{self, ERRCODE_LOCK_NOT_AVAILABLE, ERRCODE_OBJECT_IN_USE};
 use pgrx::datum::DatumWithOid;
 use pgrx::pg_sys::panic::ErrorReport;
 use pgrx::{PgLogLevel, Spi};
+use warm_format::Xid;
 
 /// Every user may read the columns that these queries use.
 const TRANSACTIONS: &str = "

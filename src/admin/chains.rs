@@ -3,9 +3,6 @@
 use super::read::structure;
 use super::read::table::Table;
 use super::tables;
-use crate::chain::columns::{Mask, OffsetSet};
-use crate::chain::page::{Pointer, Version};
-use crate::chain::{Block, Offset, Tid, Xid, read_u32};
 use crate::pg::access::{Need, required};
 use crate::pg::buffer::{Locked, Share};
 use crate::pg::error::raise;
@@ -14,6 +11,9 @@ use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
 use crate::pg::visibility::Fate;
 use pgrx::{PgSqlErrorCode, pg_extern, pg_sys};
+use warm_format::columns::{Mask, OffsetSet};
+use warm_format::page::{Pointer, Version};
+use warm_format::{Block, Offset, Tid, Xid, read_u32};
 
 /// One line pointer that is in use.
 struct Line {

@@ -7,7 +7,6 @@
 
 use super::blockers;
 use super::family::Family;
-use crate::chain::Xid;
 use crate::index::cache;
 use crate::index::definition::Kind;
 use crate::pg::access::{OpenTable, required};
@@ -31,6 +30,7 @@ use pgrx::pg_sys::{
 };
 use pgrx::prelude::*;
 use std::time::Duration;
+use warm_format::Xid;
 
 /// A pass skips a page that somebody has pinned at that moment. So a table gets
 /// this many that no old snapshot hinders, however long they take.

@@ -4,8 +4,6 @@ use super::read::index::{Entry, Index};
 use super::read::keys::Keys;
 use super::read::table::Table;
 use super::tables;
-use crate::chain::Block;
-use crate::chain::columns::Mask;
 use crate::index::cache::{self, IndexFacts, TableFacts};
 use crate::pg::access::Need;
 use crate::pg::buffer::{Pinned, Strategy};
@@ -14,6 +12,8 @@ use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
 use crate::pg::visibility::{Fate, unsettled_blocks};
 use pgrx::{pg_extern, pg_sys};
+use warm_format::Block;
+use warm_format::columns::Mask;
 
 #[pg_extern]
 fn warm_stale(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {

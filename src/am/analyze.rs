@@ -6,7 +6,6 @@
 //! to the count so far, and by what noted pages show, as a crash loses the count.
 
 use super::{guarded, heap};
-use crate::chain::page::Pointer;
 use crate::index::cache;
 use crate::pg::buffer::{Locked, Pinned, Share};
 use crate::pg::compat;
@@ -16,6 +15,7 @@ use pgrx::pg_sys::{self, HeapScanDescData, TableScanDesc};
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
+use warm_format::page::Pointer;
 
 /// The count so far, spread over the table's pages.
 static DEAD_PER_PAGE: Local<Cell<f64>> = Local::new(Cell::new(0.0));

@@ -6,12 +6,12 @@
 //! which the query has taken unchecked entries.
 
 use super::{guarded, heap, sifting};
-use crate::chain::columns::Mask;
 use crate::pg::buffer::Pinned;
 use crate::pg::relation::Rel;
 use crate::pg::serializable;
 use crate::testing;
 use pgrx::pg_sys::{self, HeapScanDescData, TableScanDesc};
+use warm_format::columns::Mask;
 
 /// Does our part for a page that has rows, and says whether they need a recheck.
 ///
@@ -47,7 +47,7 @@ unsafe fn enter_page(scan: TableScanDesc) -> bool {
     }
 }
 
-#[cfg(not(feature = "pg18"))]
+#[cfg(not(since_pg18))]
 pub fn install(routine: &mut pg_sys::TableAmRoutine) {
     unsafe extern "C-unwind" fn next_block(
         scan: TableScanDesc,
@@ -67,7 +67,7 @@ pub fn install(routine: &mut pg_sys::TableAmRoutine) {
     routine.scan_bitmap_next_block = Some(next_block);
 }
 
-#[cfg(feature = "pg18")]
+#[cfg(since_pg18)]
 pub fn install(routine: &mut pg_sys::TableAmRoutine) {
     unsafe extern "C-unwind" fn next_tuple(
         scan: TableScanDesc,

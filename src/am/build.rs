@@ -6,7 +6,7 @@
 use super::arming::original;
 use super::superseded::{self, Superseded};
 use super::{guarded, is_warm};
-use crate::chain::{Block, Tid};
+use crate::pg::ServerTid;
 use crate::pg::build::{BuildScan, begin_scan};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, is_own};
@@ -14,6 +14,7 @@ use crate::testing;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum};
 use std::ffi::c_void;
+use warm_format::{Block, Tid};
 
 /// What a build does with one version.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,7 +97,7 @@ pub unsafe extern "C-unwind" fn range_scan(
     };
     let callback = callback.expect("a build has a callback");
     let emit = |root: Tid, datums: *mut Datum, nulls: *mut bool, is_alive: bool| {
-        let mut root = root.into();
+        let mut root = root.raw();
         // SAFETY: the columns are this index's; the closure holds nothing to drop.
         unsafe {
             pg_sys::ffi::pg_guard_ffi_boundary(|| {

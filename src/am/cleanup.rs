@@ -2,13 +2,13 @@
 
 #![deny(unsafe_code)]
 
-use crate::chain::{Block, Tid};
 use crate::index::cache::{self, IndexFacts, TableFacts};
-use crate::index::page::Key;
 use crate::index::purge::Purge;
 use crate::index::stale::{Judge, Proof};
 use crate::pg::relation::Rel;
 use crate::stats::Counter;
+use warm_format::index_page::Key;
+use warm_format::{Block, Tid};
 
 /// A scan's table and index, each with its facts.
 type Scanned<'a> = (Rel<'a>, &'a TableFacts, &'a IndexFacts, Rel<'a>);

@@ -1,9 +1,10 @@
 //! The table's say in an index's own deletion passes.
 
 use super::heap;
-use crate::chain::Tid;
+use crate::pg::ServerTid;
 use crate::pg::btree::take_decided_deletion;
 use pgrx::{pg_guard, pg_sys};
+use warm_format::Tid;
 
 /// Heap tells which entries lead to wholly dead chains, but insists on being
 /// asked about each root once. A root may have several entries on one leaf, so it
@@ -27,10 +28,10 @@ pub unsafe extern "C-unwind" fn index_delete_tuples(
 
         let mut distinct = entries.to_vec();
         distinct
-            .sort_unstable_by_key(|entry| (Tid::from(entry.tid), !(*status(entry)).knowndeletable));
+            .sort_unstable_by_key(|entry| (Tid::of(entry.tid), !(*status(entry)).knowndeletable));
         let mut twins = Vec::new();
         distinct.dedup_by(|twin, first| {
-            let is_twin = Tid::from(twin.tid) == Tid::from(first.tid);
+            let is_twin = Tid::of(twin.tid) == Tid::of(first.tid);
             twins.extend(is_twin.then_some((*twin, *first)));
             is_twin
         });

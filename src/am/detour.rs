@@ -7,11 +7,12 @@
 use super::arming::original;
 use super::fetch::Fetch;
 use super::{guarded, is_warm};
-use crate::chain::page::MAX_POINTERS;
-use crate::chain::{Block, Offset, Tid};
+use crate::pg::ServerTid;
 use crate::pg::relation::Rel;
 use crate::pg::{catalog, hash, snapshot};
 use pgrx::pg_sys::{self, IndexScanDesc, ScanDirection};
+use warm_format::page::MAX_POINTERS;
+use warm_format::{Block, Offset, Tid};
 
 const PER_PAGE: i64 = MAX_POINTERS as i64;
 
@@ -82,7 +83,7 @@ pub unsafe extern "C-unwind" fn next(scan: IndexScanDesc, direction: ScanDirecti
             let Some(tid) = can_match.then(|| detour.step(direction)).flatten() else {
                 return false;
             };
-            ((*scan).xs_heaptid, (*scan).xs_recheck) = (tid.into(), true);
+            ((*scan).xs_heaptid, (*scan).xs_recheck) = (tid.raw(), true);
             true
         })
     }

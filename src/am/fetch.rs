@@ -5,10 +5,9 @@ use super::cleanup::Cleanup;
 use super::detour::Detour;
 use super::recheck::Recheck;
 use super::{guarded, heap, is_warm, unique};
-use crate::chain::columns::{Column, Mask};
-use crate::chain::{Offset, Tid};
 use crate::index::cache;
 use crate::index::definition::Kind;
+use crate::pg::ServerTid;
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Form;
 use crate::pg::local::Local;
@@ -19,6 +18,8 @@ use crate::pg::visibility::VisibilityMap;
 use crate::pg::{btree, serializable, snapshot};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
+use warm_format::columns::{Column, Mask};
+use warm_format::{Offset, Tid};
 
 /// Heap's state for a scan's fetches, and ours behind it. It lives in the scan's
 /// memory context, and after an error is freed with it, not dropped.
@@ -133,12 +134,12 @@ pub unsafe extern "C-unwind" fn tuple(
     // Heap's fetch leaves the row's page pinned, found or not.
     unsafe {
         if !*call_again {
-            (*fetch).root = (*tid).into();
+            (*fetch).root = Tid::of(*tid);
             LAST_ROOT.set((*tid).ip_posid);
         }
         let found = heap!(index_fetch_tuple)(state, tid, snapshot, slot, call_again, all_dead);
         if found && serializable::is_running() {
-            let (table, at) = (Rel::from_raw((*state).rel), Tid::from(*tid));
+            let (table, at) = (Rel::from_raw((*state).rel), Tid::of(*tid));
             let page = Pinned::borrow((*fetch).heap.xs_cbuf);
             guarded(|| serializable::read_past(table, &page, [at.offset], snapshot));
         }
@@ -233,8 +234,7 @@ pub unsafe extern "C-unwind" fn next_on_standby(
                     pg_sys::MemoryContextSwitchTo(outer);
                     (VisibilityMap::default(), slot)
                 });
-                (!map.is_all_visible_since(table, Tid::from(tid).block, replayed))
-                    .then(|| slot.raw())
+                (!map.is_all_visible_since(table, Tid::of(tid).block, replayed)).then(|| slot.raw())
             });
             let Some(slot) = slot_to_check else {
                 return true;

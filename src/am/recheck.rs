@@ -3,13 +3,12 @@
 use super::cleanup::Cleanup;
 use super::fetch::Fetch;
 use super::heap;
-use crate::chain::Tid;
-use crate::chain::page::Version;
 use crate::index::cache;
 use crate::index::code::Code;
 use crate::index::definition::Kind;
 use crate::index::entry::Former;
 use crate::index::stale::{Judge, Proof};
+use crate::pg::ServerTid;
 use crate::pg::buffer::Pinned;
 use crate::pg::error::raise;
 use crate::pg::memory::{Attached, Scratch};
@@ -21,6 +20,8 @@ use crate::testing;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, SnapshotType};
 use std::mem::ManuallyDrop;
+use warm_format::Tid;
+use warm_format::page::Version;
 
 /// A call of `index_fetch_tuple`, after heap has answered it.
 pub struct Recheck<'a> {
@@ -153,7 +154,7 @@ impl Recheck<'_> {
     pub fn skip_to_match(&self, mut matches: impl FnMut(Version<'_>) -> bool) -> Result<(), Tid> {
         loop {
             // SAFETY: heap has set the address to that of the version it found.
-            let (at, has_more) = unsafe { (Tid::from(*self.tid), *self.call_again) };
+            let (at, has_more) = unsafe { (Tid::of(*self.tid), *self.call_again) };
             let version = self.page.share().keep(at.offset);
             if version.is_none_or(&mut matches) {
                 return Ok(());
@@ -184,7 +185,7 @@ impl Recheck<'_> {
         unsafe {
             clear_slot(self.slot);
             *self.call_again = false;
-            (*self.tid).into()
+            Tid::of(*self.tid)
         }
     }
 

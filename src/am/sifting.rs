@@ -8,9 +8,8 @@
 use super::arming::original;
 use super::detour::Detour;
 use super::{fetch, guarded, is_warm};
-use crate::chain::Tid;
-use crate::chain::columns::Mask;
 use crate::index::cache::{self, IndexFacts, TableFacts};
+use crate::pg::ServerTid;
 use crate::pg::local::Local;
 use crate::pg::memory::on_reset;
 use crate::pg::relation::{OpenIndex, Rel};
@@ -19,6 +18,8 @@ use crate::pg::visibility::VisibilityMap;
 use crate::pg::{compat, snapshot};
 use pgrx::pg_sys::{self, IndexScanDesc, MemoryContext, Oid, ScanDirection, TIDBitmap};
 use std::cell::RefCell;
+use warm_format::Tid;
+use warm_format::columns::Mask;
 
 /// The bitmaps that one query has made for one table.
 struct Sources {
@@ -153,7 +154,7 @@ unsafe fn sift(
                     std::ptr::null_mut(),
                 )
             };
-            if !is_detour && map.is_all_visible_since(table, Tid::from(root).block, replayed)
+            if !is_detour && map.is_all_visible_since(table, Tid::of(root).block, replayed)
                 || pg_sys::ffi::pg_guard_ffi_boundary(fetch)
             {
                 pg_sys::tbm_add_tuples(bitmap, &mut root, 1, (*scan).xs_recheck);

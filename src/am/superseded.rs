@@ -6,8 +6,6 @@
 
 #![deny(unsafe_code)]
 
-use crate::chain::Tid;
-use crate::chain::page::Version;
 use crate::index::cache::{self, TableFacts};
 use crate::index::definition::Kind;
 use crate::index::stale::{Judge, Setting};
@@ -17,6 +15,8 @@ use crate::pg::datum::Values;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, unsettled_blocks};
 use std::rc::Rc;
+use warm_format::Tid;
+use warm_format::page::Version;
 
 /// Whether some snapshot may see a version that does not end its chain. The table
 /// must be locked against writers.

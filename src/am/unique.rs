@@ -7,9 +7,6 @@
 use super::arming::original;
 use super::is_warm;
 use super::recheck::Recheck;
-use crate::chain::Tid;
-use crate::chain::columns::Column;
-use crate::chain::page::Version;
 use crate::index::btree::RowEntries;
 use crate::index::cache;
 use crate::index::stale::Judge;
@@ -20,6 +17,9 @@ use crate::pg::relation::Rel;
 use crate::pg::toast;
 use pgrx::{pg_guard, pg_sys};
 use std::cell::Cell;
+use warm_format::Tid;
+use warm_format::columns::Column;
+use warm_format::page::Version;
 
 struct Check<'a> {
     judge: Judge<'a>,

@@ -4,9 +4,7 @@
 //! Since the index appeared, any update of its columns has started a new chain.
 //! So a root that is in the index is there with the right key.
 
-use crate::chain::columns::OffsetSet;
-use crate::chain::page::MAX_POINTERS;
-use crate::chain::{Block, Tid};
+use crate::pg::ServerTid;
 use crate::pg::build::{BuildScan, begin_scan};
 use crate::pg::compat;
 use crate::pg::relation::Rel;
@@ -14,6 +12,9 @@ use crate::testing;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, IndexUniqueCheck};
 use std::iter::Peekable;
+use warm_format::columns::OffsetSet;
+use warm_format::page::MAX_POINTERS;
+use warm_format::{Block, Tid};
 
 #[pg_guard]
 pub unsafe extern "C-unwind" fn scan(
@@ -63,7 +64,7 @@ pub unsafe extern "C-unwind" fn scan(
                     index,
                     datums,
                     nulls,
-                    &mut root.into(),
+                    &mut root.raw(),
                     table,
                     check,
                     false,

@@ -1,12 +1,12 @@
 //! Bottom-up deletion: removing the stale entries of a leaf that would split.
 
 use super::entry::Former;
-use super::page::{IndexPage, Key};
 use super::purge::Purge;
 use super::stale::{Judge, Setting};
 use super::suspects::Suspects;
-use crate::chain::{Block, Tid};
 use crate::pg::buffer::Pinned;
+use warm_format::index_page::{IndexPage, Key};
+use warm_format::{Block, Tid};
 
 /// Unless one entry in so many can go, the leaf is left to split: every few
 /// inserts would pay for this again.

@@ -3,10 +3,8 @@
 use super::bottom_up::make_room;
 use super::cache::TableFacts;
 use super::entry::Former;
-use super::page::{IndexPage, Item, Key};
 use super::purge::Purge;
 use super::stale::Judge;
-use crate::chain::{Block, PAGE_SIZE, Tid};
 use crate::pg::btree::{Leaf, Place, with_leaf_for};
 use crate::pg::datum::Values;
 use crate::pg::error::corrupted;
@@ -14,6 +12,8 @@ use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::stats::Counter;
 use crate::testing;
+use warm_format::index_page::{IndexPage, Item, Key};
+use warm_format::{Block, PAGE_SIZE, Tid};
 
 /// One row's entries in one btree.
 pub struct RowEntries<'a> {

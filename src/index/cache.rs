@@ -1,8 +1,6 @@
 //! Facts about each warm table and its indexes, kept until an invalidation.
 
 use super::definition::{Blocker, Definition};
-use crate::chain::Block;
-use crate::chain::columns::{Column, Mask};
 use crate::pg::datum::Form;
 use crate::pg::expr::Program;
 use crate::pg::local::{Local, Pool};
@@ -15,6 +13,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::rc::Rc;
+use warm_format::Block;
+use warm_format::columns::{Column, Mask};
 
 pub struct IndexFacts {
     definition: Definition,

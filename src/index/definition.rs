@@ -1,10 +1,10 @@
 //! An index's definition, and what follows from it.
 
 use super::code::Code;
-use crate::chain::columns::{Column, Mask};
 use crate::pg::datum::Form;
 use crate::pg::types::Composite;
 use pgrx::pg_sys::Oid;
+use warm_format::columns::{Column, Mask};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

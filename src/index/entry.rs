@@ -3,8 +3,6 @@
 use super::cache::IndexFacts;
 use super::code::Code;
 use super::definition::Kind;
-use super::page::Key;
-use crate::chain::{Tid, read_u32};
 use crate::pg::datum::{Values, identical};
 use crate::pg::error::{attempt, attempt_isolated, is_bad_value};
 use crate::pg::expr::{Options, Program};
@@ -13,6 +11,8 @@ use crate::pg::relation::Rel;
 use crate::pg::row::Row;
 use crate::pg::{btree, hash};
 use std::cell::OnceCell;
+use warm_format::index_page::Key;
+use warm_format::{Tid, read_u32};
 
 /// One index, ready to form entries. Making it may read catalogs.
 pub struct Former<'a> {

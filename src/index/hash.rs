@@ -1,11 +1,11 @@
 //! Giving a chain's root a new code in a hash index.
 
 use super::entry::Former;
-use crate::chain::{Tid, read_u32};
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Values;
 use crate::pg::hash::visit_bucket;
 use crate::testing;
+use warm_format::{Tid, read_u32};
 
 /// The bucket for a new code, held against splits and VACUUM until the chain
 /// has been extended. From then on VACUUM sees that a reused entry is needed.

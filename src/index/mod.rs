@@ -9,7 +9,6 @@ pub mod code;
 pub mod definition;
 pub mod entry;
 pub mod hash;
-pub mod page;
 pub mod purge;
 pub mod stale;
 pub mod suspects;

@@ -3,14 +3,14 @@
 //! They are deleted with WAL, never hinted dead: a hint stays on one node, and
 //! an updater on another may bring the entry back to life.
 
-use super::page::Key;
 use super::stale::{Judge, Proof, Setting};
-use crate::chain::{Block, Tid};
 use crate::pg::btree::{self, Leaf};
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::memory::Scratch;
 use crate::pg::visibility::Conflict;
 use crate::testing;
+use warm_format::index_page::Key;
+use warm_format::{Block, Tid};
 
 /// Entries of one btree that are to be deleted.
 #[derive(Default)]

@@ -3,8 +3,6 @@
 use super::cache::{IndexFacts, TableFacts};
 use super::code::Code;
 use super::entry::Former;
-use crate::chain::page::{Version, VersionId};
-use crate::chain::{Block, Tid};
 use crate::pg::access::as_owner;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
@@ -13,6 +11,8 @@ use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
 use crate::pg::visibility::{Conflict, Fate, Horizon};
+use warm_format::page::{Version, VersionId};
+use warm_format::{Block, Tid};
 
 /// That no version needs an entry, for as long as its chain ends as it did.
 ///

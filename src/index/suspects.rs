@@ -5,13 +5,13 @@
 //! forgets the oldest entries, and now and then accuses one that is needed.
 
 use super::entry::Former;
-use crate::chain::Tid;
 use crate::pg::datum::Values;
 use crate::pg::local::Local;
 use crate::pg::shmem;
 use std::cell::OnceCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use warm_format::Tid;
 
 /// Each word holds the 16-bit tags of the last four entries that hashed to it.
 const WORDS: usize = 1 << 17;

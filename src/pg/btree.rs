@@ -8,10 +8,11 @@ use super::relation::{Rel, key_at};
 use super::visibility::Conflict;
 use super::wal::Record;
 use super::{compat, lock_order};
-use crate::chain::{Block, Offset, Tid};
-use crate::index::page::{IndexPage, Key, MAX_BTREE_ENTRY};
+use crate::pg::ServerTid;
 use pgrx::pg_sys;
 use std::cell::Cell;
+use warm_format::index_page::{IndexPage, Key, MAX_BTREE_ENTRY};
+use warm_format::{Block, Offset, Tid};
 
 /// Whether the address is part of the key, as in every btree built since
 /// version 12. Only then does one descent find a row's entry.
@@ -134,7 +135,7 @@ impl Leaf<'_> {
         self.lock.pinned().block()
     }
 
-    pub fn bytes(&self) -> &[u8; crate::chain::PAGE_SIZE] {
+    pub fn bytes(&self) -> &[u8; warm_format::PAGE_SIZE] {
         self.lock.bytes()
     }
 
@@ -187,13 +188,7 @@ impl Leaf<'_> {
                     promising: false,
                     freespace: 0,
                 };
-                (
-                    pg_sys::TM_IndexDelete {
-                        tid: tid.into(),
-                        id,
-                    },
-                    status,
-                )
+                (pg_sys::TM_IndexDelete { tid: tid.raw(), id }, status)
             })
             .unzip();
         let mut operation = pg_sys::TM_IndexDeleteOp {
@@ -226,7 +221,7 @@ impl Leaf<'_> {
 /// `scan` must be a btree scan that has returned nothing since its rescan.
 #[inline]
 pub unsafe fn keep_entries(scan: pg_sys::IndexScanDesc) {
-    const SIZE: usize = crate::chain::PAGE_SIZE;
+    const SIZE: usize = warm_format::PAGE_SIZE;
     // SAFETY: this is the workspace that an index-only scan gets, and the scan's
     // end frees it likewise.
     unsafe {

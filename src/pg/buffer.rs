@@ -5,13 +5,13 @@
 
 use super::lock_order::{self, Held};
 use super::relation::Rel;
-use crate::chain::columns::Mask;
-use crate::chain::page::{self, ALL_VISIBLE, FLAGS_AT, LOWER_AT, POINTERS_AT, Page, Version};
-use crate::chain::{Block, Offset, PAGE_SIZE, Xid};
 use pgrx::pg_sys::{self, Buffer, ForkNumber::MAIN_FORKNUM};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
+use warm_format::columns::Mask;
+use warm_format::page::{self, ALL_VISIBLE, FLAGS_AT, LOWER_AT, POINTERS_AT, Page, Version};
+use warm_format::{Block, Offset, PAGE_SIZE, Xid};
 
 /// How reads share the buffer cache; the default is the ordinary way.
 #[derive(Clone, Copy)]

@@ -6,10 +6,11 @@ use super::memory::Scratch;
 use super::relation::Rel;
 use super::row::TableSlot;
 use super::vacuum::set_progress;
-use crate::chain::page::MAX_POINTERS;
-use crate::chain::{Block, Offset, Tid};
+use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, Datum, HeapScanDescData, ScanOptions};
 use std::mem::ManuallyDrop;
+use warm_format::page::MAX_POINTERS;
+use warm_format::{Block, Offset, Tid};
 
 const MAX_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
@@ -123,7 +124,7 @@ impl<'a> BuildScan<'a> {
         let tid: Tid = unsafe {
             let slot = self.slot.raw();
             pg_sys::heap_getnextslot(self.scan, pg_sys::ScanDirection::ForwardScanDirection, slot)
-                .then(|| (*slot).tts_tid.into())?
+                .then(|| Tid::of((*slot).tts_tid))?
         };
         let is_first_of_page = self.block.replace(tid.block) != Some(tid.block);
         if is_first_of_page {

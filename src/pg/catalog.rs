@@ -6,11 +6,11 @@ use super::relation::Rel;
 use super::tree::{Function, Tree};
 use super::types::Composite;
 use super::{compat, list_cells, types};
-use crate::chain::columns::Column;
 use crate::index::code::{self, Code, format_1};
 use crate::index::definition::{Definition, Kind};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Node, Oid};
+use warm_format::columns::Column;
 
 const INDEX_CACHE: i32 = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
 

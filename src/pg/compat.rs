@@ -1,24 +1,22 @@
-//! What differs between the server versions.
+//! What differs between the server versions. Each test means "this one or later".
 
 use super::relation::Rel;
-use crate::chain::Xid;
-use crate::chain::columns::Column;
-use crate::chain::page::Version;
 use pgrx::pg_sys::{self, Oid};
+use warm_format::Xid;
+use warm_format::columns::Column;
+use warm_format::page::Version;
 
-const FEATURE_VERSION: u32 = cfg_select! {
-    feature = "pg15" => 15,
-    feature = "pg16" => 16,
-    feature = "pg17" => 17,
-    _ => 18,
-};
+const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10000;
 const _: () = assert!(
-    pg_sys::PG_VERSION_NUM / 10000 == FEATURE_VERSION,
+    matches!(
+        u32::from_str_radix(env!("WARM_SERVER_MAJOR"), 10),
+        Ok(MAJOR)
+    ),
     "the feature chosen does not match the server's headers; warm_am supports PostgreSQL 15 to 18"
 );
 
 /// How `tuple_update` tells the executor which indexes to write.
-#[cfg(feature = "pg15")]
+#[cfg(not(since_pg16))]
 pub mod update_indexes {
     pub type Type = bool;
     pub const NONE: Type = false;
@@ -28,7 +26,7 @@ pub mod update_indexes {
 }
 
 /// How `tuple_update` tells the executor which indexes to write.
-#[cfg(not(feature = "pg15"))]
+#[cfg(since_pg16)]
 pub mod update_indexes {
     use pgrx::pg_sys::TU_UpdateIndexes::{self, TU_All, TU_None, TU_Summarizing};
     pub type Type = TU_UpdateIndexes::Type;
@@ -39,13 +37,13 @@ pub mod update_indexes {
 }
 
 /// Whether the progress view measures VACUUM's memory in bytes and counts indexes.
-pub const PROGRESS_IN_BYTES: bool = FEATURE_VERSION >= 17;
+pub const PROGRESS_IN_BYTES: bool = MAJOR >= 17;
 
 /// Whether a unique violation must be left to the executor: from 18, logical
 /// replication reports and counts it as a conflict.
 pub fn executor_reports_conflicts() -> bool {
     // SAFETY: reads this process's state.
-    FEATURE_VERSION >= 18 && unsafe { pg_sys::IsLogicalWorker() }
+    MAJOR >= 18 && unsafe { pg_sys::IsLogicalWorker() }
 }
 
 /// The subtransactions of this transaction that gave a relation files; zero for none.
@@ -62,7 +60,7 @@ pub fn new_storage(rel: Rel<'_>) -> NewStorage {
     // SAFETY: the relation is open.
     let rel = unsafe { &*rel.raw() };
     let (first, latest) = cfg_select! {
-        feature = "pg15" => (rel.rd_firstRelfilenodeSubid, rel.rd_newRelfilenodeSubid),
+        not(since_pg16) => (rel.rd_firstRelfilenodeSubid, rel.rd_newRelfilenodeSubid),
         _ => (rel.rd_firstRelfilelocatorSubid, rel.rd_newRelfilelocatorSubid),
     };
     NewStorage {
@@ -78,7 +76,7 @@ pub fn attribute(rel: Rel<'_>, column: Column) -> pg_sys::FormData_pg_attribute 
     unsafe {
         let descriptor = (*rel.raw()).rd_att;
         let first: *const pg_sys::FormData_pg_attribute = cfg_select! {
-            feature = "pg18" => (*descriptor).compact_attrs.as_ptr().add(rel.column_count().into()).cast(),
+            since_pg18 => (*descriptor).compact_attrs.as_ptr().add(rel.column_count().into()).cast(),
             _ => (*descriptor).attrs.as_ptr(),
         };
         *first.add(usize::from(column) - 1)
@@ -101,7 +99,7 @@ pub fn advance_conflict(version: Version<'_>, conflict: Xid) -> Xid {
     // SAFETY: the version has a whole header, which is only read.
     unsafe {
         cfg_select! {
-            feature = "pg15" => pg_sys::HeapTupleHeaderAdvanceLatestRemovedXid(header, &mut conflict),
+            not(since_pg16) => pg_sys::HeapTupleHeaderAdvanceLatestRemovedXid(header, &mut conflict),
             _ => pg_sys::HeapTupleHeaderAdvanceConflictHorizon(header, &mut conflict),
         }
     }
@@ -123,11 +121,11 @@ pub unsafe fn search(
     // SAFETY: both relations are open. The path is left to the memory context.
     unsafe {
         cfg_select! {
-            feature = "pg15" => {
+            not(since_pg16) => {
                 let _ = table;
                 pg_sys::_bt_search(index.raw(), key, &mut leaf, mode, std::ptr::null_mut());
             }
-            feature = "pg16" => {
+            not(since_pg17) => {
                 pg_sys::_bt_search(index.raw(), table.raw(), key, &mut leaf, mode, std::ptr::null_mut());
             }
             _ => {
@@ -151,7 +149,7 @@ pub unsafe fn begin_scan_like(
         let like = &*like;
         let (index, snapshot, count) = (like.indexRelation, like.xs_snapshot, like.numberOfKeys);
         let scan = cfg_select! {
-            feature = "pg18" => pg_sys::index_beginscan(table.raw(), index, snapshot, like.instrument, count, 0),
+            since_pg18 => pg_sys::index_beginscan(table.raw(), index, snapshot, like.instrument, count, 0),
             _ => pg_sys::index_beginscan(table.raw(), index, snapshot, count, 0),
         };
         pg_sys::index_rescan(scan, like.keyData, count, std::ptr::null_mut(), 0);
@@ -167,7 +165,7 @@ unsafe fn local_xid(process: *const pg_sys::PGPROC) -> u32 {
     // SAFETY: one aligned word, which its owner may be changing.
     unsafe {
         cfg_select! {
-            any(feature = "pg15", feature = "pg16") => (&raw const (*process).lxid).read_volatile(),
+            not(since_pg17) => (&raw const (*process).lxid).read_volatile(),
             _ => (&raw const (*process).vxid.lxid).read_volatile(),
         }
     }
@@ -183,7 +181,7 @@ pub fn own_local_xid() -> u32 {
 /// The number of the process that runs, or ran, a transaction.
 pub fn process_number(transaction: pg_sys::VirtualTransactionId) -> i32 {
     cfg_select! {
-        any(feature = "pg15", feature = "pg16") => transaction.backendId,
+        not(since_pg17) => transaction.backendId,
         _ => transaction.procNumber,
     }
 }
@@ -193,7 +191,7 @@ pub fn holds_lock(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool {
     // SAFETY: looks the tag up among this backend's locks.
     unsafe {
         cfg_select! {
-            any(feature = "pg15", feature = "pg16") => pg_sys::LockHeldByMe(tag, mode),
+            not(since_pg17) => pg_sys::LockHeldByMe(tag, mode),
             _ => pg_sys::LockHeldByMe(tag, mode, false),
         }
     }
@@ -205,7 +203,7 @@ pub fn xmin_of(transaction: pg_sys::VirtualTransactionId) -> Option<Xid> {
     // SAFETY: the lookup gives null or an entry of the fixed process array.
     unsafe {
         let process = cfg_select! {
-            any(feature = "pg15", feature = "pg16") => pg_sys::BackendIdGetProc(transaction.backendId),
+            not(since_pg17) => pg_sys::BackendIdGetProc(transaction.backendId),
             _ => pg_sys::ProcNumberGetProc(transaction.procNumber),
         };
         if process.is_null() || local_xid(process) != transaction.localTransactionId {
@@ -224,7 +222,7 @@ pub unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<pg_sys::D
     // SAFETY: the caller's promise.
     let found = unsafe {
         cfg_select! {
-            feature = "pg15" => pg_sys::tuplesort_getdatum(sort, true, &mut value, &mut is_null, none),
+            not(since_pg16) => pg_sys::tuplesort_getdatum(sort, true, &mut value, &mut is_null, none),
             _ => pg_sys::tuplesort_getdatum(sort, true, false, &mut value, &mut is_null, none),
         }
     };
@@ -236,7 +234,7 @@ pub fn vacuum_delay_point() {
     // SAFETY: may be called at any time in a transaction.
     unsafe {
         cfg_select! {
-            feature = "pg18" => pg_sys::vacuum_delay_point(false),
+            since_pg18 => pg_sys::vacuum_delay_point(false),
             _ => pg_sys::vacuum_delay_point(),
         }
     }
@@ -251,7 +249,7 @@ pub fn failsafe_is_due(
     // SAFETY: the check reads these two fields alone.
     unsafe {
         cfg_select! {
-            feature = "pg15" => pg_sys::vacuum_xid_failsafe_check(relfrozenxid, relminmxid),
+            not(since_pg16) => pg_sys::vacuum_xid_failsafe_check(relfrozenxid, relminmxid),
             _ => pg_sys::vacuum_xid_failsafe_check(&pg_sys::VacuumCutoffs { relfrozenxid, relminmxid, ..Default::default() }),
         }
     }
@@ -260,7 +258,7 @@ pub fn failsafe_is_due(
 /// Tells an index's vacuum routines their table, where they ask for it.
 pub fn set_vacuumed_table(info: &mut pg_sys::IndexVacuumInfo, table: Rel<'_>) {
     cfg_select! {
-        feature = "pg15" => { let _ = (info, table); }
+        not(since_pg16) => { let _ = (info, table); }
         _ => { info.heaprel = table.raw(); }
     }
 }
@@ -276,7 +274,7 @@ pub fn update_size(rel: Rel<'_>, size: &pg_sys::FormData_pg_class) {
     // SAFETY: the relation is open, and VACUUM holds its table's lock.
     unsafe {
         cfg_select! {
-            feature = "pg18" => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relallfrozen as u32, size.relhasindex, no_xid, no_xid, none, none, false),
+            since_pg18 => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relallfrozen as u32, size.relhasindex, no_xid, no_xid, none, none, false),
             _ => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relhasindex, no_xid, no_xid, none, none, false),
         }
     }
@@ -295,7 +293,7 @@ pub fn dead_tuples(table: Rel<'_>) -> i64 {
         pg_sys::pgstat_fetch_consistency = consistency;
         let pending = (*table.raw()).pgstat_info.as_ref();
         cfg_select! {
-            feature = "pg15" => shared.map_or(0, |s| s.n_dead_tuples) + pending.map_or(0, |p| p.t_counts.t_delta_dead_tuples),
+            not(since_pg16) => shared.map_or(0, |s| s.n_dead_tuples) + pending.map_or(0, |p| p.t_counts.t_delta_dead_tuples),
             _ => shared.map_or(0, |s| s.dead_tuples) + pending.map_or(0, |p| p.counts.delta_dead_tuples),
         }
     }

@@ -3,8 +3,8 @@
 use super::buffer::{Locked, Pinned, Share, Strategy};
 use super::datum::Value;
 use super::relation::Rel;
-use crate::index::page::{IndexPage, Item};
 use pgrx::pg_sys;
+use warm_format::index_page::{IndexPage, Item};
 
 /// The code that a hash index stores for `value`.
 pub fn code(index: Rel<'_>, value: Value<'_>) -> u32 {

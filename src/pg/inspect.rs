@@ -6,12 +6,12 @@ use super::datum::Value;
 use super::memory::Scratch;
 use super::relation::{OpenIndex, Rel};
 use super::visibility::heap_tuple;
-use crate::chain::Block;
-use crate::chain::columns::Column;
-use crate::chain::page::Version;
-use crate::index::page::Key;
 use pgrx::pg_sys;
 use std::cmp::Ordering;
+use warm_format::Block;
+use warm_format::columns::Column;
+use warm_format::index_page::Key;
+use warm_format::page::Version;
 
 /// A small ring of buffers, so that reading a large table leaves the cache alone.
 pub struct Ring(pg_sys::BufferAccessStrategy);

@@ -38,33 +38,37 @@ pub mod waiting;
 pub mod wal;
 pub mod zone;
 
-use crate::chain::{PAGE_SIZE, Tid};
 use pgrx::pg_sys;
+use warm_format::{PAGE_SIZE, Tid};
 
 const _: () = assert!(
     pg_sys::BLCKSZ as usize == PAGE_SIZE && cfg!(target_endian = "little") && usize::BITS == 64,
     "warm_am needs a 64-bit little-endian server with 8 kB pages"
 );
 
-impl From<pg_sys::ItemPointerData> for Tid {
+/// An address as the server writes it, and back.
+pub trait ServerTid {
+    fn of(tid: pg_sys::ItemPointerData) -> Self;
+    fn raw(self) -> pg_sys::ItemPointerData;
+}
+
+impl ServerTid for Tid {
     #[inline]
-    fn from(tid: pg_sys::ItemPointerData) -> Self {
+    fn of(tid: pg_sys::ItemPointerData) -> Self {
         Self {
             block: u32::from(tid.ip_blkid.bi_hi) << 16 | u32::from(tid.ip_blkid.bi_lo),
             offset: tid.ip_posid,
         }
     }
-}
 
-impl From<Tid> for pg_sys::ItemPointerData {
     #[inline]
-    fn from(tid: Tid) -> Self {
-        Self {
+    fn raw(self) -> pg_sys::ItemPointerData {
+        pg_sys::ItemPointerData {
             ip_blkid: pg_sys::BlockIdData {
-                bi_hi: (tid.block >> 16) as u16,
-                bi_lo: tid.block as u16,
+                bi_hi: (self.block >> 16) as u16,
+                bi_lo: self.block as u16,
             },
-            ip_posid: tid.offset,
+            ip_posid: self.offset,
         }
     }
 }

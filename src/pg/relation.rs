@@ -5,12 +5,13 @@ use super::datum::{Form, Values};
 use super::error::{attempt, is_bad_value};
 use super::memory::Scratch;
 use super::{list_cells, lock_order};
-use crate::chain::columns::Column;
-use crate::chain::{Block, Tid};
-use crate::index::page::{Key, MAX_BTREE_ENTRY};
+use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, Oid};
 use std::ffi::CStr;
 use std::marker::PhantomData;
+use warm_format::columns::Column;
+use warm_format::index_page::{Key, MAX_BTREE_ENTRY};
+use warm_format::{Block, Tid};
 
 /// A table or index that stays open for `'a`.
 #[derive(Clone, Copy)]
@@ -136,7 +137,7 @@ impl Rel<'_> {
         unsafe {
             let (datums, nulls) = values.raw();
             let entry = pg_sys::index_form_tuple((*self.0).rd_att, datums, nulls);
-            (*entry).t_tid = tid.into();
+            (*entry).t_tid = tid.raw();
             key_at(entry.cast())
         }
     }
@@ -219,7 +220,7 @@ impl Rel<'_> {
                 self.0,
                 datums,
                 nulls,
-                &mut tid.into(),
+                &mut tid.raw(),
                 table.0,
                 check,
                 false,

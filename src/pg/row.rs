@@ -5,11 +5,11 @@ use super::memory::{Context, Scratch};
 use super::relation::Rel;
 use super::toast;
 use super::visibility::heap_tuple;
-use crate::chain::Block;
-use crate::chain::columns::Column;
-use crate::chain::page::Version;
 use pgrx::pg_sys;
 use std::marker::PhantomData;
+use warm_format::Block;
+use warm_format::columns::Column;
+use warm_format::page::Version;
 
 /// A row whose columns stay readable for `'a`.
 #[derive(Clone, Copy)]

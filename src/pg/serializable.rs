@@ -3,8 +3,8 @@
 use super::buffer::Pinned;
 use super::relation::Rel;
 use super::visibility::heap_tuple;
-use crate::chain::Offset;
 use pgrx::pg_sys;
+use warm_format::Offset;
 
 /// Whether this transaction is a serializable one.
 #[inline]

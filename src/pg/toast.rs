@@ -4,9 +4,9 @@ use super::datum::{Form, Value};
 use super::lock_order::{self, Held};
 use super::memory::Scratch;
 use super::relation::Rel;
-use crate::chain::read_u32;
 use pgrx::pg_sys::{self, Datum, Oid};
 use pgrx::varlena::{vardata_any, varsize_any_exhdr};
+use warm_format::read_u32;
 
 const READ: pg_sys::LOCKMODE = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
 const VARLENA_HEADER: usize = 4;

@@ -3,9 +3,10 @@
 use super::buffer::{Locked, Pinned};
 use super::compat;
 use super::relation::Rel;
-use crate::chain::page::Version;
-use crate::chain::{Block, Tid, Xid};
+use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, HTSV_Result};
+use warm_format::page::Version;
+use warm_format::{Block, Tid, Xid};
 
 /// A version's state, whoever may still see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +110,7 @@ pub fn heap_tuple(table: Rel<'_>, block: Block, version: Version<'_>) -> pg_sys:
     let offset = version.offset;
     pg_sys::HeapTupleData {
         t_len: version.bytes.len() as u32,
-        t_self: Tid { block, offset }.into(),
+        t_self: Tid { block, offset }.raw(),
         t_tableOid: table.oid(),
         t_data: version.bytes.as_ptr().cast_mut().cast(),
     }

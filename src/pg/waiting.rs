@@ -5,10 +5,10 @@ use super::error::attempt;
 use super::relation::Rel;
 use super::scoped::with_setting;
 use super::visibility::follows;
-use crate::chain::Xid;
 use pgrx::{PgSqlErrorCode, pg_sys};
 use std::ffi::CString;
 use std::time::{Duration, Instant};
+use warm_format::Xid;
 
 /// A transaction of a session, or a prepared one.
 #[derive(Clone, Copy)]

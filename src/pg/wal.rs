@@ -2,9 +2,9 @@
 
 use super::buffer::{Exclusive, Locked};
 use super::relation::Rel;
-use crate::chain::edit::Edit;
-use crate::chain::page::{FLAGS_AT, PAGE_FULL};
 use pgrx::pg_sys;
+use warm_format::edit::Edit;
+use warm_format::page::{FLAGS_AT, PAGE_FULL};
 
 /// The number of the generic resource manager.
 const GENERIC: u8 = 20;

@@ -12,12 +12,12 @@ use crate::admin::read::index::{Entry, Index};
 use crate::admin::read::keys::Keys;
 use crate::admin::read::table::{Member, Table};
 use crate::admin::read::{Damage, Flaw, structure};
-use crate::chain::{Block, Tid};
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, identical};
 use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::testing;
+use warm_format::{Block, Tid};
 
 /// Memory that is left for copies of pages and for the row at hand.
 const RESERVE: usize = 48 * 1024;

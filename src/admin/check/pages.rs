@@ -5,10 +5,10 @@
 use super::report::{Invariant, Report};
 use crate::admin::read::table::Table;
 use crate::admin::read::{Damage, Flaw, structure};
-use crate::chain::page::{ALL_VISIBLE, Page, Pointer};
-use crate::chain::{Block, Offset};
 use crate::pg::buffer::{Locked, Share};
 use crate::pg::visibility::VisibilityMap;
+use warm_format::page::{ALL_VISIBLE, Page, Pointer};
+use warm_format::{Block, Offset};
 
 pub fn check(table: &Table<'_>, report: Report<'_>) {
     let mut map = VisibilityMap::default();

@@ -3,10 +3,10 @@
 #![deny(unsafe_code)]
 
 use crate::admin::read::{Damage, Flaw};
-use crate::chain::Tid;
 use crate::pg::inspect;
 use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
+use warm_format::Tid;
 
 #[derive(Clone, Copy)]
 pub enum Invariant {

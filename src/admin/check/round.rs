@@ -2,9 +2,9 @@
 
 #![deny(unsafe_code)]
 
-use crate::chain::{Block, Offset, Tid};
-use crate::index::page::Key;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use warm_format::index_page::Key;
+use warm_format::{Block, Offset, Tid};
 
 /// What a root, or one of its versions, expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,6 @@
 use super::columns::Layout;
 use super::index_file::{IndexFile, META_AT, PageCopy};
 use super::{Damage, Flaw, require};
-use crate::chain::page::{LOWER_AT, POINTER_SIZE, POINTERS_AT, pointer_at};
-use crate::chain::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 use crate::pg::brin::{Brin, Method, Summary};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
@@ -12,6 +10,8 @@ use pgrx::pg_sys::{
     BRIN_CURRENT_VERSION, BRIN_META_MAGIC, BRIN_NULLS_MASK, BRIN_OFFSET_MASK, BRIN_PAGETYPE_META,
     BRIN_PAGETYPE_REGULAR, BRIN_PAGETYPE_REVMAP, BRIN_PLACEHOLDER_MASK,
 };
+use warm_format::page::{LOWER_AT, POINTER_SIZE, POINTERS_AT, pointer_at};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
 const SPECIAL_SIZE: usize = 8;
 const ADDRESS_SIZE: usize = 6;

@@ -7,8 +7,6 @@
 use super::columns::Layout;
 use super::index_file::{Entry, IndexFile, META_AT, PageCopy, SPECIAL_AT, Visitor};
 use super::{Damage, Flaw, require};
-use crate::chain::{Block, Offset, Tid, read_u16, read_u32};
-use crate::index::page::{IndexPage, Item, Key};
 use crate::pg::datum::Values;
 use crate::pg::inspect::btree_order;
 use crate::pg::memory::Scratch;
@@ -17,6 +15,8 @@ use pgrx::pg_sys::{
     BTP_META, BTREE_MAGIC, BTREE_MIN_VERSION, BTREE_VERSION,
 };
 use std::cmp::Ordering;
+use warm_format::index_page::{IndexPage, Item, Key};
+use warm_format::{Block, Offset, Tid, read_u16, read_u32};
 
 /// In an entry's header: its address field holds something else.
 const ALTERNATIVE: u16 = 0x2000;

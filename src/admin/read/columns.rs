@@ -1,9 +1,9 @@
 //! Whether the columns of a version or an entry lie within its bytes.
 
 use super::{Flaw, require};
-use crate::chain::read_u32;
 use crate::pg::inspect::alignment;
 use crate::pg::relation::Rel;
+use warm_format::read_u32;
 
 const OVERRUN: Flaw = "a column runs past the end of its row or entry";
 const BAD_HEADER: Flaw = "a value has an invalid header";

@@ -5,14 +5,14 @@
 
 use super::index_file::{Entry, IndexFile, META_AT, PageCopy, SPECIAL_AT, Visitor};
 use super::{Damage, Flaw, require};
-use crate::chain::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
-use crate::index::page::{IndexPage, Item};
 use crate::pg::buffer::Pinned;
 use crate::pg::inspect::hash_growth_phase;
 use pgrx::pg_sys::{
     HASH_MAGIC, HASH_VERSION, LH_BUCKET_BEING_POPULATED, LH_BUCKET_PAGE, LH_OVERFLOW_PAGE,
     LH_PAGE_TYPE,
 };
+use warm_format::index_page::{IndexPage, Item};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
 /// In an entry's header: a split copied it here.
 const MOVED: u16 = 0x2000;

@@ -5,12 +5,12 @@ use super::btree::Btree;
 use super::hash::Hash;
 pub use super::index_file::Entry;
 use super::index_file::{IndexFile, Visitor};
-use crate::chain::Tid;
 use crate::index::definition::{Definition, Kind};
-use crate::index::page::IndexPage;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
 use crate::pg::relation::Rel;
+use warm_format::Tid;
+use warm_format::index_page::IndexPage;
 
 pub struct Index<'a> {
     rel: Rel<'a>,

@@ -1,14 +1,14 @@
 //! Private copies of an index's pages, and the entries on them.
 
 use super::{Damage, Flaw, require};
-use crate::chain::page::{
-    LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
-};
-use crate::chain::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
-use crate::index::page::Key;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::relation::Rel;
 use std::cell::Cell;
+use warm_format::index_page::Key;
+use warm_format::page::{
+    LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
+};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
 /// Where the special space of a btree or hash page begins.
 pub const SPECIAL_AT: usize = PAGE_SIZE - 16;

@@ -1,8 +1,6 @@
 //! The entries that vetted versions should have.
 
 use super::{Flaw, require};
-use crate::chain::Block;
-use crate::chain::page::Version;
 use crate::index::cache::{IndexFacts, TableFacts};
 use crate::index::code::Code;
 use crate::index::entry::Former;
@@ -10,6 +8,8 @@ use crate::pg::datum::Values;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::RowReader;
+use warm_format::Block;
+use warm_format::page::Version;
 
 pub struct Keys<'a> {
     pub index: Former<'a>,

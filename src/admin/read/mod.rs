@@ -16,7 +16,7 @@ pub mod keys;
 pub mod structure;
 pub mod table;
 
-use crate::chain::{Block, Offset};
+use warm_format::{Block, Offset};
 
 /// What is wrong, in words that hold no value of any column.
 pub type Flaw = &'static str;

@@ -2,11 +2,11 @@
 
 use super::table::{Member, Table, info};
 use super::{Damage, Flaw};
-use crate::chain::columns::OffsetSet;
-use crate::chain::page::{Pointer, Version, pointer_at};
-use crate::chain::{Block, Offset, Tid, read_u32};
 use crate::pg::buffer::{Locked, Share};
 use pgrx::pg_sys::{HEAP_XMAX_COMMITTED, HEAP_XMIN_COMMITTED};
+use warm_format::columns::OffsetSet;
+use warm_format::page::{Pointer, Version, pointer_at};
+use warm_format::{Block, Offset, Tid, read_u32};
 
 /// The versions of a page, or everything on it that cannot be read.
 pub fn versions<'p>(

@@ -2,11 +2,6 @@
 
 use super::columns::Layout;
 use super::{Damage, Flaw, require};
-use crate::chain::page::{
-    LOWER_AT, MAX_POINTERS, POINTER_SIZE, POINTERS_AT, Page, Pointer, SPECIAL_FIELD_AT, UPPER_AT,
-    Version, pointer_at,
-};
-use crate::chain::{Block, Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
 use crate::pg::buffer::{Locked, Pinned, Share};
 use crate::pg::inspect::{self, Ring};
 use crate::pg::relation::Rel;
@@ -16,6 +11,11 @@ use pgrx::pg_sys::{
     HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
 };
 use std::cell::Cell;
+use warm_format::page::{
+    LOWER_AT, MAX_POINTERS, POINTER_SIZE, POINTERS_AT, Page, Pointer, SPECIAL_FIELD_AT, UPPER_AT,
+    Version, pointer_at,
+};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
 
 pub struct Table<'a> {
     pub rel: Rel<'a>,

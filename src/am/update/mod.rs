@@ -7,10 +7,8 @@
 mod plan;
 
 use super::{fetch, guarded, heap};
-use crate::chain::columns::{ColumnSet, Mask};
-use crate::chain::edit::Edit;
-use crate::chain::{Block, Tid, Xid};
 use crate::index::cache::{self, TableFacts};
+use crate::pg::ServerTid;
 use crate::pg::buffer::{Exclusive, Locked, Pinned, Strategy};
 use crate::pg::compat::update_indexes;
 use crate::pg::datum::identical;
@@ -24,6 +22,9 @@ use crate::{settings, testing};
 use pgrx::pg_sys;
 use plan::{COMPARE_LIMIT, Change, Plan};
 use std::cell::Cell;
+use warm_format::columns::{ColumnSet, Mask};
+use warm_format::edit::Edit;
+use warm_format::{Block, Tid, Xid};
 
 #[allow(clippy::too_many_arguments, reason = "the server's signature")]
 pub unsafe extern "C-unwind" fn tuple_update(
@@ -41,7 +42,7 @@ pub unsafe extern "C-unwind" fn tuple_update(
     // SAFETY: the server's own arguments, in a frame with nothing to drop. After
     // heap's update the slot holds the new row and its address.
     unsafe {
-        let old_tid = Tid::from(*old);
+        let old_tid = Tid::of(*old);
         let result = heap!(tuple_update)(
             table, old, slot, command, snapshot, crosscheck, wait, failure, lock_mode, indexes,
         );
@@ -50,7 +51,7 @@ pub unsafe extern "C-unwind" fn tuple_update(
                 let table = Rel::from_raw(table);
                 let facts = cache::facts(table);
                 let new = Row::from_slot(slot, &facts.forms);
-                promote(table, &facts, old_tid, (*slot).tts_tid.into(), new).unwrap_or_else(
+                promote(table, &facts, old_tid, Tid::of((*slot).tts_tid), new).unwrap_or_else(
                     |reason| {
                         facts.counters.add(reason, 1);
                         update_indexes::ALL
@@ -166,7 +167,7 @@ fn prune_before_overflow(lock: &mut Locked<'_, Exclusive>, block: Block, xmin: X
     } else {
         0
     };
-    let needed = earlier + size.next_multiple_of(8) + crate::chain::page::POINTER_SIZE;
+    let needed = earlier + size.next_multiple_of(8) + warm_format::page::POINTER_SIZE;
     BATCH.set((block, xmin, needed));
     if lock.page().free_space() < needed {
         lock.hint_full();

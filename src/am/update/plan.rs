@@ -2,8 +2,6 @@
 
 #![deny(unsafe_code)]
 
-use crate::chain::Tid;
-use crate::chain::columns::{Column, ColumnSet, Mask};
 use crate::index::btree::RowEntries;
 use crate::index::cache::{IndexFacts, TableFacts};
 use crate::index::code::Code;
@@ -22,6 +20,8 @@ use crate::pg::zone::utc_is_true;
 use crate::stats::Counter;
 use crate::testing;
 use pgrx::pg_sys::RowExclusiveLock;
+use warm_format::Tid;
+use warm_format::columns::{Column, ColumnSet, Mask};
 
 /// A compressed or external value above this size is not read just to learn
 /// whether it changed: it counts as changed. Any `tsvector` is below it.

@@ -4,17 +4,17 @@
 
 use super::Target;
 use super::round::{Needed, Remembered, Round};
-use crate::chain::columns::{Column, OffsetSet};
-use crate::chain::page::{Pointer, Version};
-use crate::chain::{Block, Offset, Tid};
 use crate::index::cache::IndexFacts;
 use crate::index::code::Code;
-use crate::index::page::{Key, word_entry};
 use crate::index::stale::{Judge, Setting};
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Form;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::visibility::{Fate, Horizon};
+use warm_format::columns::{Column, OffsetSet};
+use warm_format::index_page::{Key, word_entry};
+use warm_format::page::{Pointer, Version};
+use warm_format::{Block, Offset, Tid};
 
 /// A version that is physically in the chain of `root`, dead or not.
 struct Member<'p> {

@@ -5,8 +5,6 @@ mod collect;
 mod round;
 mod sweep;
 
-use crate::chain::columns::OffsetSet;
-use crate::chain::edit::Edit;
 use crate::index::cache::{self, IndexFacts, TableFacts};
 use crate::index::stale::Judge;
 use crate::pg::buffer::Pinned;
@@ -23,6 +21,8 @@ use pgrx::{PgSqlErrorCode, pg_guard, pg_sys};
 use round::Round;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
+use warm_format::columns::OffsetSet;
+use warm_format::edit::Edit;
 
 /// How long a round waits for running scans before it leaves the notes in place.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -3,10 +3,10 @@
 
 #![deny(unsafe_code)]
 
-use crate::chain::columns::{Mask, OffsetSet};
-use crate::chain::{Block, Offset};
-use crate::index::page::Key;
 use std::ops::Range;
+use warm_format::columns::{Mask, OffsetSet};
+use warm_format::index_page::Key;
+use warm_format::{Block, Offset};
 
 /// A page with dead pointers or a note.
 pub struct Remembered {

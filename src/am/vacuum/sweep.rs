@@ -7,16 +7,16 @@
 
 use super::Target;
 use super::round::Round;
-use crate::chain::Tid;
 use crate::index::code::Code;
 use crate::index::definition::Kind;
-use crate::index::page::{IndexPage, Item, Key};
 use crate::index::purge::Purge;
 use crate::index::stale::{Judge, Setting};
 use crate::pg::buffer::Pinned;
 use crate::pg::memory::Scratch;
 use crate::pg::vacuum::Vacuum;
 use crate::testing;
+use warm_format::Tid;
+use warm_format::index_page::{IndexPage, Item, Key};
 
 enum Verdict {
     Needed,

@@ -1,14 +1,15 @@
 //! An index's own vacuum routines, and reading the entries that they offer.
 
 use super::Vacuum;
-use crate::chain::{Offset, Tid};
-use crate::index::page::{IndexPage, Key};
+use crate::pg::ServerTid;
 use crate::pg::buffer::{Locked, Pinned, Share, buffer_holding};
 use crate::pg::compat;
 use crate::pg::relation::Rel;
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use warm_format::index_page::{IndexPage, Key};
+use warm_format::{Offset, Tid};
 
 impl Vacuum<'_> {
     fn index_info(&self, index: Rel<'_>) -> pg_sys::IndexVacuumInfo {
@@ -157,7 +158,7 @@ impl Candidate<'_> {
 unsafe extern "C-unwind" fn ask(tid: pg_sys::ItemPointer, asker: *mut c_void) -> bool {
     // SAFETY: the state is the `Asker` of `bulk_delete`.
     let (asker, address, tid) =
-        unsafe { (&mut *asker.cast::<Asker<'_>>(), tid.addr(), (*tid).into()) };
+        unsafe { (&mut *asker.cast::<Asker<'_>>(), tid.addr(), Tid::of(*tid)) };
     (asker.goes)(Candidate {
         tid,
         address,

@@ -10,10 +10,10 @@ use super::buffer::{Pinned, Strategy};
 use super::compat;
 use super::memory::Context;
 use super::relation::Rel;
-use crate::chain::page::Pointer;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::{self, VacOptValue};
 use std::time::Duration;
+use warm_format::page::Pointer;
 
 /// One VACUUM of one table, as it was asked for.
 pub struct Vacuum<'a> {

@@ -1,9 +1,9 @@
 //! Reporting progress to the server's views.
 
-use crate::chain::Block;
 use crate::pg::compat;
 use crate::pg::relation::Rel;
 use pgrx::pg_sys;
+use warm_format::Block;
 
 /// This backend's row in `pg_stat_progress_vacuum`.
 pub struct Progress;

@@ -1,11 +1,13 @@
-//! The rules of a warm page, in safe code that knows nothing of the server.
+//! Chains, notes, edits and index pages as bytes, in safe code that knows nothing
+//! of the server.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 pub mod columns;
 pub mod edit;
 #[cfg(test)]
 mod fixture;
+pub mod index_page;
 pub mod page;
 
 /// The size of every table and index page.

@@ -1,7 +1,7 @@
 //! Reading btree and hash pages, with every access bounds-checked.
 
-use crate::chain::page::{LOWER_AT, POINTER_SIZE, POINTERS_AT, UPPER_AT, pointer_at};
-use crate::chain::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
+use crate::page::{LOWER_AT, POINTER_SIZE, POINTERS_AT, UPPER_AT, pointer_at};
+use crate::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
 const HEADER_SIZE: usize = 8;
 const INFO_AT: usize = 6;
