@@ -66,3 +66,16 @@ BEGIN
     WHERE i.total > 0
     ORDER BY 8 DESC, b.non_hot DESC, b.relid;
 END $$;
+
+-- Format 2. Only a library that knows it has this symbol, so no older one can open a warm table again.
+CREATE OR REPLACE FUNCTION warm_handler(internal) RETURNS table_am_handler
+    AS 'MODULE_PATHNAME', 'warm_handler_format_2' LANGUAGE c STRICT;
+
+CREATE FUNCTION warm_reopen_tables(tables oid[]) RETURNS void
+    AS 'MODULE_PATHNAME', 'warm_reopen_tables_wrapper' LANGUAGE c STRICT;
+SELECT @extschema@.warm_reopen_tables(ARRAY(
+    SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_am a ON a.oid = c.relam
+    WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm')
+      AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace)
+    ORDER BY c.oid));
+DROP FUNCTION @extschema@.warm_reopen_tables(oid[]);

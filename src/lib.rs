@@ -6,6 +6,7 @@ compile_error!("warm_am supports PostgreSQL 15 to 18: choose one of the features
 
 mod admin;
 mod am;
+mod catalog;
 mod index;
 mod pg;
 mod settings;

@@ -71,6 +71,7 @@ fn judge(table: &OpenTable, index: Rel<'_>) -> (bool, Option<&'static str>) {
         Some(Blocker::LostAttribute) => {
             "an attribute has been dropped from a composite type in its key"
         }
+        Some(Blocker::OldFormat) => "it needs ALTER EXTENSION warm_am UPDATE",
         None if !definition.is_valid => {
             "it is invalid: a concurrent build or drop is running, or has failed"
         }

@@ -11,3 +11,4 @@ mod release;
 mod stale;
 mod statistics;
 mod tables;
+mod upgrade;

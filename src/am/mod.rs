@@ -25,14 +25,14 @@ mod validate;
 
 pub use arming::arm;
 
+use crate::catalog::format::Format;
+pub use crate::catalog::format::is_warm;
 use crate::pg::local::Local;
-use crate::pg::relation::Rel;
 use pgrx::pg_sys::panic::pgrx_extern_c_guard as guarded;
 use pgrx::pg_sys::{self, TableAmRoutine};
 use std::cell::OnceCell;
 
 static HEAP: Local<OnceCell<TableAmRoutine>> = Local::new(OnceCell::new());
-static WARM: Local<OnceCell<TableAmRoutine>> = Local::new(OnceCell::new());
 
 /// One of heap's callbacks.
 macro_rules! heap {
@@ -81,21 +81,25 @@ extern "C-unwind" fn toast_am(_: pg_sys::Relation) -> pg_sys::Oid {
     pg_sys::HEAP_TABLE_AM_OID
 }
 
-/// Whether an open relation uses this access method.
-#[inline]
-pub fn is_warm(table: Rel<'_>) -> bool {
-    // SAFETY: the relation is open.
-    WARM.get()
-        .is_some_and(|warm| std::ptr::eq(unsafe { (*table.raw()).rd_tableam }, warm))
+/// Exports the handler of one format. A released symbol stays for ever.
+macro_rules! handler {
+    ($name:ident, $record:ident, $format:expr) => {
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name(_: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
+            // SAFETY: called by the server, in a frame with nothing to drop.
+            unsafe { guarded(|| std::ptr::from_ref($format.routine(routine)).into()) }
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $record() -> &'static pg_sys::Pg_finfo_record {
+            &pg_sys::Pg_finfo_record { api_version: 1 }
+        }
+    };
 }
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn warm_handler(_: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
-    // SAFETY: called by the server, in a frame with nothing to drop.
-    unsafe { guarded(|| std::ptr::from_ref(WARM.get_or_init(routine)).into()) }
-}
-
-#[unsafe(no_mangle)]
-extern "C-unwind" fn pg_finfo_warm_handler() -> &'static pg_sys::Pg_finfo_record {
-    &pg_sys::Pg_finfo_record { api_version: 1 }
-}
+handler!(warm_handler, pg_finfo_warm_handler, Format::One);
+handler!(
+    warm_handler_format_2,
+    pg_finfo_warm_handler_format_2,
+    Format::Two
+);

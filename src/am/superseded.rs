@@ -100,6 +100,7 @@ impl<'a> Superseded<'a> {
                 match index.kind {
                     // Two codes of one root might share a bucket, which is not allowed.
                     Kind::Hash => return true,
+                    _ if index.awaits_upgrade => return true,
                     Kind::Btree => {
                         if let Some(key) = former.rel.try_form_key(&entry, tid, scratch) {
                             let compressed = former.stored(key);

@@ -29,6 +29,7 @@ pub enum Blocker {
     /// The entries are still in the order that the attribute gave them, so a
     /// search may miss the one that a row already has.
     LostAttribute,
+    OldFormat,
 }
 
 pub struct Definition {
@@ -37,6 +38,8 @@ pub struct Definition {
     pub code: Code,
     /// Format 1 allows stale entries under its expressions and predicate.
     pub has_format_1_code: bool,
+    /// Its table's format does not let it be given stale entries, though a later one may.
+    pub awaits_upgrade: bool,
     /// False while it is being built or dropped concurrently, or after that failed.
     pub is_valid: bool,
     /// Inserts write to it, and VACUUM cleans it.
@@ -70,6 +73,8 @@ impl Definition {
                 Some(Blocker::UnsteadyCode)
             } else if self.is_unique && self.code > Code::Simple {
                 Some(Blocker::UniqueNotSimple)
+            } else if self.awaits_upgrade {
+                Some(Blocker::OldFormat)
             } else {
                 let has_lost = self.composites.iter().any(|each| each.has_lost_attribute);
                 has_lost.then_some(Blocker::LostAttribute)
@@ -144,6 +149,7 @@ mod tests {
             kind,
             code,
             has_format_1_code: code < Code::User,
+            awaits_upgrade: false,
             is_valid: true,
             is_ready: true,
             is_unique,

@@ -50,7 +50,8 @@ impl OpenTable {
         table
     }
 
-    fn try_open(oid: Oid, lock: u32) -> Option<Self> {
+    /// Opens any relation, unvetted; `None` if it is gone.
+    pub fn try_open(oid: Oid, lock: u32) -> Option<Self> {
         // SAFETY: gives null or an entry with a reference for us.
         let raw = unsafe { pg_sys::try_relation_open(oid, lock as LOCKMODE) };
         (!raw.is_null()).then(|| Self(raw))

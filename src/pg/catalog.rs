@@ -6,6 +6,7 @@ use super::relation::Rel;
 use super::tree::{Function, Tree};
 use super::types::Composite;
 use super::{compat, list_cells, types};
+use crate::catalog::format::Format;
 use crate::index::code::{self, Code, format_1};
 use crate::index::definition::{Definition, Kind};
 use pgrx::pg_guard;
@@ -81,6 +82,9 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
             is_exclusion: (*row).indisexclusion,
             is_partial: !written[1].is_null(),
             has_format_1_code: trees.iter().flatten().all(format_1::admits),
+            awaits_upgrade: Format::of(table).unwrap_or(Format::NEWEST) < Format::Two
+                && (*row).indisunique
+                && !trees.iter().flatten().all(format_1::admits_in_unique),
             equal_is_identical: (0..key_count)
                 .map(|at| kind != Kind::Btree || equal_is_identical(index, at))
                 .collect(),
@@ -248,4 +252,10 @@ pub fn on_invalidation(forget: fn(Oid)) {
         pg_sys::CacheRegisterRelcacheCallback(Some(callback), forget);
         pg_sys::CacheRegisterSyscacheCallback(casts as i32, Some(for_casts), forget);
     }
+}
+
+/// Has every backend rebuild all its cache entries once this transaction commits.
+pub fn invalidate_every_relation() {
+    // SAFETY: may be called at any time in a transaction.
+    unsafe { pg_sys::CacheInvalidateRelcacheAll() }
 }

@@ -36,6 +36,13 @@ impl Rel<'_> {
         unsafe { (*self.0).rd_id }
     }
 
+    /// Whether this is a table whose access method gave that routine.
+    #[inline]
+    pub fn uses(self, routine: &pg_sys::TableAmRoutine) -> bool {
+        // SAFETY: the relation is open.
+        std::ptr::eq(unsafe { (*self.0).rd_tableam }, routine)
+    }
+
     /// Reads the relation's row of `pg_class`.
     #[inline]
     pub fn class<R>(self, read: impl FnOnce(&pg_sys::FormData_pg_class) -> R) -> R {

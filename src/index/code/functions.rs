@@ -10,7 +10,7 @@ use pgrx::pg_sys;
 const COMPARED: &str = "bit bool bpchar bytea cash_ char date_ enum_ float4 float48 float8 float84
     int2 int24 int28 int4 int42 int48 int8 int82 int84 interval_ macaddr_ macaddr8_ name network_
     numeric_ oid pg_lsn_ text text_ time_ timestamp_ timetz_ uuid_ xid8";
-const COMPARISONS: &str = "eq ne lt le gt ge";
+pub(super) const COMPARISONS: &str = "eq ne lt le gt ge";
 
 /// Others that fail on no value.
 const INFALLIBLE: &str = "bool_int4 int4_bool ftod i2tod i2tof i2toi4 i4tod i4tof i8tod i8tof int28
@@ -68,7 +68,7 @@ pub(super) fn lists(list: &str, name: &str) -> bool {
     list.split_ascii_whitespace().any(|listed| listed == name)
 }
 
-fn joins(beginnings: &str, endings: &str, name: &str) -> bool {
+pub(super) fn joins(beginnings: &str, endings: &str, name: &str) -> bool {
     beginnings
         .split_ascii_whitespace()
         .filter_map(|beginning| name.strip_prefix(beginning))

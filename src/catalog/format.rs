@@ -1,0 +1,44 @@
+//! Which format a database's warm tables may be written in.
+//!
+//! Each format has its own symbol for the access method's handler, and the
+//! extension's upgrade script points the handler at the next. A library that is
+//! too old lacks that symbol, so it can open no warm table from then on.
+
+use crate::pg::local::Local;
+use crate::pg::relation::Rel;
+use pgrx::pg_sys::TableAmRoutine;
+use std::cell::OnceCell;
+
+/// Each allows all that the one before does. `docs/format.md` specifies them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    One,
+    Two,
+}
+
+/// The routines are alike, and tell the formats apart by their addresses.
+static ROUTINES: Local<[OnceCell<TableAmRoutine>; 2]> = Local::new([const { OnceCell::new() }; 2]);
+
+impl Format {
+    pub const NEWEST: Self = Self::Two;
+
+    /// The routine for this format's handler to return.
+    pub fn routine(self, make: fn() -> TableAmRoutine) -> &'static TableAmRoutine {
+        ROUTINES[self as usize].get_or_init(make)
+    }
+
+    /// `None` unless `table` is a warm one.
+    #[inline]
+    pub fn of(table: Rel<'_>) -> Option<Self> {
+        [Self::Two, Self::One].into_iter().find(|&format| {
+            ROUTINES[format as usize]
+                .get()
+                .is_some_and(|routine| table.uses(routine))
+        })
+    }
+}
+
+#[inline]
+pub fn is_warm(table: Rel<'_>) -> bool {
+    Format::of(table).is_some()
+}

@@ -1,0 +1,3 @@
+//! What the catalogs say of a warm table and its indexes.
+
+pub mod format;
