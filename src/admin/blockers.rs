@@ -59,7 +59,8 @@ pub fn refuse_for_notes(table: &str, users: &[Transaction]) -> ! {
             table,
             "Vacuuming it has left stale index entries, though no other session uses it."
                 .to_owned(),
-            "The table is still warm. Try again, or rewrite it with ALTER TABLE ... SET ACCESS METHOD heap.",
+            "The table is still warm. Run any REINDEX that warm_indexes() asks for and try again, \
+             or rewrite it with ALTER TABLE ... SET ACCESS METHOD heap.",
         );
     }
     let detail = format!(

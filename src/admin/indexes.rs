@@ -68,6 +68,9 @@ fn judge(table: &OpenTable, index: Rel<'_>) -> (bool, Option<&'static str>) {
         Some(Blocker::UnsteadyCode) => {
             "it uses code that is not built in, or that follows a setting"
         }
+        Some(Blocker::LostAttribute) if needs_reindex(table, index, &definition) => {
+            "an attribute has been dropped from its key under stale entries: it needs a REINDEX"
+        }
         Some(Blocker::LostAttribute) => {
             "an attribute has been dropped from a composite type in its key"
         }
@@ -87,8 +90,7 @@ fn judge(table: &OpenTable, index: Rel<'_>) -> (bool, Option<&'static str>) {
     (false, Some(reason))
 }
 
-/// Under such code, only 0.1.0 made stale entries, or a cast has since changed the
-/// code. Neither scans nor VACUUM can tell them from live ones in every session.
+/// Whether it holds stale entries, from an older release or from before some DDL.
 fn needs_reindex(table: &OpenTable, index: Rel<'_>, definition: &Definition) -> bool {
     !definition.stale_mask().is_empty()
         && is_warm(table.rel())

@@ -5,7 +5,7 @@
 //! invalidation while the index is open. When the entry goes, so do the table's
 //! facts, and gathering them again arms the next.
 
-use super::{build, detour, fetch, guarded, heap, is_warm, sifting, unique};
+use super::{build, fetch, guarded, heap, hidden, is_warm, sifting, unique};
 use crate::index::cache;
 use crate::index::definition::{Definition, Kind};
 use crate::pg::buffer::lock_may_be_held;
@@ -45,11 +45,9 @@ pub fn arm(index: Rel<'_>, definition: &Definition) {
     let mut routine = *original;
     routine.amrescan = Some(rescan);
     routine.amgetbitmap = routine.amgetbitmap.and(Some(sifting::make_bitmap));
-    if definition.kind != Kind::Btree {
-        routine.ambuild = Some(build::index);
-    }
+    routine.ambuild = Some(build::index);
     if definition.kind == Kind::Hash && !definition.stale_mask().is_empty() {
-        routine.amgettuple = Some(detour::next);
+        routine.amgettuple = Some(hidden::next);
     }
     if definition.kind == Kind::Btree && !definition.stale_mask().is_empty() {
         if definition.is_unique {

@@ -30,8 +30,8 @@ enum Treatment {
     Superseded,
 }
 
-/// The `ambuild` of every kind but btree, which alone passes on from a parallel build
-/// that older versions were left out. Without that the server would not hide the index.
+/// Every `ambuild`. A parallel build may not pass on that older versions were left
+/// out, as those of GIN and BRIN don't, and the server would then not hide the index.
 pub unsafe extern "C-unwind" fn index(
     table: pg_sys::Relation,
     index: pg_sys::Relation,
@@ -47,6 +47,9 @@ pub unsafe extern "C-unwind" fn index(
             .ambuild
             .expect("every index can be built")(table, index, info);
         (*info).ii_BrokenHotChain |= leaves_out;
+        if leaves_out {
+            guarded(|| superseded::hide_if_left_out(Rel::from_raw(table), Rel::from_raw(index)));
+        }
         result
     }
 }

@@ -2,7 +2,7 @@
 
 use super::arming::{ensure_armed, original};
 use super::cleanup::Cleanup;
-use super::detour::Detour;
+use super::hidden::{Detour, lacks_rows};
 use super::recheck::Recheck;
 use super::{guarded, heap, is_warm, unique};
 use crate::index::cache;
@@ -113,8 +113,8 @@ pub unsafe fn attach(scan: IndexScanDesc) {
                 btree::keep_entries(scan);
                 fetch.sole_key = index.sole_key();
             }
-            if index.kind == Kind::Hash && !index.mask.is_empty() {
-                fetch.detour = Detour::if_needed(table, rel, (*scan).xs_snapshot);
+            if lacks_rows(table, &facts, index, rel, (*scan).xs_snapshot) {
+                fetch.detour = Some(Detour::begin(table, index, rel, (*scan).xs_snapshot));
             }
             fetch.replayed = snapshot::replay_position(scan);
         });

@@ -6,7 +6,7 @@
 //! so that it needs no recheck.
 
 use super::arming::original;
-use super::detour::Detour;
+use super::hidden::lacks_rows;
 use super::{fetch, guarded, is_warm};
 use crate::index::cache::{self, IndexFacts, TableFacts};
 use crate::pg::ServerTid;
@@ -15,7 +15,7 @@ use crate::pg::memory::on_reset;
 use crate::pg::relation::{OpenIndex, Rel};
 use crate::pg::row::TableSlot;
 use crate::pg::visibility::VisibilityMap;
-use crate::pg::{compat, snapshot};
+use crate::pg::{compat, is_in_parallel_mode, snapshot};
 use pgrx::pg_sys::{self, IndexScanDesc, MemoryContext, Oid, ScanDirection, TIDBitmap};
 use std::cell::RefCell;
 use warm_format::Tid;
@@ -69,7 +69,7 @@ pub unsafe fn unchecked_sources(table: Rel<'_>, scan: pg_sys::TableScanDesc) -> 
         .iter()
         .rfind(|each| (each.query, each.table) == key)
         .map(|each| each.unchecked);
-    if !is_parallel() {
+    if !is_in_parallel_mode() {
         own.unwrap_or(Mask::ALL)
     } else if delicate(&cache::facts(table)).any(is_in_use) {
         // If another process made the bitmap, it knew of that index too.
@@ -77,11 +77,6 @@ pub unsafe fn unchecked_sources(table: Rel<'_>, scan: pg_sys::TableScanDesc) -> 
     } else {
         Mask::ALL
     }
-}
-
-fn is_parallel() -> bool {
-    // SAFETY: reads the transaction's state.
-    unsafe { pg_sys::IsInParallelMode() }
 }
 
 /// The indexes whose conditions must not be forced on every row.
@@ -107,14 +102,18 @@ pub unsafe extern "C-unwind" fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TI
             let open = OpenIndex::for_definition((*(*rel.raw()).rd_index).indrelid)?;
             let table = Some(open.rel()).filter(|&table| is_warm(table))?;
             let facts = cache::facts_for_scan(table, rel);
-            let mask = facts.index(rel.oid()).map_or(Mask::ALL, |index| index.mask);
-            let is_detour = !mask.is_empty() && Detour::is_needed(rel, (*scan).xs_snapshot);
-            let sifts = is_detour
-                || !mask.is_empty()
-                    && delicate(&facts).any(|index| is_parallel() || is_in_use(index));
+            let (index, snapshot) = (facts.index(rel.oid()), (*scan).xs_snapshot);
+            let mask = index.map_or(Mask::ALL, |index| index.mask);
+            let sifts = !mask.is_empty()
+                && delicate(&facts).any(|index| is_in_parallel_mode() || is_in_use(index));
             let query = pg_sys::GetMemoryChunkContext(scan.cast());
             add_source(query, table.oid(), if sifts { Mask::EMPTY } else { mask });
-            sifts.then(|| sift(table, scan, bitmap, is_detour))
+            if index.is_some_and(|index| lacks_rows(table, &facts, index, rel, snapshot)) {
+                pg_sys::PredicateLockRelation(table.raw(), snapshot);
+                (0..table.blocks()).for_each(|block| pg_sys::tbm_add_page(bitmap, block));
+                return Some(table.blocks().into());
+            }
+            sifts.then(|| sift(table, scan, bitmap))
         });
         sifted.unwrap_or_else(|| original(rel).amgetbitmap.expect("we replaced it")(scan, bitmap))
     }
@@ -124,12 +123,7 @@ pub unsafe extern "C-unwind" fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TI
 ///
 /// # Safety
 /// `outer` must be a bitmap scan of a btree or hash index of the warm `table`.
-unsafe fn sift(
-    table: Rel<'_>,
-    outer: IndexScanDesc,
-    bitmap: *mut TIDBitmap,
-    is_detour: bool,
-) -> i64 {
+unsafe fn sift(table: Rel<'_>, outer: IndexScanDesc, bitmap: *mut TIDBitmap) -> i64 {
     let (mut map, slot, mut count) = (VisibilityMap::default(), TableSlot::new(table), 0);
     // SAFETY: the inner scan is ours from its beginning to its end. Its callbacks are
     // called directly, so that the statistics count each entry once.
@@ -154,7 +148,7 @@ unsafe fn sift(
                     std::ptr::null_mut(),
                 )
             };
-            if !is_detour && map.is_all_visible_since(table, Tid::of(root).block, replayed)
+            if map.is_all_visible_since(table, Tid::of(root).block, replayed)
                 || pg_sys::ffi::pg_guard_ffi_boundary(fetch)
             {
                 pg_sys::tbm_add_tuples(bitmap, &mut root, 1, (*scan).xs_recheck);

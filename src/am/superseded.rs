@@ -6,14 +6,18 @@
 
 #![deny(unsafe_code)]
 
-use crate::index::cache::{self, TableFacts};
+use crate::index::cache::{self, IndexFacts, TableFacts};
+use crate::index::code::Code;
 use crate::index::definition::Kind;
+use crate::index::entry::Former;
 use crate::index::stale::{Judge, Setting};
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::catalog;
 use crate::pg::datum::Values;
+use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, unsettled_blocks};
+use crate::pg::zone::utc_is_true;
 use std::rc::Rc;
 use warm_format::Tid;
 use warm_format::page::Version;
@@ -34,6 +38,24 @@ pub fn exist_in(table: Rel<'_>) -> bool {
                 )
         })
     })
+}
+
+/// Whether a rebuild of this index leaves the older versions out, and hides it instead.
+/// It gets no stale entry that an update might not give it.
+fn leaves_out_older(index: &IndexFacts) -> bool {
+    !index.mask.is_empty()
+        && (index.blocker.is_some()
+            // Two codes of one root might share a bucket, which is not allowed.
+            || index.kind == Kind::Hash
+            || index.code == Code::Zoned && !utc_is_true(&Scratch::enter()))
+}
+
+/// After a parallel rebuild, none of whose processes could change the catalogs.
+pub fn hide_if_left_out(table: Rel<'_>, index: Rel<'_>) {
+    let facts = cache::facts(table);
+    if catalog::is_being_rebuilt(index) && facts.index(index.oid()).is_some_and(leaves_out_older) {
+        catalog::hide_from_older_snapshots(index);
+    }
 }
 
 pub struct Superseded<'a> {
@@ -70,49 +92,37 @@ impl<'a> Superseded<'a> {
         if index.kind != Kind::Brin && !page.peek_note().meets(index.mask) {
             return;
         }
+        if leaves_out_older(index) {
+            self.must_hide = true;
+            return;
+        }
         let versions = self.versions_from(page, tid);
         let Some((&version, later)) = versions.split_first() else {
             return;
         };
         let judge = || Judge::new(self.table, &facts, index, self.index);
-        let must_hide = judge().with_entry_of(
-            tid.block,
-            version,
-            false,
-            Setting::Unlocked,
-            |former, entry, scratch| {
-                let Some(entry) = entry else {
-                    return false;
+        let add = |former: &Former<'_>, entry: Option<Values<'_>>, scratch: &Scratch| {
+            let Some(entry) = entry else {
+                return;
+            };
+            if index.kind == Kind::Brin {
+                return scratch.outside(|| emit(&entry));
+            }
+            let mut judge = judge();
+            let has_equal_key = |later: &Version<'_>| {
+                let compare = |_: &_, own: Option<Values<'_>>, scratch: &_| {
+                    own.is_some_and(|own| former.equal_keys(&own, &entry, scratch))
                 };
-                let mut judge = judge();
-                for later in later.iter().filter(|_| index.kind != Kind::Brin) {
-                    let compare = |_: &_, own: Option<Values<'_>>, scratch: &_| {
-                        let own = own.filter(|own| former.equal_keys(own, &entry, scratch))?;
-                        Some(former.same_key(&own, &entry, scratch))
-                    };
-                    // A root has one entry for equal keys, which may not serve both.
-                    if let Some(Some(is_served)) =
-                        judge.with_entry_of(tid.block, *later, false, Setting::Unlocked, compare)
-                    {
-                        return !is_served;
-                    }
-                }
-                match index.kind {
-                    // Two codes of one root might share a bucket, which is not allowed.
-                    Kind::Hash => return true,
-                    _ if index.awaits_upgrade => return true,
-                    Kind::Btree => {
-                        if let Some(key) = former.rel.try_form_key(&entry, tid, scratch) {
-                            let compressed = former.stored(key);
-                            scratch.outside(|| emit(&compressed));
-                        }
-                    }
-                    _ => scratch.outside(|| emit(&entry)),
-                }
-                false
-            },
-        );
-        self.must_hide |= must_hide == Some(true);
+                judge.with_entry_of(tid.block, *later, false, Setting::Unlocked, compare)
+                    == Some(true)
+            };
+            if !later.iter().any(has_equal_key)
+                && let Some(key) = former.rel.try_form_key(&entry, tid, scratch)
+            {
+                scratch.outside(|| emit(&former.stored(key)));
+            }
+        };
+        judge().with_entry_of(tid.block, version, false, Setting::Unlocked, add);
     }
 
     /// The version at `tid` and those after it, without the dead.
@@ -130,7 +140,7 @@ impl<'a> Superseded<'a> {
     }
 
     pub fn finish(self) {
-        if self.must_hide {
+        if self.must_hide && !crate::pg::is_in_parallel_mode() {
             catalog::hide_from_older_snapshots(self.index);
         }
     }

@@ -35,7 +35,10 @@ pub enum Blocker {
 pub struct Definition {
     pub oid: Oid,
     pub kind: Kind,
+    /// The less steady of the next two.
     pub code: Code,
+    pub key_code: Code,
+    pub predicate_code: Code,
     /// Format 1 allows stale entries under its expressions and predicate.
     pub has_format_1_code: bool,
     /// Its table's format does not let it be given stale entries, though a later one may.
@@ -50,6 +53,8 @@ pub struct Definition {
     pub is_partial: bool,
     /// Every table column that it depends on, in order.
     pub columns: Vec<Column>,
+    /// Those that its entries are made from, leaving the predicate aside.
+    pub key_columns: Vec<Column>,
     /// For each index column its table column, or `None` for an expression.
     pub sources: Vec<Option<Column>>,
     /// For each index column, the form of what it is given.
@@ -115,11 +120,10 @@ impl Definition {
     }
 
     /// Whether the executor can test a query's conditions on this index against any
-    /// row, with no error and with the index's own answer. It tests the predicate
-    /// last, so that guards no expression, nor an operator that we don't know.
+    /// row, with no error and with the index's own answer. It may test the parts of
+    /// a predicate in any order, so that guards nothing that could fail.
     pub fn conditions_suit_any_row(&self) -> bool {
-        let may_fail =
-            self.kind == Kind::Other || self.code == Code::Steady && self.has_expressions();
+        let may_fail = self.kind == Kind::Other || self.code == Code::Steady;
         self.code <= Code::Steady && !(self.is_partial && may_fail)
     }
 
@@ -148,6 +152,9 @@ mod tests {
             oid: Oid::INVALID,
             kind,
             code,
+            key_code: Code::None,
+            predicate_code: code,
+            key_columns: vec![2],
             has_format_1_code: code < Code::User,
             awaits_upgrade: false,
             is_valid: true,

@@ -1,11 +1,11 @@
 //! Forming the entry that an index has for a row, and comparing entries.
 
 use super::cache::IndexFacts;
-use super::code::Code;
+use super::code::{self, Code};
 use super::definition::Kind;
 use crate::pg::datum::{Values, identical};
 use crate::pg::error::{attempt, attempt_isolated, is_bad_value};
-use crate::pg::expr::{Options, Program};
+use crate::pg::expr::{BuiltIn, Program};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::Row;
@@ -50,15 +50,15 @@ impl<'a> Former<'a> {
     fn program(&self) -> Option<&Program> {
         let code = Some(self.facts.code).filter(|&code| code != Code::None)?;
         Some(self.program.get_or_init(|| {
-            let options = Options {
-                ignores_privileges: code < Code::User,
+            let built_in = (code < Code::User).then_some(BuiltIn {
+                confirm: code::is_built_in,
                 pins_utc: code == Code::Zoned,
-            };
+            });
             let is_fit = |program: &Program| {
                 !program.is_spoiled.get() && (code < Code::User || program.is_of_this_statement())
             };
             let spare = self.facts.programs.take().filter(is_fit);
-            spare.unwrap_or_else(|| Program::compile(self.rel, options))
+            spare.unwrap_or_else(|| Program::compile(self.rel, built_in))
         }))
     }
 
@@ -94,10 +94,19 @@ impl<'a> Former<'a> {
     where
         'a: 'r,
     {
+        let is_admitted = self
+            .program()
+            .is_none_or(|program| program.admits(row, scratch));
+        is_admitted.then(|| self.columns_of(row, scratch))?
+    }
+
+    /// The same, whatever the predicate says. Only simple expressions can't fail then.
+    #[inline]
+    pub fn columns_of<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>>
+    where
+        'a: 'r,
+    {
         let (facts, program) = (self.facts, self.program());
-        if program.is_some_and(|program| !program.admits(row, scratch)) {
-            return None;
-        }
         // A btree stores what it is given, and its entries are compared as stored.
         let forms = if facts.kind == Kind::Btree {
             &facts.stored_forms
@@ -187,6 +196,9 @@ impl<'a> Former<'a> {
         root: Tid,
         scratch: &Scratch,
     ) -> bool {
+        if ![Kind::Btree, Kind::Hash].contains(&self.facts.kind) {
+            return false;
+        }
         if self.facts.kind == Kind::Btree {
             let key = self.rel.try_form_key(entry, root, scratch);
             return key.is_some_and(|key| btree::holds(table, self.rel, key, scratch));

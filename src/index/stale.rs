@@ -131,7 +131,7 @@ impl<'a> Judge<'a> {
     /// Whether `version` is sure not to need `entry`.
     ///
     /// An expression's word is not enough: the index must hold what it computes.
-    /// That a version has no entry at all, only steady code can tell us.
+    /// Even that convinces only of steady code: any other may compute a stale key.
     fn can_spare(
         &mut self,
         root: Tid,
@@ -141,14 +141,15 @@ impl<'a> Judge<'a> {
     ) -> bool {
         let table = self.table;
         let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| match own {
-            None => index.facts.code <= Code::Zoned,
+            None => true,
             Some(own) if index.same_key(&own, entry, scratch) => false,
             Some(_) if !index.facts.has_expressions() => true,
             Some(own) => {
                 setting == Setting::Unlocked && index.is_witnessed(table, &own, root, scratch)
             }
         };
-        self.with_entry_of(root.block, version, is_live, setting, compare) == Some(true)
+        self.index.facts.code <= Code::Zoned
+            && self.with_entry_of(root.block, version, is_live, setting, compare) == Some(true)
     }
 
     /// Proves that the chain at `root` of the pinned `page` does not need `entry`.

@@ -39,22 +39,20 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
         let key_count = (*row).indnkeyatts as usize;
 
         // As written: simplifying would hide a user's function by inlining it.
-        let written = [
-            pg_sys::Anum_pg_index_indexprs,
-            pg_sys::Anum_pg_index_indpred,
-        ]
-        .map(|field| written_tree(index, field));
+        let written = written_trees(index);
         let trees = written.map(|tree| (!tree.is_null()).then(|| Tree::read(tree)));
-        let code = code::classify(trees[0].as_ref(), trees[1].as_ref());
+        let key_code = trees[0].as_ref().map_or(Code::None, code::of_keys);
+        let predicate_code = trees[1].as_ref().map_or(Code::None, code::of_predicate);
+        let code = key_code.max(predicate_code);
         let composites_of =
             |at: usize| types::composites_in(compat::attribute(index, at as Column + 1).atttypid);
         // Only a btree's columns have the types of its keys.
         let composites: Vec<_> = (0..key_count).map(composites_of).collect();
 
         let mut columns: Vec<Column> = sources.iter().flatten().copied().collect();
-        written
-            .iter()
-            .for_each(|&tree| add_columns(tree, table, &mut columns));
+        add_columns(written[0], table, &mut columns);
+        let key_columns = columns.clone();
+        add_columns(written[1], table, &mut columns);
         columns.sort_unstable();
         columns.dedup();
 
@@ -75,6 +73,9 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
             oid: index.oid(),
             kind,
             code,
+            key_code,
+            predicate_code,
+            key_columns,
             is_valid: (*row).indisvalid && (*row).indisready,
             is_ready: (*row).indisready,
             is_unique: (*row).indisunique,
@@ -105,6 +106,16 @@ pub fn definition(table: Rel<'_>, index: Rel<'_>) -> Definition {
             columns,
         }
     }
+}
+
+/// Copies of an index's expressions and of its predicate, or nulls, as they were written.
+pub fn written_trees(index: Rel<'_>) -> [*mut Node; 2] {
+    let fields = [
+        pg_sys::Anum_pg_index_indexprs,
+        pg_sys::Anum_pg_index_indpred,
+    ];
+    // SAFETY: both fields hold trees.
+    fields.map(|field| unsafe { written_tree(index, field) })
 }
 
 /// # Safety

@@ -150,6 +150,7 @@ pub fn identical(a: Option<Value<'_>>, b: Option<Value<'_>>, limit: usize) -> bo
 }
 
 /// The columns of one index entry.
+#[derive(Clone)]
 pub struct Values<'a> {
     forms: &'a [Form],
     datums: [Datum; MAX_COLUMNS],
@@ -222,7 +223,7 @@ impl<'a> Values<'a> {
 
     /// The same values, compressed by `method` where that makes them smaller.
     pub fn compressed(&self, method: u8, _: &'a Scratch) -> Self {
-        let mut values = Self { ..*self };
+        let mut values = self.clone();
         for at in 0..self.len() {
             if self.forms[at].is_varlena() && self.get(at).and_then(Value::plain_content).is_some()
             {

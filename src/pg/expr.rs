@@ -1,10 +1,12 @@
 //! Running an index's expressions and predicate.
 
 use super::datum::{Form, Value};
+use super::error::raise;
 use super::memory::{Context, Scratch};
 use super::relation::Rel;
 use super::row::Row;
-use super::{compat, list_cells, lock_order, zone};
+use super::tree::Tree;
+use super::{catalog, compat, list_cells, lock_order, zone};
 use pgrx::pg_sys::{self, Datum, ExprState};
 use std::cell::Cell;
 
@@ -36,11 +38,11 @@ impl Statement {
     }
 }
 
-/// How a program differs from the one that the executor would compile.
+/// For code that has been judged to be the server's own.
 #[derive(Clone, Copy)]
-pub struct Options {
-    /// It calls only the server's functions, and anybody's scan may need it.
-    pub ignores_privileges: bool,
+pub struct BuiltIn {
+    /// Whether a tree still is, once the server has inlined its functions and casts.
+    pub confirm: fn(&Tree) -> bool,
     /// `AT TIME ZONE 'UTC'` means the true UTC, whatever the session calls so.
     pub pins_utc: bool,
 }
@@ -69,19 +71,23 @@ impl Drop for Privileged {
 
 impl Program {
     /// This simplifies the trees, which runs their functions on constants.
-    pub fn compile(index: Rel<'_>, options: Options) -> Self {
+    ///
+    /// Anybody's scan may need `built_in` code, so that asks for no privilege.
+    pub fn compile(index: Rel<'_>, built_in: Option<BuiltIn>) -> Self {
         lock_order::may_wait();
         let memory = Context::small(c"warm index program");
         // SAFETY: the trees are copies, and they and their compiled forms are
-        // allocated in our context. Compiling a simplified tree runs nothing.
+        // allocated in our context. Compiling the server's own code runs nothing.
         let (expressions, predicate, context) = memory.run(|| unsafe {
             let none = std::ptr::null_mut();
-            let keys = pg_sys::RelationGetIndexExpressions(index.raw());
-            let predicate = pg_sys::RelationGetIndexPredicate(index.raw());
-            if options.pins_utc {
-                zone::pin_utc(keys.cast());
-            }
-            let _privileged = options.ignores_privileges.then(Privileged::begin);
+            let [keys, predicate] = match built_in {
+                Some(built_in) => simplify(index, built_in),
+                None => [
+                    pg_sys::RelationGetIndexExpressions(index.raw()),
+                    pg_sys::RelationGetIndexPredicate(index.raw()),
+                ],
+            };
+            let _privileged = built_in.map(|_| Privileged::begin());
             (
                 list_cells(pg_sys::ExecInitExprList(keys, none))
                     .iter()
@@ -137,6 +143,39 @@ impl Program {
             (*self.context).ecxt_per_tuple_memory = pg_sys::CurrentMemoryContext;
         }
         self.context
+    }
+}
+
+/// An index's expressions and predicate, ready to compile. The server's own copies
+/// won't do: they may have been made under casts that have since been dropped.
+///
+/// # Safety
+/// The memory context must be the program's.
+unsafe fn simplify(index: Rel<'_>, built_in: BuiltIn) -> [*mut pg_sys::List; 2] {
+    // SAFETY: the trees are our own; the first is a list, the second an expression.
+    unsafe {
+        let [keys, predicate] = catalog::written_trees(index);
+        if built_in.pins_utc {
+            zone::pin_utc(keys);
+        }
+        let [keys, mut predicate] = [keys, predicate]
+            .map(|tree| pg_sys::eval_const_expressions(std::ptr::null_mut(), tree));
+        if !predicate.is_null() {
+            predicate =
+                pg_sys::make_ands_implicit(pg_sys::canonicalize_qual(predicate.cast(), false))
+                    .cast();
+        }
+        [keys, predicate].map(|tree| {
+            pg_sys::fix_opfuncids(tree);
+            if !tree.is_null() && !(built_in.confirm)(&Tree::read(tree)) {
+                raise(
+                    pgrx::PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
+                    format!("the code of index \"{}\" has changed", index.name()),
+                    "Retry the transaction.",
+                );
+            }
+            tree.cast()
+        })
     }
 }
 

@@ -5,7 +5,6 @@ use super::compat;
 use super::datum::Value;
 use super::memory::Scratch;
 use super::relation::{OpenIndex, Rel};
-use super::visibility::heap_tuple;
 use pgrx::pg_sys;
 use std::cmp::Ordering;
 use warm_format::Block;
@@ -61,16 +60,8 @@ pub fn is_visible(
     block: Block,
     version: Version<'_>,
 ) -> bool {
-    let mut tuple = heap_tuple(table, block, version);
-    // SAFETY: a function called from SQL has an active snapshot, and the version
-    // is on the page, whose lock allows setting hint bits.
-    unsafe {
-        pg_sys::HeapTupleSatisfiesVisibility(
-            &mut tuple,
-            pg_sys::GetActiveSnapshot(),
-            page.pinned().raw(),
-        )
-    }
+    // SAFETY: a function called from SQL has an active snapshot.
+    unsafe { super::snapshot::sees(pg_sys::GetActiveSnapshot(), table, page, block, version) }
 }
 
 /// Whether an open index has an entry for every version that the calling query's

@@ -79,6 +79,12 @@ pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
 }
 
+#[inline]
+pub fn is_in_parallel_mode() -> bool {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::IsInParallelMode() }
+}
+
 /// The cells of a server list, which may be null.
 ///
 /// # Safety

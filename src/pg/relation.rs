@@ -149,8 +149,8 @@ impl Rel<'_> {
         }
     }
 
-    /// The same for a version that some session may have indexed, whose external
-    /// values have been fetched. `None` if its entry is too large for a btree.
+    /// The same for a version that some session may have indexed, or `None` if
+    /// its entry is too large for a btree.
     ///
     /// That session may have compressed in another way than this one would.
     pub fn try_form_key<'s>(
@@ -159,6 +159,9 @@ impl Rel<'_> {
         tid: Tid,
         scratch: &'s Scratch,
     ) -> Option<Key<'s>> {
+        let mut values = values.clone();
+        values.fetch_external(scratch);
+        let values = &values;
         if values.stored_size() < MAX_BTREE_ENTRY / 2 {
             return Some(self.form_key(values, tid, scratch));
         }

@@ -1,6 +1,11 @@
 //! What a scan's snapshot says, and lending it to the functions that need one.
 
+use super::buffer::{Locked, Share};
+use super::relation::Rel;
+use super::visibility::heap_tuple;
 use pgrx::pg_sys::{self, Snapshot, SnapshotType};
+use warm_format::Block;
+use warm_format::page::Version;
 
 /// # Safety
 /// `snapshot` must be valid.
@@ -8,6 +13,22 @@ use pgrx::pg_sys::{self, Snapshot, SnapshotType};
 pub unsafe fn is_mvcc(snapshot: Snapshot) -> bool {
     // SAFETY: the caller's promise. Other kinds may have no other field set.
     unsafe { (*snapshot).snapshot_type == SnapshotType::SNAPSHOT_MVCC }
+}
+
+/// Whether `snapshot` sees a version on the locked `page`.
+///
+/// # Safety
+/// `snapshot` must be valid.
+pub unsafe fn sees(
+    snapshot: Snapshot,
+    table: Rel<'_>,
+    page: &Locked<'_, Share>,
+    block: Block,
+    version: Version<'_>,
+) -> bool {
+    let mut tuple = heap_tuple(table, block, version);
+    // SAFETY: the version is on the page, whose lock allows setting hint bits.
+    unsafe { pg_sys::HeapTupleSatisfiesVisibility(&mut tuple, snapshot, page.pinned().raw()) }
 }
 
 /// For a scan that replay may overtake, how far replay has come.

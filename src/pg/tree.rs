@@ -15,6 +15,8 @@ pub struct Tree {
     pub column: Option<i16>,
     /// For a constant of type `text`, its bytes.
     pub text: Option<Vec<u8>>,
+    /// Its arguments have collations that conflict, so comparing them fails.
+    pub lacks_collation: bool,
     pub children: Vec<Tree>,
 }
 
@@ -22,7 +24,7 @@ impl Tree {
     /// # Safety
     /// `node` must be an expression or a list of them, and the memory context temporary.
     pub unsafe fn read(node: *mut Node) -> Self {
-        let (mut calls, mut children) = (Vec::new(), Vec::new());
+        let (mut calls, mut children) = (Vec::<Function>::new(), Vec::new());
         // SAFETY: the tag gives the node's type, and each callback gets its own vector.
         unsafe {
             let tag = (*node).type_;
@@ -34,6 +36,12 @@ impl Tree {
                     NodeTag::T_List => Oid::INVALID,
                     _ => pg_sys::exprType(node),
                 },
+                lacks_collation: !calls.is_empty()
+                    && tag != NodeTag::T_CoerceViaIO
+                    && pg_sys::exprInputCollation(node) == Oid::INVALID
+                    && children.iter().any(|child: &Self| {
+                        child.tag != NodeTag::T_List && pg_sys::type_is_collatable(child.result)
+                    }),
                 calls,
                 column: (tag == NodeTag::T_Var).then(|| (*node.cast::<pg_sys::Var>()).varattno),
                 text: text_of(node),

@@ -73,6 +73,40 @@ impl<'a> Change<'a> {
             .collect())
     }
 
+    /// Whether the index has for the old row what unsteady code says that it has:
+    /// `old`, or no entry. Another session may have computed something else.
+    fn confirms(&self, index: &Former<'a>, old: Option<&Values<'_>>) -> bool {
+        let facts = index.facts;
+        let is_held =
+            |entry: &Values<'_>| index.is_witnessed(self.table, entry, self.root, self.scratch);
+        let has_same_inputs = || {
+            !facts
+                .key_columns
+                .iter()
+                .any(|&column| self.columns.contains(column))
+        };
+        match old {
+            None if facts.predicate_code <= Code::Steady && facts.kind != Kind::Hash => true,
+            None => {
+                facts.kind == Kind::Btree
+                    && facts.key_code <= Code::Simple
+                    && orders_by_address(index.rel)
+                    && index
+                        .columns_of(self.old, self.scratch)
+                        .is_some_and(|entry| !is_held(&entry))
+            }
+            // Whatever entry it has was computed from the very same values.
+            Some(_)
+                if facts.blocker.is_some()
+                    && facts.predicate_code <= Code::Steady
+                    && has_same_inputs() =>
+            {
+                true
+            }
+            Some(entry) => !facts.is_exclusion && is_held(entry),
+        }
+    }
+
     fn entries_in<'s>(&'s self, index: &'s Former<'s>) -> RowEntries<'s> {
         RowEntries {
             table: self.table,
@@ -134,12 +168,7 @@ impl<'a> Plan<'a> {
                 .ok_or(Counter::Ineligible)?,
             false => form(change.old),
         };
-        // Another session may have written the old entry under its own UTC.
-        if facts.code == Code::Zoned
-            && let Some(old) = &old
-            && (facts.mask.is_empty()
-                || !index.is_witnessed(change.table, old, change.root, scratch))
-        {
+        if facts.code > Code::Steady && !change.confirms(&index, old.as_ref()) {
             return Err(Counter::Ineligible);
         }
         match (&old, &new) {

@@ -167,7 +167,8 @@ fn judge_entry(
     }) {
         return Verdict::Needed;
     }
-    if !needed.is_witnessed(page, root.offset) {
+    // Unsteady code may compute the key of a stale entry, so no witness will do.
+    if former.facts.code > Code::Zoned || !needed.is_witnessed(page, root.offset) {
         return Verdict::Unwitnessed;
     }
     let pinned = Pinned::read(vacuum.table, root.block, vacuum.strategy);

@@ -15,7 +15,7 @@ pub(super) const COMPARISONS: &str = "eq ne lt le gt ge";
 /// Others that fail on no value.
 const INFALLIBLE: &str = "bool_int4 int4_bool ftod i2tod i2tof i2toi4 i4tod i4tof i8tod i8tof int28
     int48 int2_numeric int4_numeric int8_numeric float4_numeric float8_numeric name_text text_name
-    nameeqtext namenetext texteqname textnename text_starts_with md5_bytea md5_text sha224_bytea
+    nameeqtext namenetext texteqname textnename md5_bytea md5_text sha224_bytea
     sha256_bytea sha384_bytea sha512_bytea";
 
 /// Each of these, followed by one of the operations, is arithmetic.
@@ -35,7 +35,7 @@ const CASTS: &str =
 const TEXT: &str = "lower upper casefold textcat textlen bpcharlen textoctetlen btrim btrim1 ltrim
     ltrim1 rtrim rtrim1 lpad rpad repeat text_left text_right text_reverse text_substr
     text_substr_no_len textpos replace_text split_part translate quote_literal textlike textnlike
-    texticlike texticnlike textregexeq textregexne texticregexeq texticregexne
+    text_starts_with texticlike texticnlike textregexeq textregexne texticregexeq texticregexne
     byteacat byteaoctetlen bytea_substr bytea_substr_no_len binary_encode binary_decode";
 
 const CONTAINERS: &str = "json_array_element json_array_element_text json_extract_path

@@ -27,14 +27,21 @@ pub enum Code {
     User,
 }
 
-/// Judges expressions and a predicate as they were written.
-pub fn classify(keys: Option<&Tree>, predicate: Option<&Tree>) -> Code {
-    let of_predicate = match predicate.map_or(Code::None, of_tree) {
+/// Judges an index's expressions.
+pub fn of_keys(keys: &Tree) -> Code {
+    of_tree(keys)
+}
+
+pub fn of_predicate(predicate: &Tree) -> Code {
+    match of_tree(predicate) {
         // Nothing could show that a row had been left out under another UTC.
         Code::Zoned => Code::Unlisted,
         code => code,
-    };
-    keys.map_or(Code::None, of_tree).max(of_predicate)
+    }
+}
+
+pub fn is_built_in(tree: &Tree) -> bool {
+    of_tree(tree) < Code::User
 }
 
 fn of_tree(tree: &Tree) -> Code {
@@ -88,6 +95,7 @@ fn of_call(function: Function, call: &Tree) -> Code {
         {
             Code::Steady
         }
+        _ if call.lacks_collation => of_function(function).max(Code::Steady),
         _ => of_function(function),
     }
 }

@@ -22,6 +22,7 @@ step sees_old {
     CALL yields('SELECT id FROM t WHERE n = 7', '7');
     CALL yields($$SELECT id FROM t WHERE tags @> ARRAY[7]$$, '7');
     CALL yields($$SELECT id FROM t WHERE s = 'k7'$$, '7');
+    CALL yields($$SELECT id FROM t WHERE lower(s || n::float8) = 'k77'$$, '7');
 }
 step commit { COMMIT; }
 
@@ -34,6 +35,9 @@ step reindex_table { CALL twins('REINDEX TABLE t'); }
 step create { CALL twins('CREATE INDEX t_s ON t (s)'); }
 step widen { CALL twins('ALTER TABLE t ALTER s TYPE varchar(20); ALTER TABLE t ALTER s TYPE text'); }
 step lock_index { BEGIN; ALTER INDEX t_hash SET TABLESPACE pg_default; }
+step create_unsteady { CALL twins('CREATE INDEX t_unsteady ON t (lower(s || n::float8))'); }
+step reindex_unsteady { CALL twins('REINDEX INDEX t_unsteady'); }
+step no_stale_entry { CALL yields($$entries('t_unsteady')$$, '2000'); }
 step finish_reindex { REINDEX INDEX t_hash; COMMIT; }
 
 permutation snapshot update drop_old parallel sees_old commit
@@ -41,3 +45,4 @@ permutation snapshot update drop_old parallel reindex_table sees_old commit
 permutation snapshot update drop_old create widen sees_old commit
 permutation drop_old plan_index snapshot update lock_index execute finish_reindex execute commit forget
 permutation drop_old plan_bitmap snapshot update lock_index execute finish_reindex execute commit forget
+permutation snapshot update create_unsteady reindex_unsteady no_stale_entry sees_old commit

@@ -40,6 +40,12 @@ COMMIT;
 CALL use_warm();
 CALL all_agree(:'in_range');
 
+-- The planner may take a predicate's own guard out of the recheck.
+CALL twins($$CREATE INDEX t_like ON t (kind) WHERE kind LIKE 'int%' AND val::int > 0$$);
+CALL cheap($$UPDATE t SET kind = 'text', val = 'n/a' WHERE id = 300$$, writes => 0);
+CALL twins($$SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off;
+             UPDATE t SET id = id WHERE kind LIKE 'int%' AND val::int > 0$$);
+
 -- One process makes the bitmap for all.
 SET parallel_setup_cost = 0;
 SET parallel_tuple_cost = 0;

@@ -62,7 +62,7 @@ CALL finds('SELECT a FROM t WHERE a > 0', '20 rows', 'index only');
 VACUUM t;
 CALL swept('t');
 
--- A new cast changes what || runs. The index is given no more stale entries, and loses those it has.
+-- A new cast changes what || runs. The index is given no more stale entries, and asks to be rebuilt.
 CALL fresh();
 CALL twins($$CREATE TABLE t (s text, n int) WITH (fillfactor = 20); CREATE INDEX t_joined ON t ((s || n));
              INSERT INTO t SELECT 'n', i FROM generate_series(1, 20) i$$);
@@ -75,7 +75,10 @@ CALL use_warm();
 CALL yields($$SELECT reason ~ 'needs a REINDEX' FROM warm_indexes('t')$$);
 CALL finds($$SELECT n FROM t WHERE s || n > ''$$, '20 rows', 'index bitmap');
 VACUUM t;
+CALL yields($$entries('t_joined'), (SELECT reason ~ 'needs a REINDEX' FROM warm_indexes('t'))$$, '(39,t)');
+REINDEX INDEX t_joined;
 CALL yields($$SELECT reason !~ 'REINDEX' FROM warm_indexes('t')$$);
+VACUUM t;
 DROP CAST (int AS text);
 CALL swept('t');
 CALL finish();

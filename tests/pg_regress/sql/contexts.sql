@@ -51,6 +51,24 @@ VACUUM t, u;
 CALL swept('t');
 CALL swept('u');
 
+-- The server's cached trees outlive a cast. What they hold is not compiled with our privileges.
+SET ROLE regress_app;
+CREATE TYPE mark AS ENUM ('m');
+CREATE DOMAIN watched AS text CHECK (true);
+CREATE FUNCTION mark_text(mark) RETURNS text LANGUAGE sql IMMUTABLE STRICT AS $$SELECT ($1 = 'm')::text::warm.watched::text$$;
+CREATE CAST (mark AS text) WITH FUNCTION mark_text(mark);
+CREATE TABLE w (id int, label mark) USING warm;
+CREATE INDEX ON w (id);
+CREATE INDEX ON w ((label || 'x'));
+INSERT INTO w VALUES (1, 'm');
+DROP CAST (mark AS text);
+ALTER DOMAIN watched ADD CHECK (tag_text('x') = 'x') NOT VALID;
+SET regress.trap = 'others';
+UPDATE w SET label = NULL;
+RESET ROLE;
+RESET regress.trap;
+DROP TABLE w;
+
 -- A release reads definitions between its transactions, where it has no snapshot.
 CREATE TABLE v (id int, amount numeric) USING warm WITH (fillfactor = 20);
 CREATE INDEX ON v (id) WHERE amount > round(9.5);

@@ -74,6 +74,20 @@ VACUUM t;
 RESET client_encoding;
 CALL swept('t');
 
+-- That an entry stays as it was is believed only if the index has it.
+CALL make('((s || f))');
+CALL twins('UPDATE t SET f = 0.1::float8 + 0.2::float8 WHERE n = 1');
+SET extra_float_digits = 0;
+CALL takes('ineligible', 'UPDATE t SET f = 0.3 WHERE n = 1');
+RESET extra_float_digits;
+CALL finds($$SELECT n FROM t WHERE s || f = 'Row 10.3'$$, '1', 'index bitmap');
+CALL make('(n) WHERE length(s || f) > 10');
+SET extra_float_digits = -14;
+CALL takes('ineligible', 'UPDATE t SET f = 1 WHERE n = 1');
+RESET extra_float_digits;
+CALL finds($$SELECT count(*) FROM t WHERE n > 0 AND length(s || f) > 10$$, '17', 'index bitmap');
+CALL cheap('UPDATE t SET f = 2 WHERE n = 1', writes => 0);
+
 -- Nothing bears witness that a row is outside a predicate, so its entry and the note stay.
 CALL make('(n) WHERE length(s || f) > 10');
 CALL cheap('UPDATE t SET other = n', writes => 1);
