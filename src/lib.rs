@@ -8,10 +8,15 @@ mod admin;
 mod am;
 mod catalog;
 mod index;
+mod kinds;
+#[cfg(test)]
+mod layers;
+mod ops;
 mod pg;
 mod settings;
 mod stats;
 mod testing;
+mod vetting;
 
 use pgrx::pg_guard;
 
@@ -20,6 +25,6 @@ pgrx::pg_module_magic!();
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
     settings::define();
-    index::cache::init();
-    am::init();
+    ops::cache::init();
+    am::install_hooks();
 }

@@ -1,11 +1,11 @@
 //! `warm_adopt`: every heap table is a sound warm table, so only catalogs change.
 
 use super::family::Family;
+use crate::catalog::suspension::suspend_in_transaction;
 use crate::pg::access::required;
 use crate::pg::conversion::{
     PARENTS_HAVE_METHOD, method_of, require_writable, set_method, warm_method,
 };
-use crate::pg::suspension::suspend_in_transaction;
 use pgrx::pg_sys::{AccessExclusiveLock, HEAP_TABLE_AM_OID, Oid};
 use pgrx::prelude::*;
 

@@ -1,7 +1,5 @@
 //! `warm_chains`: one page's chains and its note.
 
-use super::read::structure;
-use super::read::table::Table;
 use super::tables;
 use crate::pg::access::{Need, required};
 use crate::pg::buffer::{Locked, Share};
@@ -10,6 +8,8 @@ use crate::pg::inspect::column_name;
 use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
 use crate::pg::visibility::Fate;
+use crate::vetting::structure;
+use crate::vetting::table::Table;
 use pgrx::{PgSqlErrorCode, pg_extern, pg_sys};
 use warm_format::columns::{Mask, OffsetSet};
 use warm_format::page::{Pointer, Version};

@@ -6,7 +6,7 @@ mod chains;
 mod check;
 mod family;
 mod indexes;
-mod read;
+mod keys;
 mod release;
 mod stale;
 mod statistics;

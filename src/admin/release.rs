@@ -7,18 +7,17 @@
 
 use super::blockers;
 use super::family::Family;
-use crate::index::cache;
-use crate::index::definition::Kind;
+use crate::catalog::suspension::Suspension;
+use crate::index::kind::Upkeep;
+use crate::ops::cache;
 use crate::pg::access::{OpenTable, required};
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::compat::update_indexes;
 use crate::pg::conversion::{method_of, require_writable, set_method, warm_method};
 use crate::pg::error::raise;
 use crate::pg::lockers::lockers_against;
 use crate::pg::procedure::{Procedure, vacuum};
 use crate::pg::relation::Rel;
-use crate::pg::suspension::Suspension;
-use crate::pg::visibility::unsettled_blocks;
+use crate::pg::visibility::has_note;
 use crate::pg::waiting::{
     Patience, Transaction, after_ended_transactions, locks_within, snapshots_have_reached,
     within_lock_timeout,
@@ -31,6 +30,7 @@ use pgrx::pg_sys::{
 use pgrx::prelude::*;
 use std::time::Duration;
 use warm_format::Xid;
+use warm_format::columns::Mask;
 
 /// A pass skips a page that somebody has pinned at that moment. So a table gets
 /// this many that no old snapshot hinders, however long they take.
@@ -205,15 +205,15 @@ fn lockers(table: Rel<'_>, mode: u32) -> Vec<Transaction> {
 }
 
 fn has_notes(table: Rel<'_>) -> bool {
-    unsettled_blocks(table).any(|block| {
-        let page = Pinned::read(table, block, Strategy::NORMAL);
-        !page.share().page().note().is_empty()
-    })
+    has_note(table, Mask::ALL)
 }
 
 /// A change of a BRIN column leaves no note. A heap that has no such chains of its
 /// own would leave their older versions out of a new summary.
 fn hides_older_keys(table: Rel<'_>) -> bool {
     let indexes = &cache::facts(table).indexes;
-    update_indexes::SUMMARIZING.is_none() && indexes.iter().any(|index| index.kind == Kind::Brin)
+    update_indexes::SUMMARIZING.is_none()
+        && indexes
+            .iter()
+            .any(|index| index.traits.upkeep == Upkeep::Summaries)
 }

@@ -1,16 +1,18 @@
 //! `warm_stale`: how many stale entries each index holds.
 
-use super::read::index::{Entry, Index};
-use super::read::keys::Keys;
-use super::read::table::Table;
+use super::keys::Keys;
 use super::tables;
-use crate::index::cache::{self, IndexFacts, TableFacts};
+use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::ops::cache;
 use crate::pg::access::Need;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::inspect::{lock_index, maintenance_memory};
 use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
 use crate::pg::visibility::{Fate, unsettled_blocks};
+use crate::vetting::contents::Contents;
+use crate::vetting::index_file::Entry;
+use crate::vetting::table::Table;
 use pgrx::{pg_extern, pg_sys};
 use warm_format::Block;
 use warm_format::columns::Mask;
@@ -30,7 +32,7 @@ fn warm_stale(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
                     cell(index.oid),
                     cell(noted_pages),
                     cell(counts.map(|counts| counts.entries)),
-                    cell(stale.or(index.mask.is_empty().then_some(0))),
+                    cell(stale.or((!index.may_hold_stale()).then_some(0))),
                 ]
             });
         }
@@ -94,11 +96,18 @@ fn count(
     notes: &Notes,
 ) -> Option<Counts> {
     let open = definition.is_ready.then(|| lock_index(definition.oid))??;
-    let index = Index::new(definition, open.rel())?;
-    let keys =
-        (!definition.mask.is_empty()).then(|| Keys::new(table.rel, facts, definition, open.rel()));
+    let index = OpenIndex {
+        table: table.rel,
+        table_facts: facts,
+        rel: open.rel(),
+        facts: definition,
+    };
+    let Contents::Entries(entries) = definition.kind.contents(index)? else {
+        return None;
+    };
+    let keys = definition.may_hold_stale().then(|| Keys::new(index));
     let (blocks, mut counts) = (table.rel.blocks(), Counts::default());
-    let walked = index.walk(&mut |entry| {
+    let walked = entries.walk(&mut |entry| {
         let block = entry.root.block;
         counts.entries += 1;
         if let Some(keys) = keys

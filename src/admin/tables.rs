@@ -2,7 +2,7 @@
 
 #![deny(unsafe_code)]
 
-use crate::am::is_warm;
+use crate::catalog::format::is_warm;
 use crate::pg::access::{Need, OpenTable, as_owner, required};
 use crate::pg::error::raise;
 use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_TYPE};

@@ -1,8 +1,8 @@
 //! The upgrade script's step into a newer format.
 
+use crate::catalog::suspension::suspend_in_transaction;
 use crate::pg::access::OpenTable;
 use crate::pg::catalog;
-use crate::pg::suspension::suspend_in_transaction;
 use pgrx::pg_extern;
 use pgrx::pg_sys::{AccessExclusiveLock, Oid};
 

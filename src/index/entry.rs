@@ -1,27 +1,53 @@
 //! Forming the entry that an index has for a row, and comparing entries.
 
-use super::cache::IndexFacts;
-use super::code::{self, Code};
-use super::definition::Kind;
+#![deny(unsafe_code)]
+
+use super::facts::OpenIndex;
+use super::kind::Matching;
+use crate::catalog::risk::{self, Risk};
 use crate::pg::datum::{Values, identical};
 use crate::pg::error::{attempt, attempt_isolated, is_bad_value};
 use crate::pg::expr::{BuiltIn, Program};
 use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
 use crate::pg::row::Row;
-use crate::pg::{btree, hash};
 use std::cell::OnceCell;
+use std::ops::Deref;
+use warm_format::Tid;
 use warm_format::index_page::Key;
-use warm_format::{Tid, read_u32};
 
 /// One index, ready to form entries. Making it may read catalogs.
-pub struct Former<'a> {
-    pub facts: &'a IndexFacts,
-    pub rel: Rel<'a>,
+pub struct EntryMaker<'a> {
+    pub index: OpenIndex<'a>,
     program: OnceCell<Program>,
 }
 
-impl Drop for Former<'_> {
+/// One row's entries in one index.
+#[derive(Clone, Copy)]
+pub struct RowEntries<'a> {
+    pub maker: &'a EntryMaker<'a>,
+    pub root: Tid,
+    pub scratch: &'a Scratch,
+}
+
+impl<'a> RowEntries<'a> {
+    /// What the index is given for a version that has an entry.
+    pub fn given(self, version: Row<'a>) -> Values<'a> {
+        self.maker
+            .given(version, self.scratch)
+            .expect("the row has an entry")
+    }
+}
+
+impl<'a> Deref for EntryMaker<'a> {
+    type Target = OpenIndex<'a>;
+
+    #[inline]
+    fn deref(&self) -> &OpenIndex<'a> {
+        &self.index
+    }
+}
+
+impl Drop for EntryMaker<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(program) = self.program.take() {
@@ -30,17 +56,16 @@ impl Drop for Former<'_> {
     }
 }
 
-impl<'a> Former<'a> {
+impl<'a> EntryMaker<'a> {
     #[inline]
-    pub fn new(facts: &'a IndexFacts, rel: Rel<'a>) -> Self {
+    pub fn new(index: OpenIndex<'a>) -> Self {
         let this = Self {
-            facts,
-            rel,
+            index,
             program: OnceCell::new(),
         };
         // Steady code may be needed under a page's lock. Any other waits for its
         // first row: compiling runs it on its constants, and that may fail.
-        if facts.code <= Code::Steady {
+        if index.facts.risk <= Risk::Steady {
             this.program();
         }
         this
@@ -48,14 +73,14 @@ impl<'a> Former<'a> {
 
     #[inline]
     fn program(&self) -> Option<&Program> {
-        let code = Some(self.facts.code).filter(|&code| code != Code::None)?;
+        let risk = Some(self.facts.risk).filter(|&risk| risk != Risk::None)?;
         Some(self.program.get_or_init(|| {
-            let built_in = (code < Code::User).then_some(BuiltIn {
-                confirm: code::is_built_in,
-                pins_utc: code == Code::Zoned,
+            let built_in = (risk < Risk::User).then_some(BuiltIn {
+                confirm: risk::is_built_in,
+                pins_utc: risk == Risk::Zoned,
             });
             let is_fit = |program: &Program| {
-                !program.is_spoiled.get() && (code < Code::User || program.is_of_this_statement())
+                !program.is_spoiled.get() && (risk < Risk::User || program.is_of_this_statement())
             };
             let spare = self.facts.programs.take().filter(is_fit);
             spare.unwrap_or_else(|| Program::compile(self.rel, built_in))
@@ -65,14 +90,14 @@ impl<'a> Former<'a> {
     /// Runs `form`, which forms entries, and gives `None` if the index's code fails.
     /// No buffer may be locked. After a failure, call [`Self::recover`] before the next.
     pub fn attempt<R>(&self, form: impl FnOnce() -> R) -> Option<R> {
-        let result = match self.facts.code {
-            Code::None | Code::Simple => Some(form()),
-            Code::Steady | Code::Zoned | Code::Unlisted => attempt(is_bad_value, form),
-            Code::User => attempt_isolated(form),
+        let result = match self.facts.risk {
+            Risk::None | Risk::Simple => Some(form()),
+            Risk::Steady | Risk::Zoned | Risk::Unlisted => attempt(is_bad_value, form),
+            Risk::User => attempt_isolated(form),
         };
         // Steady functions keep no state from call to call.
         if let Some(program) = self.program.get().filter(|_| result.is_none()) {
-            program.is_spoiled.set(self.facts.code > Code::Zoned);
+            program.is_spoiled.set(self.facts.risk > Risk::Zoned);
         }
         result
     }
@@ -88,16 +113,21 @@ impl<'a> Former<'a> {
         }
     }
 
+    /// Whether `row` meets the predicate, if there is one.
+    #[inline]
+    pub fn admits(&self, row: Row<'_>, scratch: &Scratch) -> bool {
+        self.program()
+            .is_none_or(|program| program.admits(row, scratch))
+    }
+
     /// What the index is given for `row`; `None` outside its predicate.
     #[inline]
     pub fn given<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>>
     where
         'a: 'r,
     {
-        let is_admitted = self
-            .program()
-            .is_none_or(|program| program.admits(row, scratch));
-        is_admitted.then(|| self.columns_of(row, scratch))?
+        self.admits(row, scratch)
+            .then(|| self.columns_of(row, scratch))?
     }
 
     /// The same, whatever the predicate says. Only simple expressions can't fail then.
@@ -107,50 +137,46 @@ impl<'a> Former<'a> {
         'a: 'r,
     {
         let (facts, program) = (self.facts, self.program());
-        // A btree stores what it is given, and its entries are compared as stored.
-        let forms = if facts.kind == Kind::Btree {
-            &facts.stored_forms
+        // Entries are compared as they are stored.
+        let storages = if facts.traits.stores_given {
+            &facts.stored_storages
         } else {
-            &facts.given_forms
+            &facts.given_storages
         };
-        let mut values = Values::nulls(forms);
+        let mut values = Values::nulls(storages);
         let mut expressions = 0..;
         for (at, source) in facts.sources.iter().enumerate() {
             let value = match source {
                 Some(column) => row.get(*column),
-                None => program?.value(expressions.next()?, facts.given_forms[at], row, scratch),
+                None => program?.value(expressions.next()?, facts.given_storages[at], row, scratch),
             };
             values.set(at, value);
         }
         Some(values)
     }
 
-    /// The entry for `row`, if it has one. A hash index's is the hash code, and
-    /// it has none for a null.
+    /// The entry for `row`, if it has one.
     #[inline]
     pub fn entry<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>>
     where
         'a: 'r,
     {
-        if self.facts.kind == Kind::Hash {
-            return Some(self.hash_entry(hash::code(self.rel, self.given(row, scratch)?.get(0)?)));
+        match self.facts.traits.stores_given {
+            true => self.given(row, scratch),
+            false => self
+                .facts
+                .kind
+                .encode(self.index, self.given(row, scratch)?),
         }
-        self.given(row, scratch)
     }
 
-    pub fn hash_entry(&self, code: u32) -> Values<'a> {
-        let mut values = Values::nulls(&self.facts.stored_forms);
-        values.set_word(0, code.into());
-        values
-    }
-
-    /// The entry that a btree or hash page holds as `key`.
+    /// The entry that one of the index's pages holds as `key`.
     #[inline]
     pub fn stored<'k>(&self, key: Key<'k>) -> Values<'k>
     where
         'a: 'k,
     {
-        self.rel.deform_key(key, &self.facts.stored_forms)
+        self.rel.deform_key(key, &self.facts.stored_storages)
     }
 
     /// Whether two entries of one root stand for the same versions.
@@ -159,13 +185,13 @@ impl<'a> Former<'a> {
     /// might change with an upgrade of the server.
     #[inline]
     pub fn same_key(&self, a: &Values<'_>, b: &Values<'_>, _: &Scratch) -> bool {
-        self.match_by(a, b, |at| self.facts.bytes_decide[at])
+        self.match_by(a, b, |how| how == Matching::Equality)
     }
 
     /// Whether the operator class calls the keys of two entries equal.
     #[inline]
     pub fn equal_keys(&self, a: &Values<'_>, b: &Values<'_>, _: &Scratch) -> bool {
-        self.match_by(a, b, |_| false)
+        self.match_by(a, b, |how| how != Matching::Bytes)
     }
 
     #[inline]
@@ -173,43 +199,20 @@ impl<'a> Former<'a> {
         &self,
         a: &Values<'_>,
         b: &Values<'_>,
-        needs_bytes: impl Fn(usize) -> bool,
+        asks_equality: impl Fn(Matching) -> bool,
     ) -> bool {
-        let mut columns = self.facts.equal_is_identical.iter().enumerate();
-        columns.all(|(at, &equal_is_identical)| {
+        self.facts.matching.iter().enumerate().all(|(at, &how)| {
             let (a, b) = (a.get(at), b.get(at));
             identical(a, b, usize::MAX)
-                || !equal_is_identical
-                    && !needs_bytes(at)
+                || asks_equality(how)
                     && a.zip(b)
-                        .is_some_and(|(a, b)| btree::equal(self.rel, at, a, b))
+                        .is_some_and(|(a, b)| self.facts.kind.equal(self.rel, at, a, b))
         })
     }
 
-    /// Whether a btree or hash index is seen to hold `entry` under `root`, which
-    /// bears witness that `entry` was computed as it was when it was written.
-    /// No buffer may be locked.
-    pub fn is_witnessed(
-        &self,
-        table: Rel<'_>,
-        entry: &Values<'_>,
-        root: Tid,
-        scratch: &Scratch,
-    ) -> bool {
-        if ![Kind::Btree, Kind::Hash].contains(&self.facts.kind) {
-            return false;
-        }
-        if self.facts.kind == Kind::Btree {
-            let key = self.rel.try_form_key(entry, root, scratch);
-            return key.is_some_and(|key| btree::holds(table, self.rel, key, scratch));
-        }
-        entry.get(0).is_some_and(|code| {
-            let (code, mut is_seen) = (code.datum().value() as u32, false);
-            hash::visit_bucket(self.rel, code, |item| {
-                is_seen |=
-                    read_u32(item.key.body(), 0) == code && item.tids().any(|tid| tid == root);
-            });
-            is_seen
-        })
+    /// Whether the index is seen to hold `entry` under `root`, which bears witness that
+    /// `entry` was computed as it was when it was written. No buffer may be locked.
+    pub fn is_witnessed(&self, entry: &Values<'_>, root: Tid, scratch: &Scratch) -> bool {
+        self.facts.kind.holds(self.index, entry, root, scratch) == Some(true)
     }
 }

@@ -1,14 +1,7 @@
-//! What we know of a table's indexes, and what each kind of index offers.
+//! What we know of a table's indexes, and what we ask of each kind.
 
-#![deny(unsafe_code)]
-
-pub mod bottom_up;
-pub mod btree;
-pub mod cache;
-pub mod code;
-pub mod definition;
 pub mod entry;
-pub mod hash;
-pub mod purge;
+pub mod facts;
+pub mod kind;
+pub mod refusal;
 pub mod stale;
-pub mod suspects;

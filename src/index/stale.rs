@@ -1,14 +1,15 @@
 //! Deciding whether any version of a chain still needs an index entry.
 
-use super::cache::{IndexFacts, TableFacts};
-use super::code::Code;
-use super::entry::Former;
+#![deny(unsafe_code)]
+
+use super::entry::EntryMaker;
+use super::facts::OpenIndex;
+use crate::catalog::risk::Risk;
 use crate::pg::access::as_owner;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
 use crate::pg::local::Lent;
 use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
 use crate::pg::visibility::{Conflict, Fate, Horizon};
 use warm_format::page::{Version, VersionId};
@@ -27,43 +28,46 @@ pub struct Proof {
 
 /// What the caller's locks allow.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Setting {
+pub enum HeldLocks {
     /// Anything.
-    Unlocked,
+    None,
     /// A uniqueness check has locked a leaf, and before that the TOAST table. The
     /// index has taken each version that it sees, so steady code does not fail on any.
     UniqueCheck,
     /// An index page is locked: no TOAST, and no code that can fail.
-    IndexLocked,
+    IndexPage,
     /// The same, and dead versions count until they are pruned: VACUUM's
     /// deletions rely on pruning to have warned the standbys.
     BulkDelete,
 }
 
 /// Forms one index's entries for versions that need not be visible to us.
-pub struct Judge<'a> {
-    pub table: Rel<'a>,
-    pub facts: &'a TableFacts,
-    pub index: Former<'a>,
+pub struct Examiner<'a> {
+    pub maker: EntryMaker<'a>,
     reader: Lent<'a, RowReader>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Examiner<'a> {
     /// Call this before locking any buffer.
-    pub fn new(table: Rel<'a>, facts: &'a TableFacts, index: &'a IndexFacts, rel: Rel<'a>) -> Self {
+    pub fn new(index: OpenIndex<'a>) -> Self {
         Self {
-            table,
-            facts,
-            index: Former::new(index, rel),
-            reader: facts.readers.lend(|| RowReader::new(table)),
+            maker: EntryMaker::new(index),
+            reader: index
+                .table_facts
+                .readers
+                .lend(|| RowReader::new(index.table)),
         }
     }
 
     /// The row in a version on a pinned page.
     #[inline]
     pub fn row<'r>(&'r mut self, block: Block, version: Version<'r>) -> Row<'r> {
-        self.reader
-            .read(self.table, block, version, &self.facts.forms)
+        self.reader.read(
+            self.maker.table,
+            block,
+            version,
+            &self.maker.table_facts.storages,
+        )
     }
 
     /// Shows `look` the entry of a version on a pinned, unlocked page, if it has
@@ -76,29 +80,32 @@ impl<'a> Judge<'a> {
         block: Block,
         version: Version<'_>,
         is_live: bool,
-        setting: Setting,
-        look: impl FnOnce(&Former<'a>, Option<Values<'_>>, &Scratch) -> R,
+        locks: HeldLocks,
+        look: impl FnOnce(&EntryMaker<'a>, Option<Values<'_>>, &Scratch) -> R,
     ) -> Option<R> {
-        self.index.recover();
-        let (index, scratch) = (&self.index, Scratch::enter());
-        let row = self
-            .reader
-            .read(self.table, block, version, &self.facts.forms);
-        let (code, columns) = (index.facts.code, &index.facts.columns);
-        let can_tell = match setting {
-            Setting::Unlocked => row.fetch_external(columns, &scratch),
-            Setting::UniqueCheck => code <= Code::Steady && row.fetch_external(columns, &scratch),
-            _ => code <= Code::Simple && !row.has_external(columns),
+        self.maker.recover();
+        let (maker, scratch) = (&self.maker, Scratch::enter());
+        let row = self.reader.read(
+            self.maker.table,
+            block,
+            version,
+            &self.maker.table_facts.storages,
+        );
+        let (risk, columns) = (maker.facts.risk, &maker.facts.columns);
+        let can_tell = match locks {
+            HeldLocks::None => row.fetch_external(columns, &scratch),
+            HeldLocks::UniqueCheck => risk <= Risk::Steady && row.fetch_external(columns, &scratch),
+            _ => risk <= Risk::Simple && !row.has_external(columns),
         };
-        let form = || index.entry(row, &scratch);
-        let entry = match code {
+        let form = || maker.entry(row, &scratch);
+        let entry = match risk {
             _ if !can_tell => return None,
-            _ if setting != Setting::Unlocked => form(),
-            Code::User => as_owner(self.table, || index.attempt(form))?,
-            _ if code <= Code::Zoned && is_live && index.facts.is_valid => form(),
-            _ => index.attempt(form)?,
+            _ if locks != HeldLocks::None => form(),
+            Risk::User => as_owner(self.maker.table, || maker.attempt(form))?,
+            _ if risk <= Risk::Zoned && is_live && maker.facts.is_valid => form(),
+            _ => maker.attempt(form)?,
         };
-        Some(look(index, entry, &scratch))
+        Some(look(maker, entry, &scratch))
     }
 
     /// Whether a scan that came through `entry` to the chain at `root` gets `version`.
@@ -106,25 +113,24 @@ impl<'a> Judge<'a> {
     /// Code that is not steady may compute another key than was written. Unless the
     /// index has that one too, this entry is the row's only one, as it would be on heap.
     pub fn serves(&mut self, root: Tid, version: Version<'_>, entry: &Values<'_>) -> bool {
-        let table = self.table;
-        let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
+        let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
             own.is_some_and(|own| {
-                index.same_key(&own, entry, scratch)
-                    || index.facts.code > Code::Steady
-                        && index.facts.has_expressions()
-                        && !index.is_witnessed(table, &own, root, scratch)
+                maker.same_key(&own, entry, scratch)
+                    || maker.facts.risk > Risk::Steady
+                        && maker.facts.has_expressions()
+                        && !maker.is_witnessed(&own, root, scratch)
             })
         };
-        self.with_entry_of(root.block, version, false, Setting::Unlocked, compare)
+        self.with_entry_of(root.block, version, false, HeldLocks::None, compare)
             .unwrap_or(true)
     }
 
     /// Whether `version` stands in the way of `entry` in a unique index, or may.
     pub fn conflicts(&mut self, block: Block, version: Version<'_>, entry: &Values<'_>) -> bool {
-        let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
-            own.is_some_and(|own| index.equal_keys(&own, entry, scratch))
+        let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
+            own.is_some_and(|own| maker.equal_keys(&own, entry, scratch))
         };
-        self.with_entry_of(block, version, false, Setting::UniqueCheck, compare)
+        self.with_entry_of(block, version, false, HeldLocks::UniqueCheck, compare)
             .unwrap_or(true)
     }
 
@@ -137,19 +143,17 @@ impl<'a> Judge<'a> {
         root: Tid,
         (version, is_live): (Version<'_>, bool),
         entry: &Values<'_>,
-        setting: Setting,
+        locks: HeldLocks,
     ) -> bool {
-        let table = self.table;
-        let compare = |index: &Former<'_>, own: Option<Values<'_>>, scratch: &Scratch| match own {
+        let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| match own
+        {
             None => true,
-            Some(own) if index.same_key(&own, entry, scratch) => false,
-            Some(_) if !index.facts.has_expressions() => true,
-            Some(own) => {
-                setting == Setting::Unlocked && index.is_witnessed(table, &own, root, scratch)
-            }
+            Some(own) if maker.same_key(&own, entry, scratch) => false,
+            Some(_) if !maker.facts.has_expressions() => true,
+            Some(own) => locks == HeldLocks::None && maker.is_witnessed(&own, root, scratch),
         };
-        self.index.facts.code <= Code::Zoned
-            && self.with_entry_of(root.block, version, is_live, setting, compare) == Some(true)
+        self.maker.facts.risk <= Risk::Zoned
+            && self.with_entry_of(root.block, version, is_live, locks, compare) == Some(true)
     }
 
     /// Proves that the chain at `root` of the pinned `page` does not need `entry`.
@@ -158,7 +162,7 @@ impl<'a> Judge<'a> {
         page: &Pinned,
         root: Tid,
         entry: &Values<'_>,
-        setting: Setting,
+        locks: HeldLocks,
     ) -> Option<Proof> {
         let mut proof = Proof {
             tail: None,
@@ -169,26 +173,26 @@ impl<'a> Judge<'a> {
             let lock = page.share();
             for version in lock.page().chain(root.offset) {
                 proof.tail = Some(version.id());
-                match Horizon::of(self.table).fate(&lock, root.block, version) {
-                    Fate::Dead if setting != Setting::BulkDelete => {
+                match Horizon::of(self.maker.table).fate(&lock, root.block, version) {
+                    Fate::Dead if locks != HeldLocks::BulkDelete => {
                         proof.conflict.add_dead(version)
                     }
                     fate => versions.push((lock.keep(version.offset)?, fate.is_live())),
                 }
             }
-            if !versions.is_empty() && !lock.page().note().meets(self.index.facts.mask) {
+            if !versions.is_empty() && !lock.page().note().meets(self.maker.facts.mask) {
                 return None;
             }
         }
         let mut versions = versions.into_iter();
         versions
-            .all(|version| self.can_spare(root, version, entry, setting))
+            .all(|version| self.can_spare(root, version, entry, locks))
             .then_some(proof)
     }
 
     /// Reads the page, and examines.
     pub fn examine_at(&mut self, root: Tid, entry: &Values<'_>) -> Option<Proof> {
-        let page = Pinned::read(self.table, root.block, Strategy::NORMAL);
-        self.examine(&page, root, entry, Setting::Unlocked)
+        let page = Pinned::read(self.maker.table, root.block, Strategy::NORMAL);
+        self.examine(&page, root, entry, HeldLocks::None)
     }
 }

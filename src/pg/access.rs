@@ -1,8 +1,8 @@
 //! Opening a table that a user has named, and acting as its owner.
 
 use super::error::raise;
-use super::list_cells;
 use super::memory::Scratch;
+use super::oids_in;
 use super::relation::Rel;
 use super::scoped::with_setting;
 use pgrx::PgSqlErrorCode::{
@@ -87,7 +87,7 @@ impl OpenTable {
             oids = unsafe {
                 let all =
                     pg_sys::find_all_inheritors(oids[0], lock as LOCKMODE, std::ptr::null_mut());
-                list_cells(all).iter().map(|cell| cell.oid_value).collect()
+                oids_in(all)
             };
         }
         oids.into_iter()

@@ -1,7 +1,7 @@
 //! The table scan behind an index build.
 
 use super::buffer::Pinned;
-use super::error::corrupted;
+use super::error::in_no_chain;
 use super::memory::Scratch;
 use super::relation::Rel;
 use super::row::TableSlot;
@@ -160,12 +160,7 @@ impl<'a> BuildScan<'a> {
             self.roots = self.page().share().page().roots();
         }
         match self.roots[at] {
-            0 => corrupted(format!(
-                "row ({},{}) of table \"{}\" is in no chain",
-                tid.block,
-                tid.offset,
-                self.table.name()
-            )),
+            0 => in_no_chain(self.table, tid),
             offset => Tid { offset, ..tid },
         }
     }

@@ -2,7 +2,7 @@
 
 use super::access::{OpenTable, class_of};
 use super::relation::Rel;
-use super::{compat, list_cells};
+use super::{compat, oids_in};
 use pgrx::pg_sys::{self, Oid};
 
 /// Whether a partitioned table has an access method, for its new partitions.
@@ -43,7 +43,7 @@ pub fn partitions(table: &OpenTable) -> Vec<Oid> {
     unsafe {
         let no_lock = pg_sys::NoLock as pg_sys::LOCKMODE;
         let list = pg_sys::find_inheritance_children(table.rel().oid(), no_lock);
-        list_cells(list).iter().map(|cell| cell.oid_value).collect()
+        oids_in(list)
     }
 }
 

@@ -12,13 +12,13 @@ const MAX_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
 /// How a type's values are passed and stored.
 #[derive(Clone, Copy, Debug)]
-pub struct Form {
+pub struct Storage {
     /// The size in bytes; -1 for a varlena, -2 for a C string.
     pub len: i16,
     pub by_value: bool,
 }
 
-impl Form {
+impl Storage {
     pub fn is_varlena(self) -> bool {
         self.len == -1
     }
@@ -35,18 +35,18 @@ impl Form {
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     datum: Datum,
-    form: Form,
+    storage: Storage,
     memory: PhantomData<&'a ()>,
 }
 
 impl<'a> Value<'a> {
     /// # Safety
-    /// `datum` must be a value of that form, valid for `'a`.
+    /// `datum` must be a value of that storage, valid for `'a`.
     #[inline]
-    pub unsafe fn new(datum: Datum, form: Form) -> Self {
+    pub unsafe fn new(datum: Datum, storage: Storage) -> Self {
         Self {
             datum,
-            form,
+            storage,
             memory: PhantomData,
         }
     }
@@ -59,17 +59,17 @@ impl<'a> Value<'a> {
     /// Whether reading the value means fetching it from the TOAST table.
     pub fn is_external(self) -> bool {
         // SAFETY: a varlena has at least its first byte.
-        self.form.is_varlena() && unsafe { varatt_is_1b_e(self.datum.cast_mut_ptr()) }
+        self.storage.is_varlena() && unsafe { varatt_is_1b_e(self.datum.cast_mut_ptr()) }
     }
 
     /// The bytes of a value passed by reference, as they are stored.
     #[inline]
-    pub(super) fn stored(self) -> &'a [u8] {
-        assert!(!self.form.by_value);
+    pub fn stored(self) -> &'a [u8] {
+        assert!(!self.storage.by_value);
         let start = self.datum.cast_mut_ptr::<u8>();
         // SAFETY: the form says how the value states its size.
         unsafe {
-            let len = match self.form.len {
+            let len = match self.storage.len {
                 -1 => varsize_any(start.cast()),
                 -2 => std::ffi::CStr::from_ptr(start.cast()).count_bytes(),
                 len => len as usize,
@@ -81,13 +81,13 @@ impl<'a> Value<'a> {
     /// Whether the values of an index entry begin with this one, byte for byte.
     #[inline]
     pub fn starts(self, entry: &[u8]) -> bool {
-        if !self.form.by_value {
+        if !self.storage.by_value {
             return entry.starts_with(self.stored());
         }
         let differing = |word: &[u8; 8]| u64::from_le_bytes(*word) ^ self.datum.value() as u64;
         entry
             .first_chunk()
-            .is_some_and(|word| self.form.extend(differing(word)) == 0)
+            .is_some_and(|word| self.storage.extend(differing(word)) == 0)
     }
 
     /// The content of a varlena that is neither compressed nor external.
@@ -112,19 +112,19 @@ impl<'a> Value<'a> {
     /// decompressed to tell count as different.
     #[inline]
     fn same_content(self, other: Value<'_>, limit: usize) -> bool {
-        if self.form.by_value {
+        if self.storage.by_value {
             return self
-                .form
+                .storage
                 .extend((self.datum.value() ^ other.datum.value()) as u64)
                 == 0;
         }
         if self.stored() == other.stored() {
             return true;
         }
-        if !self.form.is_varlena() {
+        if !self.storage.is_varlena() {
             return false;
         }
-        assert!(other.form.is_varlena());
+        assert!(other.storage.is_varlena());
         if let (Some(ours), Some(theirs)) = (self.plain_content(), other.plain_content()) {
             return ours == theirs;
         }
@@ -152,43 +152,55 @@ pub fn identical(a: Option<Value<'_>>, b: Option<Value<'_>>, limit: usize) -> bo
 /// The columns of one index entry.
 #[derive(Clone)]
 pub struct Values<'a> {
-    forms: &'a [Form],
+    storages: &'a [Storage],
     datums: [Datum; MAX_COLUMNS],
     nulls: [bool; MAX_COLUMNS],
 }
 
 impl<'a> Values<'a> {
     #[inline]
-    pub fn nulls(forms: &'a [Form]) -> Self {
-        assert!(forms.len() <= MAX_COLUMNS);
+    pub fn nulls(storages: &'a [Storage]) -> Self {
+        assert!(storages.len() <= MAX_COLUMNS);
         Self {
-            forms,
+            storages,
             datums: [Datum::from(0usize); MAX_COLUMNS],
             nulls: [true; MAX_COLUMNS],
         }
     }
 
+    /// An entry of one column, which is passed by value.
+    #[inline]
+    pub fn word(storages: &'a [Storage], word: u64) -> Self {
+        let mut values = Self::nulls(storages);
+        values.set_word(0, word);
+        values
+    }
+
     /// # Safety
-    /// The arrays must hold one value of each form, valid for `'a`.
-    pub unsafe fn from_raw(forms: &'a [Form], datums: *const Datum, nulls: *const bool) -> Self {
-        let mut values = Self::nulls(forms);
+    /// The arrays must hold one value of each storage, valid for `'a`.
+    pub unsafe fn from_raw(
+        storages: &'a [Storage],
+        datums: *const Datum,
+        nulls: *const bool,
+    ) -> Self {
+        let mut values = Self::nulls(storages);
         // SAFETY: both sides have that many elements.
         unsafe {
-            datums.copy_to(values.datums.as_mut_ptr(), forms.len());
-            nulls.copy_to(values.nulls.as_mut_ptr(), forms.len());
+            datums.copy_to(values.datums.as_mut_ptr(), storages.len());
+            nulls.copy_to(values.nulls.as_mut_ptr(), storages.len());
         }
         values
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.forms.len()
+        self.storages.len()
     }
 
     #[inline]
     pub fn get(&self, at: usize) -> Option<Value<'a>> {
-        // SAFETY: only values of these forms and this lifetime are ever set.
-        (!self.nulls[at]).then(|| unsafe { Value::new(self.datums[at], self.forms[at]) })
+        // SAFETY: only values of these storages and this lifetime are ever set.
+        (!self.nulls[at]).then(|| unsafe { Value::new(self.datums[at], self.storages[at]) })
     }
 
     /// Sets a column. An index may store a `name` as the C string that it holds.
@@ -196,7 +208,7 @@ impl<'a> Values<'a> {
     pub fn set(&mut self, at: usize, value: Option<Value<'a>>) {
         self.nulls[at] = value.is_none();
         if let Some(value) = value {
-            assert_eq!(value.form.by_value, self.forms[at].by_value);
+            assert_eq!(value.storage.by_value, self.storages[at].by_value);
             self.datums[at] = value.datum;
         }
     }
@@ -204,8 +216,8 @@ impl<'a> Values<'a> {
     /// Sets a column that is passed by value.
     #[inline]
     pub fn set_word(&mut self, at: usize, word: u64) {
-        assert!(self.forms[at].by_value);
-        self.datums[at] = self.forms[at].extend(word).into();
+        assert!(self.storages[at].by_value);
+        self.datums[at] = self.storages[at].extend(word).into();
         self.nulls[at] = false;
     }
 
@@ -225,7 +237,8 @@ impl<'a> Values<'a> {
     pub fn compressed(&self, method: u8, _: &'a Scratch) -> Self {
         let mut values = self.clone();
         for at in 0..self.len() {
-            if self.forms[at].is_varlena() && self.get(at).and_then(Value::plain_content).is_some()
+            if self.storages[at].is_varlena()
+                && self.get(at).and_then(Value::plain_content).is_some()
             {
                 // SAFETY: the value is a plain varlena. The result is a copy, or null.
                 let copy = unsafe { pg_sys::toast_compress_datum(self.datums[at], method as _) };
@@ -241,7 +254,7 @@ impl<'a> Values<'a> {
     pub fn stored_size(&self) -> usize {
         let values = (0..self.len()).filter_map(|at| self.get(at));
         values
-            .filter(|value| !value.form.by_value)
+            .filter(|value| !value.storage.by_value)
             .map(|value| value.stored().len())
             .sum()
     }
@@ -255,9 +268,9 @@ impl<'a> Values<'a> {
     pub fn hash_short_values(&self, hasher: &mut impl Hasher) {
         const SHORT: usize = 256;
         for value in (0..self.len()).filter_map(|at| self.get(at)) {
-            if value.form.by_value {
-                hasher.write_u64(value.form.extend(value.datum.value() as u64));
-            } else if !value.form.is_varlena() {
+            if value.storage.by_value {
+                hasher.write_u64(value.storage.extend(value.datum.value() as u64));
+            } else if !value.storage.is_varlena() {
                 hasher.write(value.stored());
             } else if let Some(content) = value.plain_content().filter(|c| c.len() <= SHORT) {
                 hasher.write(content);

@@ -1,9 +1,11 @@
 //! Raising errors, adding context to them, and surviving a harmless kind.
 
+use super::relation::Rel;
 use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
 use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder, pg_sys};
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::panic::AssertUnwindSafe;
+use warm_format::Tid;
 
 /// Raises an error: a lower-case `message` and a full-sentence `hint`.
 #[track_caller]
@@ -24,40 +26,37 @@ pub fn corrupted(message: String) -> ! {
     )
 }
 
+#[track_caller]
+pub fn in_no_chain(table: Rel<'_>, row: Tid) -> ! {
+    corrupted(format!(
+        "row ({},{}) of table \"{}\" is in no chain",
+        row.block,
+        row.offset,
+        table.name()
+    ))
+}
+
 /// Runs `work`, and gives `None` if it raises an error that `expected` accepts.
 ///
 /// There is no subtransaction, which a parallel worker could not start. So no
 /// buffer lock may be held, and the expected errors must come from code that
 /// holds nothing but what a resource owner can release.
 pub fn attempt<R>(expected: fn(PgSqlErrorCode) -> bool, work: impl FnOnce() -> R) -> Option<R> {
-    use pg_sys::ResourceReleasePhase::{
-        RESOURCE_RELEASE_AFTER_LOCKS, RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS,
-    };
     super::lock_order::may_wait();
-    // SAFETY: the child owner is current only during `work`. If another error
-    // passes, the abort restores the current owner and releases the child.
-    unsafe {
-        let (outer, context) = (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext);
-        let owner = pg_sys::ResourceOwnerCreate(outer, c"warm attempt".as_ptr());
-        pg_sys::CurrentResourceOwner = owner;
+    let catch = || {
+        // SAFETY: reads a variable.
+        let context = unsafe { pg_sys::CurrentMemoryContext };
         let result = PgTryBuilder::new(AssertUnwindSafe(|| Some(work())))
             .catch_others(|caught| match &caught {
                 CaughtError::PostgresError(report) if expected(report.sql_error_code()) => None,
                 _ => caught.rethrow(),
             })
             .execute();
-        pg_sys::CurrentMemoryContext = context;
-        for phase in [
-            RESOURCE_RELEASE_BEFORE_LOCKS,
-            RESOURCE_RELEASE_LOCKS,
-            RESOURCE_RELEASE_AFTER_LOCKS,
-        ] {
-            pg_sys::ResourceOwnerRelease(owner, phase, result.is_some(), false);
-        }
-        pg_sys::CurrentResourceOwner = outer;
-        pg_sys::ResourceOwnerDelete(owner);
+        // SAFETY: the caller's context is still there.
+        unsafe { pg_sys::CurrentMemoryContext = context };
         result
-    }
+    };
+    super::scoped::with_own_resources(catch, Option::is_some)
 }
 
 /// Runs `work` in a subtransaction, and gives `None` if it fails by its own fault.

@@ -1,12 +1,12 @@
 //! Running an index's expressions and predicate.
 
-use super::datum::{Form, Value};
+use super::datum::{Storage, Value};
 use super::error::raise;
 use super::memory::{Context, Scratch};
 use super::relation::Rel;
 use super::row::Row;
 use super::tree::Tree;
-use super::{catalog, compat, list_cells, lock_order, zone};
+use super::{compat, index_row, list_cells, lock_order, zone};
 use pgrx::pg_sys::{self, Datum, ExprState};
 use std::cell::Cell;
 
@@ -120,17 +120,18 @@ impl Program {
         self.predicate.is_null() || unsafe { holds(self.predicate, self.context_for(row), scratch) }
     }
 
-    /// The value of the `nth` expression, which has that `form`.
+    /// The value of the `nth` expression, which has that `storage`.
     pub fn value<'a>(
         &self,
         nth: usize,
-        form: Form,
+        storage: Storage,
         row: Row<'a>,
         _: &'a Scratch,
     ) -> Option<Value<'a>> {
         // SAFETY: a result points into the row, the scratch or our constants.
         unsafe {
-            run(self.expressions[nth], self.context_for(row)).map(|datum| Value::new(datum, form))
+            run(self.expressions[nth], self.context_for(row))
+                .map(|datum| Value::new(datum, storage))
         }
     }
 
@@ -154,7 +155,7 @@ impl Program {
 unsafe fn simplify(index: Rel<'_>, built_in: BuiltIn) -> [*mut pg_sys::List; 2] {
     // SAFETY: the trees are our own; the first is a list, the second an expression.
     unsafe {
-        let [keys, predicate] = catalog::written_trees(index);
+        let [keys, predicate] = index_row::written_trees(index);
         if built_in.pins_utc {
             zone::pin_utc(keys);
         }

@@ -2,14 +2,10 @@
 
 use super::buffer::{Locked, Share, Strategy};
 use super::compat;
-use super::datum::Value;
-use super::memory::Scratch;
-use super::relation::{OpenIndex, Rel};
+use super::relation::{Open, Rel};
 use pgrx::pg_sys;
-use std::cmp::Ordering;
 use warm_format::Block;
 use warm_format::columns::Column;
-use warm_format::index_page::Key;
 use warm_format::page::Version;
 
 /// A small ring of buffers, so that reading a large table leaves the cache alone.
@@ -81,13 +77,13 @@ pub fn serves_snapshot(index: Rel<'_>) -> bool {
 
 /// Locks an index of a locked table for reading, unless it is gone: on a standby,
 /// the table's lock does not hold up a concurrent drop.
-pub fn lock_index(oid: pg_sys::Oid) -> Option<OpenIndex> {
+pub fn lock_index(oid: pg_sys::Oid) -> Option<Open> {
     // SAFETY: any oid can be locked and looked up.
     let exists = unsafe {
         pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as pg_sys::LOCKMODE);
         pg_sys::get_rel_relkind(oid) as u8 == pg_sys::RELKIND_INDEX
     };
-    exists.then(|| OpenIndex::locked(oid, pg_sys::AccessShareLock))
+    exists.then(|| Open::index(oid, pg_sys::AccessShareLock))
 }
 
 /// Whether a locked index is valid at this moment. On a standby a concurrent
@@ -105,7 +101,7 @@ pub fn alignment(rel: Rel<'_>, column: Column) -> usize {
     bytes_of_alignment(compat::attribute(rel, column).attalign)
 }
 
-pub(super) fn bytes_of_alignment(code: std::ffi::c_char) -> usize {
+pub fn bytes_of_alignment(code: std::ffi::c_char) -> usize {
     match code as u8 {
         pg_sys::TYPALIGN_CHAR => 1,
         pg_sys::TYPALIGN_SHORT => 2,
@@ -122,45 +118,4 @@ pub fn column_name(table: Rel<'_>, column: Column) -> Option<String> {
         let name = unsafe { std::ffi::CStr::from_ptr(attribute.attname.data.as_ptr()) };
         name.to_string_lossy().into_owned()
     })
-}
-
-/// Where `value` stands against key column `at` of `key`, in a btree's order.
-/// `key` may be a separator that lacks later columns, but must have this one.
-pub fn btree_order(
-    index: Rel<'_>,
-    at: usize,
-    value: Option<Value<'_>>,
-    key: Key<'_>,
-    _: &Scratch,
-) -> Ordering {
-    let is_null = key.has_nulls() && key.body()[at / 8] >> (at % 8) & 1 == 0;
-    // SAFETY: `at` is a key column of an open btree, and both values are of it.
-    // The key is only read, and no further than that column.
-    unsafe {
-        let (raw, number) = (index.raw(), at as i16 + 1);
-        let options = *(*raw).rd_indoption.add(at) as u32;
-        let Some(value) = value.filter(|_| !is_null) else {
-            let nulls_last = value.is_none().cmp(&is_null);
-            return reversed_if(options & pg_sys::INDOPTION_NULLS_FIRST != 0, nulls_last);
-        };
-        let entry = key.bytes().as_ptr().cast_mut().cast();
-        let stored = pg_sys::nocache_index_getattr(entry, number.into(), (*raw).rd_att);
-        let compare = pg_sys::index_getprocinfo(raw, number, pg_sys::BTORDER_PROC as u16);
-        let collation = *(*raw).rd_indcollation.add(at);
-        let sign = pg_sys::FunctionCall2Coll(compare, collation, value.datum(), stored);
-        reversed_if(
-            options & pg_sys::INDOPTION_DESC != 0,
-            (sign.value() as i32).cmp(&0),
-        )
-    }
-}
-
-fn reversed_if(reverse: bool, order: Ordering) -> Ordering {
-    if reverse { order.reverse() } else { order }
-}
-
-/// The phase of a hash index's growth in which it reaches so many buckets.
-pub fn hash_growth_phase(buckets: u32) -> usize {
-    // SAFETY: plain arithmetic.
-    unsafe { pg_sys::_hash_spareindex(buckets) as usize }
 }

@@ -4,8 +4,6 @@
 //! nothing while that happens, because aborting the transaction does it.
 
 pub mod access;
-pub mod brin;
-pub mod btree;
 pub mod buffer;
 pub mod build;
 pub mod catalog;
@@ -14,12 +12,14 @@ pub mod conversion;
 pub mod datum;
 pub mod error;
 pub mod expr;
-pub mod hash;
+pub mod heap;
+pub mod index_row;
 pub mod inspect;
 pub mod local;
 pub mod lock_order;
 pub mod lockers;
 pub mod memory;
+pub mod object_lock;
 pub mod procedure;
 pub mod relation;
 pub mod results;
@@ -28,7 +28,6 @@ pub mod scoped;
 pub mod serializable;
 pub mod shmem;
 pub mod snapshot;
-pub mod suspension;
 pub mod toast;
 pub mod tree;
 pub mod types;
@@ -39,6 +38,8 @@ pub mod wal;
 pub mod zone;
 
 use pgrx::pg_sys;
+/// Runs Rust code for the server, and turns its panics back into errors.
+pub use pgrx::pg_sys::panic::pgrx_extern_c_guard as guarded;
 use warm_format::{PAGE_SIZE, Tid};
 
 const _: () = assert!(
@@ -96,4 +97,11 @@ pub unsafe fn list_cells<'a>(list: *const pg_sys::List) -> &'a [pg_sys::ListCell
             std::slice::from_raw_parts(list.elements, list.length as usize)
         })
     }
+}
+
+/// # Safety
+/// `list` must be null or a list of oids.
+pub unsafe fn oids_in(list: *const pg_sys::List) -> Vec<pg_sys::Oid> {
+    // SAFETY: the caller's promise.
+    unsafe { list_cells(list).iter().map(|cell| cell.oid_value).collect() }
 }

@@ -1,10 +1,10 @@
 //! Open tables and indexes.
 
 use super::compat;
-use super::datum::{Form, Values};
+use super::datum::{Storage, Values};
 use super::error::{attempt, is_bad_value};
 use super::memory::Scratch;
-use super::{list_cells, lock_order};
+use super::{lock_order, oids_in};
 use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, Oid};
 use std::ffi::CStr;
@@ -48,6 +48,12 @@ impl Rel<'_> {
     pub fn class<R>(self, read: impl FnOnce(&pg_sys::FormData_pg_class) -> R) -> R {
         // SAFETY: the relation is open, and a rebuild keeps the row in place.
         read(unsafe { &*(*self.0).rd_rel })
+    }
+
+    /// The oid of its access method.
+    #[inline]
+    pub fn method(self) -> Oid {
+        self.class(|class| class.relam)
     }
 
     pub fn name(self) -> String {
@@ -111,9 +117,9 @@ impl Rel<'_> {
     }
 
     /// How a column's values are stored.
-    pub fn form(self, column: Column) -> Form {
+    pub fn storage(self, column: Column) -> Storage {
         let attribute = compat::attribute(self, column);
-        Form {
+        Storage {
             len: attribute.attlen,
             by_value: attribute.attbyval,
         }
@@ -124,7 +130,7 @@ impl Rel<'_> {
         // SAFETY: the list is our own copy and holds oids.
         unsafe {
             let list = pg_sys::RelationGetIndexList(self.0);
-            let oids = list_cells(list).iter().map(|cell| cell.oid_value).collect();
+            let oids = oids_in(list);
             pg_sys::list_free(list);
             oids
         }
@@ -139,7 +145,7 @@ impl Rel<'_> {
     /// The entry that this btree or hash index stores for `values` and `tid`.
     pub fn form_key<'s>(self, values: &Values<'_>, tid: Tid, _: &'s Scratch) -> Key<'s> {
         assert_eq!(values.len(), usize::from(self.column_count()));
-        // SAFETY: the values are in the index's stored forms. The entry lives in
+        // SAFETY: the values are in the index's stored storages. The entry lives in
         // the scratch and states its own size.
         unsafe {
             let (datums, nulls) = values.raw();
@@ -182,14 +188,16 @@ impl Rel<'_> {
             })
     }
 
-    /// The columns of one of this index's entries, whose forms are `forms`.
+    /// The columns of one of this index's entries, whose storages are `storages`.
     #[inline]
-    pub fn deform_key<'k>(self, key: Key<'k>, forms: &'k [Form]) -> Values<'k> {
+    pub fn deform_key<'k>(self, key: Key<'k>, storages: &'k [Storage]) -> Values<'k> {
         let entry = key.bytes().as_ptr();
-        assert!(entry.addr().is_multiple_of(8) && forms.len() == usize::from(self.column_count()));
-        let mut values = Values::nulls(forms);
-        match (forms, key.body().first_chunk::<8>()) {
-            ([form], Some(word)) if form.by_value && !key.has_nulls() => {
+        assert!(
+            entry.addr().is_multiple_of(8) && storages.len() == usize::from(self.column_count())
+        );
+        let mut values = Values::nulls(storages);
+        match (storages, key.body().first_chunk::<8>()) {
+            ([storage], Some(word)) if storage.by_value && !key.has_nulls() => {
                 values.set_word(0, u64::from_le_bytes(*word));
             }
             // SAFETY: the entry is aligned, and the arrays have room for any
@@ -207,8 +215,24 @@ impl Rel<'_> {
         values
     }
 
-    /// Inserts an entry the ordinary way, enforcing uniqueness if `unique`.
-    pub fn insert(self, table: Rel<'_>, values: &Values<'_>, tid: Tid, unique: bool, _: &Scratch) {
+    /// Inserts an entry the ordinary way, with no uniqueness check.
+    pub fn insert(self, table: Rel<'_>, values: &Values<'_>, tid: Tid, _: &Scratch) {
+        // SAFETY: the index is open, and its description lives in the scratch.
+        unsafe { self.insert_with(pg_sys::BuildIndexInfo(self.0), table, values, tid, false) }
+    }
+
+    /// The same, enforcing uniqueness if `unique`.
+    ///
+    /// # Safety
+    /// `info` must describe the index, unless its kind never looks at one.
+    pub unsafe fn insert_with(
+        self,
+        info: *mut pg_sys::IndexInfo,
+        table: Rel<'_>,
+        values: &Values<'_>,
+        tid: Tid,
+        unique: bool,
+    ) {
         use pg_sys::IndexUniqueCheck::{UNIQUE_CHECK_NO, UNIQUE_CHECK_YES};
         let check = if unique {
             UNIQUE_CHECK_YES
@@ -216,15 +240,8 @@ impl Rel<'_> {
             UNIQUE_CHECK_NO
         };
         lock_order::may_wait();
-        let kind = self.class(|class| class.relam);
-        // SAFETY: both relations are open and locked. Btree and hash never look
-        // at the `IndexInfo`; any other kind gets one that lives in the scratch.
+        // SAFETY: both relations are open and locked.
         unsafe {
-            let info = if kind == pg_sys::BTREE_AM_OID || kind == pg_sys::HASH_AM_OID {
-                std::ptr::null_mut()
-            } else {
-                pg_sys::BuildIndexInfo(self.0)
-            };
             let (datums, nulls) = values.raw();
             pg_sys::index_insert(
                 self.0,
@@ -273,20 +290,20 @@ pub unsafe fn key_at<'a>(entry: *const u8) -> Key<'a> {
     Key::at_start_of(bytes).expect("an index entry has a header")
 }
 
-/// An index that we opened. Its lock, if any, is kept until the transaction ends.
-pub struct OpenIndex(pg_sys::Relation);
+/// A relation that we opened. Its lock, if any, is kept until the transaction ends.
+pub struct Open(pg_sys::Relation);
 
-impl OpenIndex {
-    pub fn locked(oid: Oid, mode: u32) -> Self {
+impl Open {
+    pub fn index(oid: Oid, mode: u32) -> Self {
         lock_order::may_wait();
         // SAFETY: the server raises an error for anything but an index.
         Self(unsafe { pg_sys::index_open(oid, mode as pg_sys::LOCKMODE) })
     }
 
-    /// Opens an index of a locked table for its definition alone, which that
-    /// lock keeps stable. A lock on the index would wait for a REINDEX that the
-    /// same query on heap passes by.
-    pub fn for_definition(oid: Oid) -> Option<Self> {
+    /// Opens a locked table, or one of its indexes for its definition alone, which
+    /// that lock keeps stable. A lock on the index would wait for a REINDEX that
+    /// the same query on heap passes by.
+    pub fn unlocked(oid: Oid) -> Option<Self> {
         // SAFETY: gives null or an entry with a reference for us.
         let raw = unsafe { pg_sys::RelationIdGetRelation(oid) };
         (!raw.is_null()).then(|| Self(raw))
@@ -298,7 +315,7 @@ impl OpenIndex {
     }
 }
 
-impl Drop for OpenIndex {
+impl Drop for Open {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // SAFETY: gives back our one reference.

@@ -1,6 +1,6 @@
 //! Rows, seen through tuple slots.
 
-use super::datum::{Form, Value};
+use super::datum::{Storage, Value};
 use super::memory::{Context, Scratch};
 use super::relation::Rel;
 use super::toast;
@@ -15,18 +15,18 @@ use warm_format::page::Version;
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     slot: *mut pg_sys::TupleTableSlot,
-    forms: &'a [Form],
+    storages: &'a [Storage],
     contents: PhantomData<&'a ()>,
 }
 
 impl<'a> Row<'a> {
     /// # Safety
-    /// `slot` must hold one row for `'a`, whose columns have these forms.
+    /// `slot` must hold one row for `'a`, whose columns have these storages.
     #[inline]
-    pub unsafe fn from_slot(slot: *mut pg_sys::TupleTableSlot, forms: &'a [Form]) -> Self {
+    pub unsafe fn from_slot(slot: *mut pg_sys::TupleTableSlot, storages: &'a [Storage]) -> Self {
         Self {
             slot,
-            forms,
+            storages,
             contents: PhantomData,
         }
     }
@@ -49,12 +49,12 @@ impl<'a> Row<'a> {
     #[inline]
     pub fn get(self, column: Column) -> Option<Value<'a>> {
         let at = usize::from(column) - 1;
-        let form = self.forms[at];
+        let storage = self.storages[at];
         self.prepare(column);
         // SAFETY: the column has just been extracted.
         unsafe {
             (!*(*self.slot).tts_isnull.add(at))
-                .then(|| Value::new(*(*self.slot).tts_values.add(at), form))
+                .then(|| Value::new(*(*self.slot).tts_values.add(at), storage))
         }
     }
 
@@ -84,13 +84,13 @@ impl<'a> Row<'a> {
 /// One column of the row in `slot`, read with no guard against errors.
 ///
 /// # Safety
-/// `slot` must hold a row for `'a` whose `column` has that form, and the caller's
+/// `slot` must hold a row for `'a` whose `column` has that storage, and the caller's
 /// frames nothing to drop.
 #[inline]
 pub unsafe fn column_unguarded<'a>(
     slot: *mut pg_sys::TupleTableSlot,
     column: Column,
-    form: Form,
+    storage: Storage,
 ) -> Option<Value<'a>> {
     unsafe extern "C-unwind" {
         fn slot_getsomeattrs_int(slot: *mut pg_sys::TupleTableSlot, last: std::ffi::c_int);
@@ -101,7 +101,7 @@ pub unsafe fn column_unguarded<'a>(
         if ((*slot).tts_nvalid as Column) < column {
             slot_getsomeattrs_int(slot, column.into());
         }
-        (!*(*slot).tts_isnull.add(at)).then(|| Value::new(*(*slot).tts_values.add(at), form))
+        (!*(*slot).tts_isnull.add(at)).then(|| Value::new(*(*slot).tts_values.add(at), storage))
     }
 }
 
@@ -138,14 +138,14 @@ impl RowReader {
         table: Rel<'_>,
         block: Block,
         version: Version<'a>,
-        forms: &'a [Form],
+        storages: &'a [Storage],
     ) -> Row<'a> {
         // SAFETY: the slot does not own the tuple, and is only read while the
         // version and the reader are borrowed.
         unsafe {
             self.tuple.write(heap_tuple(table, block, version));
             pg_sys::ExecStoreHeapTuple(self.tuple, self.slot, false);
-            Row::from_slot(self.slot, forms)
+            Row::from_slot(self.slot, storages)
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reading external values that may vanish while we read.
 
-use super::datum::{Form, Value};
+use super::datum::{Storage, Value};
 use super::lock_order::{self, Held};
 use super::memory::Scratch;
 use super::relation::Rel;
@@ -60,11 +60,11 @@ pub fn fetch_if_present<'s>(value: Value<'_>, _: &'s Scratch) -> Option<Value<'s
 
         let compressed = if stored < size { 0b10 } else { 0 };
         copy.cast::<u32>().write((stored as u32) << 2 | compressed);
-        let form = Form {
+        let storage = Storage {
             len: -1,
             by_value: false,
         };
-        (filled == stored).then(|| Value::new(copy.into(), form))
+        (filled == stored).then(|| Value::new(copy.into(), storage))
     }
 }
 

@@ -1,10 +1,11 @@
 //! What becomes of row versions, and the visibility map.
 
-use super::buffer::{Locked, Pinned};
+use super::buffer::{Locked, Pinned, Strategy};
 use super::compat;
 use super::relation::Rel;
 use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, HTSV_Result};
+use warm_format::columns::Mask;
 use warm_format::page::Version;
 use warm_format::{Block, Tid, Xid};
 
@@ -151,5 +152,13 @@ pub fn unsettled_blocks(table: Rel<'_>) -> impl Iterator<Item = Block> {
     (0..table.blocks()).filter(move |&block| {
         super::check_for_interrupts();
         !map.is_all_visible(table, block)
+    })
+}
+
+/// Whether some page of `table` has a note that meets `mask`.
+pub fn has_note(table: Rel<'_>, mask: Mask) -> bool {
+    unsettled_blocks(table).any(|block| {
+        let page = Pinned::read(table, block, Strategy::NORMAL);
+        page.share().page().note().meets(mask)
     })
 }

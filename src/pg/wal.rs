@@ -11,7 +11,7 @@ const GENERIC: u8 = 20;
 const _: () = assert!(GENERIC as u32 == pg_sys::RmgrIds::RM_GENERIC_ID);
 
 /// A WAL record about one page.
-pub(super) struct Record<'a> {
+pub struct Record<'a> {
     pub manager: u8,
     pub kind: u8,
     pub main_data: &'a [u8],
@@ -45,18 +45,13 @@ impl Locked<'_, Exclusive> {
             }
         });
         if !table.is_permanent() {
-            // VACUUM tells by the LSN whether a page has seen a promotion.
+            // VACUUM tells by the LSN whether a page has a new link.
             self.set_lsn(self.page().lsn() + 1);
         }
     }
 
     /// Runs `modify` on the page and logs `record`, as one critical section.
-    pub(super) fn change(
-        &mut self,
-        rel: Rel<'_>,
-        record: &Record<'_>,
-        modify: impl FnOnce(*mut u8),
-    ) {
+    pub fn change(&mut self, rel: Rel<'_>, record: &Record<'_>, modify: impl FnOnce(*mut u8)) {
         let buffer = self.pinned().raw();
         // SAFETY: we hold the exclusive lock. The registered data outlives the
         // insertion, which only reads it. An error in between ends in a restart

@@ -16,12 +16,7 @@ pub struct Edit(Vec<u8>);
 impl Edit {
     /// Links `new` into the chain of `old`, and adds `changed` to the note.
     /// `None` if a note is needed and there is no room for one.
-    pub fn promote(
-        page: Page<'_>,
-        old: Version<'_>,
-        new: Version<'_>,
-        changed: Mask,
-    ) -> Option<Self> {
+    pub fn link(page: Page<'_>, old: Version<'_>, new: Version<'_>, changed: Mask) -> Option<Self> {
         let mut edit = Self(Vec::with_capacity(24));
         for (version, flag) in [(old, HOT_UPDATED), (new, HEAP_ONLY)] {
             let flags = version.bytes[CHAIN_FLAGS_AT] | flag;
@@ -124,9 +119,9 @@ mod tests {
         fixture
     }
 
-    fn promotion(fixture: &Fixture, changed: Mask) -> Option<Edit> {
+    fn linking(fixture: &Fixture, changed: Mask) -> Option<Edit> {
         let page = fixture.page();
-        Edit::promote(page, page.version(1)?, page.version(2)?, changed)
+        Edit::link(page, page.version(1)?, page.version(2)?, changed)
     }
 
     fn apply(fixture: &mut Fixture, edit: &Edit) {
@@ -136,8 +131,8 @@ mod tests {
     }
 
     #[test]
-    fn a_first_promotion_has_these_bytes_in_format_1() {
-        let edit = promotion(&updated(), Mask::of([2])).unwrap();
+    fn a_first_link_has_these_bytes_in_format_1() {
+        let edit = linking(&updated(), Mask::of([2])).unwrap();
         let expected: [&[u8]; 4] = [
             &[0xfb, 0x1f, 1, 0, 0x40],
             &[0xe3, 0x1f, 1, 0, 0x80],
@@ -148,11 +143,11 @@ mod tests {
     }
 
     #[test]
-    fn promotion_links_the_chain_and_widens_the_one_note() {
+    fn a_link_joins_the_chain_and_widens_the_one_note() {
         let mut fixture = updated();
         fixture.pointer(0);
         fixture.pointer(DEAD | 0b10);
-        let edit = promotion(&fixture, Mask::of([2])).unwrap();
+        let edit = linking(&fixture, Mask::of([2])).unwrap();
         apply(&mut fixture, &edit);
         let page = fixture.page();
         assert_eq!(page.chain(1).count(), 2);
@@ -167,8 +162,8 @@ mod tests {
         let mut no_pointer = updated();
         (2..MAX_POINTERS).for_each(|_| no_pointer.pointer(DEAD));
         for fixture in [no_space, no_pointer] {
-            assert!(promotion(&fixture, Mask::of([2])).is_none());
-            assert!(promotion(&fixture, Mask::EMPTY).is_some());
+            assert!(linking(&fixture, Mask::of([2])).is_none());
+            assert!(linking(&fixture, Mask::EMPTY).is_some());
         }
     }
 

@@ -12,7 +12,7 @@ const HAS_NULLS: u16 = 0x8000;
 const TID_SIZE: usize = 6;
 
 /// Both kinds end their pages with 16 bytes: two links, a number and flags.
-const SPECIAL_AT: usize = PAGE_SIZE - 16;
+pub const SPECIAL_AT: usize = PAGE_SIZE - 16;
 const NEXT_AT: usize = SPECIAL_AT + 4;
 const KIND_FLAGS_AT: usize = SPECIAL_AT + 12;
 
@@ -97,6 +97,9 @@ impl<'a> Item<'a> {
         address.wrapping_sub(self.tids.as_ptr().addr()) < self.tids.len()
     }
 }
+
+/// Takes a page for one of a certain kind of index.
+pub type ReadPage = fn(&[u8; PAGE_SIZE]) -> IndexPage<'_>;
 
 /// A page of a btree or of a hash index.
 #[derive(Clone, Copy)]

@@ -276,7 +276,7 @@ impl<'a> Page<'a> {
             .take(usize::from(MAX_POINTERS))
     }
 
-    /// The last version of a chain. Every promotion changes it.
+    /// The last version of a chain. Every link changes it.
     pub fn tail(self, root: Offset) -> Option<VersionId> {
         self.chain(root).last().map(|version| version.id())
     }

@@ -8,15 +8,16 @@
 
 use super::report::{Invariant, Report};
 use super::round::{Expectation, Remembered, Round, Slot};
-use crate::admin::read::index::{Entry, Index};
-use crate::admin::read::keys::Keys;
-use crate::admin::read::table::{Member, Table};
-use crate::admin::read::{Damage, Flaw, structure};
+use crate::admin::keys::Keys;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, identical};
 use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::testing;
+use crate::vetting::contents::Entries;
+use crate::vetting::index_file::Entry;
+use crate::vetting::table::{Member, Table};
+use crate::vetting::{Damage, Flaw, structure};
 use warm_format::{Block, Tid};
 
 /// Memory that is left for copies of pages and for the row at hand.
@@ -24,14 +25,14 @@ const RESERVE: usize = 48 * 1024;
 
 struct Audit<'a> {
     table: &'a Table<'a>,
-    index: &'a Index<'a>,
+    index: &'a dyn Entries,
     keys: &'a Keys<'a>,
     report: Report<'a>,
     serves_snapshot: bool,
     trusts_hints: bool,
 }
 
-pub fn check(table: &Table<'_>, index: &Index<'_>, keys: &Keys<'_>, report: Report<'_>) {
+pub fn check(table: &Table<'_>, index: &dyn Entries, keys: &Keys<'_>, report: Report<'_>) {
     let audit = Audit {
         table,
         index,
@@ -146,7 +147,7 @@ impl Audit<'_> {
             return report(Invariant::Chain, "an entry points beyond the table's end");
         }
         let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
-        let seen = self.index.while_holding(entry, || {
+        let seen = self.index.while_holding(index.rel, entry, || {
             let lock = pinned.share();
             (self.table.chain(&lock, root), lock.page().note())
         });
@@ -161,7 +162,7 @@ impl Audit<'_> {
                 && self.keys.has_key(root.block, member.version, &key) == Ok(false)
         };
         if chain.iter().any(differs) {
-            let flaw = if index.facts.mask.is_empty() {
+            let flaw = if !index.facts.may_hold_stale() {
                 "an entry does not match its row, in an index that can hold no stale entry"
             } else {
                 "an entry does not match its row, and no note on the page covers the index"
@@ -215,7 +216,7 @@ impl Audit<'_> {
         let mut lack = Some("the row has no entry with its key");
         self.index.find(entry, root, &mut |found| {
             let stored = index.stored(found.key);
-            let mut included = index.facts.equal_is_identical.len()..entry.len();
+            let mut included = index.facts.key_count()..entry.len();
             lack = if !self.counts(found) {
                 lack.and(Some("the row's entry is marked dead"))
             } else if !included.all(|at| identical(entry.get(at), stored.get(at), usize::MAX)) {

@@ -10,16 +10,17 @@ mod report;
 mod round;
 mod summaries;
 
-use super::read::index::Index;
-use super::read::keys::Keys;
-use super::read::table::Table;
+use super::keys::Keys;
 use super::tables;
-use crate::index::cache;
-use crate::index::definition::Kind;
+use crate::index::facts::OpenIndex;
+use crate::index::kind::Upkeep;
+use crate::ops::cache;
 use crate::pg::access::Need;
 use crate::pg::relation::Rel;
 use crate::pg::results::Results;
 use crate::pg::{catalog, inspect};
+use crate::vetting::contents::Contents;
+use crate::vetting::table::Table;
 use pgrx::{pg_extern, pg_sys};
 use report::Report;
 
@@ -38,7 +39,7 @@ fn check(rel: Rel<'_>, report: Report<'_>) {
     let (table, facts) = (Table::new(rel), cache::facts(rel));
     pages::check(&table, report);
     for definition in &facts.indexes {
-        if !definition.is_valid || definition.kind == Kind::Other {
+        if !definition.is_valid || definition.traits.upkeep == Upkeep::Unknown {
             continue;
         }
         let Some(open) = inspect::lock_index(definition.oid) else {
@@ -47,11 +48,19 @@ fn check(rel: Rel<'_>, report: Report<'_>) {
         if !inspect::is_valid_now(open.rel()) || catalog::is_being_rebuilt(open.rel()) {
             continue;
         }
-        let keys = Keys::new(rel, &facts, definition, open.rel());
-        let report = report.about(open.rel());
-        match Index::new(definition, open.rel()) {
-            Some(index) => entries::check(&table, &index, &keys, report),
-            None => summaries::check(&table, &keys, report),
+        let index = OpenIndex {
+            table: rel,
+            table_facts: &facts,
+            rel: open.rel(),
+            facts: definition,
+        };
+        let (keys, report) = (Keys::new(index), report.about(open.rel()));
+        match definition.kind.contents(index) {
+            Some(Contents::Entries(entries)) => entries::check(&table, &*entries, &keys, report),
+            Some(Contents::Summaries(summaries)) => {
+                summaries::check(&table, &*summaries, &keys, report)
+            }
+            None => {}
         }
     }
 }

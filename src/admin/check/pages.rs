@@ -3,10 +3,10 @@
 #![deny(unsafe_code)]
 
 use super::report::{Invariant, Report};
-use crate::admin::read::table::Table;
-use crate::admin::read::{Damage, Flaw, structure};
 use crate::pg::buffer::{Locked, Share};
 use crate::pg::visibility::VisibilityMap;
+use crate::vetting::table::Table;
+use crate::vetting::{Damage, Flaw, structure};
 use warm_format::page::{ALL_VISIBLE, Page, Pointer};
 use warm_format::{Block, Offset};
 

@@ -2,10 +2,10 @@
 
 #![deny(unsafe_code)]
 
-use crate::admin::read::{Damage, Flaw};
 use crate::pg::inspect;
 use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
+use crate::vetting::{Damage, Flaw};
 use warm_format::Tid;
 
 #[derive(Clone, Copy)]

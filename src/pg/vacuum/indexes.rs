@@ -8,7 +8,7 @@ use crate::pg::relation::Rel;
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
-use warm_format::index_page::{IndexPage, Key};
+use warm_format::index_page::{IndexPage, Key, ReadPage};
 use warm_format::{Offset, Tid};
 
 impl Vacuum<'_> {
@@ -25,35 +25,27 @@ impl Vacuum<'_> {
         info
     }
 
-    /// Has `index` delete the entries for which `goes` is true. A btree or hash
-    /// index asks under the lock of the entry's page, and deletes before unlocking.
+    /// Has `index` delete the entries for which `goes` is true. One whose pages
+    /// we can read asks under the lock of the entry's page, and deletes before unlocking.
     pub fn bulk_delete(
         &self,
         index: Rel<'_>,
         stats: &mut IndexStats,
+        read_page: Option<ReadPage>,
         mut goes: impl FnMut(Candidate<'_>) -> bool,
     ) {
         let mut info = self.index_info(index);
         let mut asker = Asker {
             goes: &mut goes,
             cursor: Cursor {
-                is_btree: index.class(|class| class.relam) == pg_sys::BTREE_AM_OID,
+                read_page,
                 buffer: 0,
                 offset: 0,
             },
         };
-        // Other kinds may take a result to mean that nothing has been written since, as
-        // GIN does of its pending list. Our later rounds have dead pointers that are newer.
-        let continues =
-            [pg_sys::BTREE_AM_OID, pg_sys::HASH_AM_OID].contains(&index.class(|class| class.relam));
-        let earlier = if continues {
-            stats.0
-        } else {
-            std::ptr::null_mut()
-        };
         // SAFETY: the index is locked, and `asker` outlives the call.
         stats.0 = unsafe {
-            pg_sys::index_bulk_delete(&mut info, earlier, Some(ask), (&raw mut asker).cast())
+            pg_sys::index_bulk_delete(&mut info, stats.0, Some(ask), (&raw mut asker).cast())
         };
     }
 
@@ -92,7 +84,7 @@ struct Asker<'a> {
 
 /// Where the last entry was found; the next is nearly always beside it.
 struct Cursor {
-    is_btree: bool,
+    read_page: Option<ReadPage>,
     buffer: pg_sys::Buffer,
     offset: Offset,
 }
@@ -139,17 +131,14 @@ impl Candidate<'_> {
         look: impl FnOnce(IndexPage<'_>, &Pinned, &mut Offset) -> R,
     ) -> Option<R> {
         let cursor = &mut *self.cursor;
+        let read_page = cursor.read_page?;
         cursor.buffer = buffer_holding(self.address, cursor.buffer)?;
         // SAFETY: the index has the page pinned and locked during the callback.
         let pinned = unsafe { Pinned::borrow(cursor.buffer) };
         // SAFETY: as above.
         let lock: ManuallyDrop<Locked<'_, Share>> =
             ManuallyDrop::new(unsafe { pinned.already_locked() });
-        let page = if cursor.is_btree {
-            IndexPage::btree(lock.bytes())
-        } else {
-            IndexPage::hash(lock.bytes())
-        };
+        let page = read_page(lock.bytes());
         Some(look(page, &pinned, &mut cursor.offset))
     }
 }

@@ -58,13 +58,6 @@ impl<'a> Vacuum<'a> {
         }
     }
 
-    /// Whether a page that had `then` as its LSN, and has `now`, has seen no promotion.
-    /// On a busy table, only a suspension of the cheap path can tell.
-    #[inline]
-    pub fn is_unpromoted(&self, then: u64, now: u64) -> bool {
-        then == now || super::suspension::is_in_force(self.table.oid())
-    }
-
     pub fn failsafe_is_due(&self) -> bool {
         compat::failsafe_is_due(self.oldest_ids.0, self.oldest_ids.1)
     }

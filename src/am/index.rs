@@ -1,0 +1,132 @@
+//! The callbacks of an armed index.
+
+use super::arming::original;
+use crate::catalog::format::is_warm;
+use crate::index::facts::IndexFacts;
+use crate::ops::scan::{self, hidden, sifting, standby};
+use crate::ops::{build, cache, unique};
+use crate::pg::datum::Values;
+use crate::pg::guarded;
+use crate::pg::relation::Rel;
+use pgrx::pg_guard;
+use pgrx::pg_sys::{
+    self, IndexAmRoutine, IndexInfo, IndexScanDesc, Relation, ScanDirection, ScanKey,
+};
+use std::ffi::c_int;
+
+/// The index's own routine, with the callbacks that it needs replaced.
+pub fn routine(own: &IndexAmRoutine, index: &IndexFacts) -> IndexAmRoutine {
+    let mut routine = *own;
+    routine.amrescan = Some(rescan);
+    routine.amgetbitmap = own.amgetbitmap.and(Some(get_bitmap));
+    routine.ambuild = Some(build);
+    if index.may_hold_stale() {
+        // SAFETY: reads shared state.
+        if index.traits.can_detour || unsafe { pg_sys::RecoveryInProgress() } {
+            routine.amgettuple = Some(get_tuple);
+        }
+        if index.is_unique {
+            routine.aminsert = Some(insert);
+        }
+    }
+    routine
+}
+
+pub fn is_ours(routine: &IndexAmRoutine) -> bool {
+    type Rescan = unsafe extern "C-unwind" fn(IndexScanDesc, ScanKey, c_int, ScanKey, c_int);
+    routine
+        .amrescan
+        .is_some_and(|given| std::ptr::fn_addr_eq(given, rescan as Rescan))
+}
+
+#[inline(never)]
+unsafe extern "C-unwind" fn rescan(
+    scan: IndexScanDesc,
+    keys: ScanKey,
+    key_count: c_int,
+    order: ScanKey,
+    order_count: c_int,
+) {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        let rescan = original((*scan).indexRelation).amrescan;
+        rescan.expect("every index can be scanned")(scan, keys, key_count, order, order_count);
+        scan::attach(scan);
+    }
+}
+
+unsafe extern "C-unwind" fn get_tuple(scan: IndexScanDesc, direction: ScanDirection::Type) -> bool {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        if let Some(found) = hidden::next(scan, direction) {
+            return found;
+        }
+        let next = original((*scan).indexRelation)
+            .amgettuple
+            .expect("it returns tuples");
+        while next(scan, direction) {
+            if standby::admits_entry(scan) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+unsafe extern "C-unwind" fn get_bitmap(scan: IndexScanDesc, bitmap: *mut pg_sys::TIDBitmap) -> i64 {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        let own = original((*scan).indexRelation)
+            .amgetbitmap
+            .expect("we replaced it");
+        guarded(|| sifting::make_bitmap(scan, bitmap)).unwrap_or_else(|| own(scan, bitmap))
+    }
+}
+
+unsafe extern "C-unwind" fn build(
+    table: Relation,
+    index: Relation,
+    info: *mut IndexInfo,
+) -> *mut pg_sys::IndexBuildResult {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        let own = original(index).ambuild.expect("every index can be built");
+        build::around_build(Rel::from_raw(table), Rel::from_raw(index), info, || {
+            own(table, index, info)
+        })
+    }
+}
+
+#[pg_guard]
+#[allow(clippy::too_many_arguments, reason = "the server's signature")]
+unsafe extern "C-unwind" fn insert(
+    index: Relation,
+    datums: *mut pg_sys::Datum,
+    nulls: *mut bool,
+    tid: pg_sys::ItemPointer,
+    table: Relation,
+    mode: pg_sys::IndexUniqueCheck::Type,
+    unchanged: bool,
+    info: *mut IndexInfo,
+) -> bool {
+    // SAFETY: the server's own arguments, with a value for each of the index's columns.
+    // The inner closure holds nothing to drop.
+    unsafe {
+        let own = original(index).aminsert.expect("every index takes inserts");
+        let insert = || {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| {
+                own(index, datums, nulls, tid, table, mode, unchanged, info)
+            })
+        };
+        let (table, rel) = (Rel::from_raw(table), Rel::from_raw(index));
+        let facts = is_warm(table).then(|| cache::facts(table));
+        match facts.as_ref().and_then(|facts| facts.open(table, rel)) {
+            Some(index) => unique::around_insert(
+                index,
+                Values::from_raw(&index.facts.stored_storages, datums, nulls),
+                insert,
+            ),
+            None => insert(),
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! The table's routine: heap's, with the callbacks that differ replaced.
+
+use super::arming::ensure_armed;
+use crate::kinds;
+use crate::ops::build::{self, Request, cluster, validate};
+use crate::ops::{analyze, cache, scan, update, vacuum};
+use crate::pg::compat::update_indexes;
+use crate::pg::heap::{self, heap};
+use crate::pg::relation::Rel;
+use crate::pg::row::Row;
+use crate::pg::vacuum::Vacuum;
+use crate::pg::{ServerTid, guarded};
+use pgrx::pg_guard;
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::{
+    self, BulkInsertStateData, CommandId, IndexFetchTableData, IndexInfo, ItemPointer, Relation,
+    Snapshot, TableAmRoutine, TableScanDesc, TransactionId, TupleTableSlot,
+};
+use std::ffi::{c_int, c_void};
+use warm_format::{Block, Tid};
+
+pub fn routine() -> TableAmRoutine {
+    let mut warm = TableAmRoutine {
+        slot_callbacks: Some(slot_callbacks),
+        scan_begin: Some(scan_begin),
+        scan_analyze_next_tuple: Some(scan_analyze_next_tuple),
+        index_fetch_begin: Some(index_fetch_begin),
+        index_fetch_tuple: Some(index_fetch_tuple),
+        index_fetch_end: Some(index_fetch_end),
+        index_delete_tuples: Some(index_delete_tuples),
+        tuple_insert: Some(tuple_insert),
+        tuple_insert_speculative: Some(tuple_insert_speculative),
+        multi_insert: Some(multi_insert),
+        tuple_update: Some(tuple_update),
+        index_build_range_scan: Some(index_build_range_scan),
+        index_validate_scan: Some(index_validate_scan),
+        relation_copy_for_cluster: Some(relation_copy_for_cluster),
+        relation_vacuum: Some(relation_vacuum),
+        relation_toast_am: Some(relation_toast_am),
+        ..heap::routine()
+    };
+    super::bitmap::install(&mut warm);
+    warm
+}
+
+/// The executor asks this once a scan has opened its indexes, and before it reads them.
+unsafe extern "C-unwind" fn slot_callbacks(table: Relation) -> *const pg_sys::TupleTableSlotOps {
+    // SAFETY: the server's own argument.
+    unsafe {
+        ensure_armed(table);
+        heap!(slot_callbacks)(table)
+    }
+}
+
+unsafe extern "C-unwind" fn scan_begin(
+    table: Relation,
+    snapshot: Snapshot,
+    key_count: c_int,
+    keys: pg_sys::ScanKey,
+    parallel: pg_sys::ParallelTableScanDesc,
+    flags: u32,
+) -> TableScanDesc {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        if flags & pg_sys::ScanOptions::SO_TYPE_ANALYZE != 0 {
+            guarded(|| analyze::start_sample(Rel::from_raw(table)));
+        }
+        heap!(scan_begin)(table, snapshot, key_count, keys, parallel, flags)
+    }
+}
+
+unsafe extern "C-unwind" fn scan_analyze_next_tuple(
+    scan: TableScanDesc,
+    oldest_xmin: TransactionId,
+    live: *mut f64,
+    dead: *mut f64,
+    slot: *mut TupleTableSlot,
+) -> bool {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        analyze::sample(scan, dead, || {
+            heap!(scan_analyze_next_tuple)(scan, oldest_xmin, live, dead, slot)
+        })
+    }
+}
+
+unsafe extern "C-unwind" fn index_fetch_begin(table: Relation) -> *mut IndexFetchTableData {
+    // SAFETY: the server's own argument.
+    unsafe {
+        ensure_armed(table);
+        guarded(|| scan::begin(Rel::from_raw(table)))
+    }
+}
+
+unsafe extern "C-unwind" fn index_fetch_tuple(
+    state: *mut IndexFetchTableData,
+    tid: ItemPointer,
+    snapshot: Snapshot,
+    slot: *mut TupleTableSlot,
+    call_again: *mut bool,
+    all_dead: *mut bool,
+) -> bool {
+    // SAFETY: the server's own arguments.
+    unsafe { scan::fetch(state, tid, snapshot, slot, call_again, all_dead) }
+}
+
+unsafe extern "C-unwind" fn index_fetch_end(state: *mut IndexFetchTableData) {
+    // SAFETY: the server's own argument.
+    unsafe {
+        scan::end(state);
+        heap!(index_fetch_end)(state);
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn index_delete_tuples(
+    table: Relation,
+    operation: *mut pg_sys::TM_IndexDeleteOp,
+) -> TransactionId {
+    let of_heap = heap!(index_delete_tuples);
+    // SAFETY: the server's own arguments; the inner closure holds nothing to drop.
+    unsafe {
+        let ask_heap = || pg_guard_ffi_boundary(|| of_heap(table, operation));
+        kinds::of(Rel::from_raw((*operation).irel)).choose_deletions(operation, &ask_heap)
+    }
+}
+
+/// Inserts are heap's. They only arm the indexes, for the uniqueness checks that follow.
+unsafe extern "C-unwind" fn tuple_insert(
+    table: Relation,
+    slot: *mut TupleTableSlot,
+    command: CommandId,
+    options: c_int,
+    bulk: *mut BulkInsertStateData,
+) {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        heap!(tuple_insert)(table, slot, command, options, bulk);
+        ensure_armed(table);
+    }
+}
+
+unsafe extern "C-unwind" fn tuple_insert_speculative(
+    table: Relation,
+    slot: *mut TupleTableSlot,
+    command: CommandId,
+    options: c_int,
+    bulk: *mut BulkInsertStateData,
+    token: u32,
+) {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        heap!(tuple_insert_speculative)(table, slot, command, options, bulk, token);
+        ensure_armed(table);
+    }
+}
+
+unsafe extern "C-unwind" fn multi_insert(
+    table: Relation,
+    slots: *mut *mut TupleTableSlot,
+    count: c_int,
+    command: CommandId,
+    options: c_int,
+    bulk: *mut BulkInsertStateData,
+) {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        heap!(multi_insert)(table, slots, count, command, options, bulk);
+        ensure_armed(table);
+    }
+}
+
+#[allow(clippy::too_many_arguments, reason = "the server's signature")]
+unsafe extern "C-unwind" fn tuple_update(
+    table: Relation,
+    old: ItemPointer,
+    slot: *mut TupleTableSlot,
+    command: CommandId,
+    snapshot: Snapshot,
+    crosscheck: Snapshot,
+    wait: bool,
+    failure: *mut pg_sys::TM_FailureData,
+    lock_mode: *mut pg_sys::LockTupleMode::Type,
+    indexes: *mut update_indexes::Type,
+) -> pg_sys::TM_Result::Type {
+    // SAFETY: the server's own arguments. After heap's update the slot holds the new
+    // row and its address.
+    unsafe {
+        let old_tid = Tid::of(*old);
+        let result = heap!(tuple_update)(
+            table, old, slot, command, snapshot, crosscheck, wait, failure, lock_mode, indexes,
+        );
+        if result == pg_sys::TM_Result::TM_Ok && *indexes == update_indexes::ALL {
+            *indexes = guarded(|| {
+                let (table, new_tid) = (Rel::from_raw(table), Tid::of((*slot).tts_tid));
+                let facts = cache::facts(table);
+                super::arming::arm(&facts);
+                update::finish(
+                    table,
+                    &facts,
+                    old_tid,
+                    new_tid,
+                    Row::from_slot(slot, &facts.storages),
+                )
+            });
+        }
+        result
+    }
+}
+
+#[pg_guard]
+#[allow(clippy::too_many_arguments, reason = "the server's signature")]
+unsafe extern "C-unwind" fn index_build_range_scan(
+    table: Relation,
+    index: Relation,
+    info: *mut IndexInfo,
+    allow_sync: bool,
+    beside_writers: bool,
+    reports_progress: bool,
+    first_block: Block,
+    blocks: Block,
+    callback: pg_sys::IndexBuildCallback,
+    callback_state: *mut c_void,
+    given_scan: TableScanDesc,
+) -> f64 {
+    let callback = callback.expect("a build has a callback");
+    let blocks = (!allow_sync).then_some((first_block, blocks));
+    let request = Request {
+        info,
+        given_scan,
+        blocks,
+        beside_writers,
+        reports_progress,
+    };
+    // SAFETY: the server's own arguments; the inner closure holds nothing to drop.
+    unsafe {
+        let emit = |root: Tid, datums, nulls, is_alive| {
+            let mut root = root.raw();
+            pg_guard_ffi_boundary(|| {
+                callback(index, &mut root, datums, nulls, is_alive, callback_state)
+            });
+        };
+        build::scan(Rel::from_raw(table), Rel::from_raw(index), request, emit)
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn index_validate_scan(
+    table: Relation,
+    index: Relation,
+    info: *mut IndexInfo,
+    snapshot: Snapshot,
+    state: *mut pg_sys::ValidateIndexState,
+) {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        validate::scan(
+            Rel::from_raw(table),
+            Rel::from_raw(index),
+            info,
+            snapshot,
+            &mut *state,
+        )
+    }
+}
+
+#[allow(clippy::too_many_arguments, reason = "the server's signature")]
+unsafe extern "C-unwind" fn relation_copy_for_cluster(
+    old: Relation,
+    new: Relation,
+    index: Relation,
+    use_sort: bool,
+    oldest_xmin: TransactionId,
+    xid_cutoff: *mut TransactionId,
+    multi_cutoff: *mut pg_sys::MultiXactId,
+    kept: *mut f64,
+    vacuumed: *mut f64,
+    recently_dead: *mut f64,
+) {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        let use_sort = use_sort
+            || !index.is_null()
+                && guarded(|| cluster::must_sort(Rel::from_raw(old), Rel::from_raw(index)));
+        heap!(relation_copy_for_cluster)(
+            old,
+            new,
+            index,
+            use_sort,
+            oldest_xmin,
+            xid_cutoff,
+            multi_cutoff,
+            kept,
+            vacuumed,
+            recently_dead,
+        );
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn relation_vacuum(
+    table: Relation,
+    params: *mut pg_sys::VacuumParams,
+    strategy: pg_sys::BufferAccessStrategy,
+) {
+    // SAFETY: the server's own arguments.
+    vacuum::run(&unsafe { Vacuum::new(Rel::from_raw(table), params, strategy) });
+}
+
+/// TOAST tables are never updated, and the server expects them to be heaps.
+extern "C-unwind" fn relation_toast_am(_: Relation) -> pg_sys::Oid {
+    pg_sys::HEAP_TABLE_AM_OID
+}

@@ -1,0 +1,110 @@
+//! An index's definition. Reading it evaluates nothing, not even a constant.
+
+use super::format::Format;
+use super::risk::{self, Risk, format_1};
+use crate::pg::compat;
+use crate::pg::datum::Storage;
+use crate::pg::index_row::{IndexRow, Written};
+use crate::pg::memory::Scratch;
+use crate::pg::relation::Rel;
+use crate::pg::types::{Composite, composites_in};
+use pgrx::pg_sys::Oid;
+use warm_format::columns::Column;
+
+#[derive(Default)]
+pub struct Definition {
+    pub oid: Oid,
+    /// The greater of the next two.
+    pub risk: Risk,
+    pub key_risk: Risk,
+    pub predicate_risk: Risk,
+    /// Format 1 allows stale entries under its expressions and predicate.
+    pub has_format_1_code: bool,
+    /// Its table's format does not let it be given stale entries, though a later one may.
+    pub awaits_upgrade: bool,
+    /// False while it is being built or dropped concurrently, or after that failed.
+    pub is_valid: bool,
+    /// Inserts write to it, and VACUUM cleans it.
+    pub is_ready: bool,
+    pub is_unique: bool,
+    pub is_deferrable: bool,
+    pub is_exclusion: bool,
+    pub is_partial: bool,
+    /// Every table column that it depends on, in order.
+    pub columns: Vec<Column>,
+    /// Those that its entries are made from, leaving the predicate aside.
+    pub key_columns: Vec<Column>,
+    /// For each index column its table column, or `None` for an expression.
+    pub sources: Vec<Option<Column>>,
+    /// For each index column, the storage of what it is given.
+    pub given_storages: Vec<Storage>,
+    /// For each index column, the storage of what it holds.
+    pub stored_storages: Vec<Storage>,
+    /// For each key column, the composite types in what it holds.
+    pub composites: Vec<Vec<Composite>>,
+}
+
+impl Definition {
+    pub fn read(table: Rel<'_>, index: Rel<'_>) -> Self {
+        let scratch = Scratch::enter();
+        let row = IndexRow::read(table, index, &scratch);
+        let (expressions, predicate) = (row.expressions.as_ref(), row.predicate.as_ref());
+        let trees = || {
+            expressions
+                .into_iter()
+                .chain(predicate)
+                .map(|code| &code.tree)
+        };
+        let key_risk = expressions.map_or(Risk::None, |code| risk::of_keys(&code.tree));
+        let predicate_risk = predicate.map_or(Risk::None, |code| risk::of_predicate(&code.tree));
+
+        let read_by =
+            |code: Option<&Written>| code.map(|code| code.columns.clone()).unwrap_or_default();
+        let mut key_columns = read_by(expressions);
+        key_columns.extend(row.sources.iter().flatten());
+        let mut columns = [key_columns.clone(), read_by(predicate)].concat();
+        columns.sort_unstable();
+        columns.dedup();
+
+        let mut results = row.results.iter().copied();
+        let given = |source: &Option<Column>| match source {
+            Some(column) => table.storage(*column),
+            None => results.next().expect("an expression for each gap"),
+        };
+        Self {
+            oid: index.oid(),
+            risk: key_risk.max(predicate_risk),
+            key_risk,
+            predicate_risk,
+            has_format_1_code: trees().all(format_1::admits),
+            awaits_upgrade: Format::of(table).unwrap_or(Format::NEWEST) < Format::Two
+                && row.is_unique
+                && !trees().all(format_1::admits_in_unique),
+            is_valid: row.is_valid && row.is_ready,
+            is_ready: row.is_ready,
+            is_unique: row.is_unique,
+            is_deferrable: row.is_deferrable,
+            is_exclusion: row.is_exclusion,
+            is_partial: predicate.is_some(),
+            columns,
+            key_columns,
+            given_storages: row.sources.iter().map(given).collect(),
+            stored_storages: (1..=index.column_count())
+                .map(|column| index.storage(column))
+                .collect(),
+            composites: (1..=row.key_count as Column)
+                .map(|column| composites_in(compat::attribute(index, column).atttypid))
+                .collect(),
+            sources: row.sources,
+        }
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.composites.len()
+    }
+
+    /// Whether some of its columns are the results of expressions.
+    pub fn has_expressions(&self) -> bool {
+        self.key_risk != Risk::None
+    }
+}

@@ -1,0 +1,272 @@
+//! What follows from the definitions of a table and its indexes.
+
+#![deny(unsafe_code)]
+
+use super::kind::{Kind, Matching, Traits, Upkeep};
+use super::refusal::Refusal;
+use crate::catalog::definition::Definition;
+use crate::catalog::risk::Risk;
+use crate::catalog::suspension;
+use crate::pg::datum::Storage;
+use crate::pg::expr::Program;
+use crate::pg::local::Pool;
+use crate::pg::relation::Rel;
+use crate::pg::row::RowReader;
+use crate::stats::Counters;
+use pgrx::pg_sys::Oid;
+use std::cell::Cell;
+use std::ops::Deref;
+use warm_format::Block;
+use warm_format::columns::{Column, Mask};
+
+/// An open index of a warm table, with all that is known of both.
+#[derive(Clone, Copy)]
+pub struct OpenIndex<'a> {
+    pub table: Rel<'a>,
+    pub table_facts: &'a TableFacts,
+    pub rel: Rel<'a>,
+    pub facts: &'a IndexFacts,
+}
+
+pub struct IndexFacts {
+    definition: Definition,
+    pub kind: &'static dyn Kind,
+    pub traits: Traits,
+    /// For each key column.
+    pub matching: Vec<Matching>,
+    /// Why it may not *be given* stale entries. DDL and new releases can change this.
+    pub refusal: Option<Refusal>,
+    /// Whether a chain's versions may have different entries, by an update of any age or
+    /// release. Nothing changes this for as long as the index exists.
+    pub chains_may_vary: bool,
+    /// The bits of a note that name it: none unless it may *hold* stale entries.
+    pub mask: Mask,
+    pub programs: Pool<Program>,
+    /// A page, and how often the latest scans have met stale entries there.
+    pub stepped_over: Cell<(Block, usize)>,
+}
+
+impl Deref for IndexFacts {
+    type Target = Definition;
+
+    #[inline]
+    fn deref(&self) -> &Definition {
+        &self.definition
+    }
+}
+
+/// What rules stale entries out for good.
+fn refusal_by_shape(index: &Definition, upkeep: Upkeep) -> Option<Refusal> {
+    if upkeep == Upkeep::Unknown {
+        Some(Refusal::Kind)
+    } else if index.is_exclusion {
+        Some(Refusal::Exclusion)
+    } else if index.is_unique && (!index.is_partial || index.is_deferrable) {
+        Some(Refusal::Unique)
+    } else {
+        (!index.has_format_1_code).then_some(Refusal::UnsteadyCode)
+    }
+}
+
+/// What rules out new ones.
+fn refusal_for_now(index: &Definition) -> Option<Refusal> {
+    if index.risk > Risk::Zoned {
+        Some(Refusal::UnsteadyCode)
+    } else if index.is_unique && index.risk > Risk::Simple {
+        Some(Refusal::UniqueNotSimple)
+    } else if index.awaits_upgrade {
+        Some(Refusal::OldFormat)
+    } else {
+        let mut composites = index.composites.iter().flatten();
+        composites
+            .any(|each| each.has_lost_attribute)
+            .then_some(Refusal::LostAttribute)
+    }
+}
+
+/// An index's `refusal`, `chains_may_vary` and `mask`.
+fn eligibility(index: &Definition, upkeep: Upkeep) -> (Option<Refusal>, bool, Mask) {
+    let by_shape = refusal_by_shape(index, upkeep);
+    let may_hold = by_shape.is_none() && upkeep == Upkeep::Entries;
+    let columns = index.columns.iter().copied().filter(|_| may_hold);
+    (
+        by_shape.or_else(|| refusal_for_now(index)),
+        by_shape.is_none(),
+        Mask::of(columns),
+    )
+}
+
+impl IndexFacts {
+    pub fn read(table: Rel<'_>, rel: Rel<'_>, kind: &'static dyn Kind) -> Self {
+        let (definition, traits) = (Definition::read(table, rel), kind.traits());
+        let (refusal, chains_may_vary, mask) = eligibility(&definition, traits.upkeep);
+        Self {
+            kind,
+            traits,
+            matching: kind.matching(&definition, rel),
+            refusal,
+            chains_may_vary,
+            mask,
+            programs: Pool::new(),
+            stepped_over: Cell::new((0, 0)),
+            definition,
+        }
+    }
+
+    #[inline]
+    pub fn may_hold_stale(&self) -> bool {
+        !self.mask.is_empty()
+    }
+
+    /// Whether the executor can test a query's conditions on this index against any
+    /// row, with no error and with the index's own answer. It may test the parts of
+    /// a predicate in any order, so that guards nothing that could fail.
+    pub fn conditions_suit_any_row(&self) -> bool {
+        let may_fail = self.traits.upkeep == Upkeep::Unknown || self.risk == Risk::Steady;
+        self.risk <= Risk::Steady && !(self.is_partial && may_fail)
+    }
+
+    /// The table column that an entry begins with, if that is the whole key and
+    /// every row is indexed.
+    pub fn sole_key(&self) -> Option<(Column, Storage)> {
+        let is_plain = self.traits.stores_given
+            && self.risk == Risk::None
+            && self.key_count() == 1
+            && self.given_storages[0].len == self.stored_storages[0].len;
+        Some((self.sources[0]?, self.given_storages[0])).filter(|_| is_plain)
+    }
+
+    /// Whether entries with equal keys are always identical.
+    pub fn key_fixes_entry(&self) -> bool {
+        self.key_count() == self.sources.len()
+            && self.matching.iter().all(|&how| how == Matching::Bytes)
+    }
+}
+
+pub struct TableFacts {
+    pub oid: Oid,
+    /// In the order of their oids, in which the executor writes them.
+    pub indexes: Vec<IndexFacts>,
+    /// Every column that an index depends on, in order.
+    pub indexed_columns: Vec<Column>,
+    /// The storage of each of the table's columns.
+    pub storages: Vec<Storage>,
+    /// pg_repack builds its copies in its own schema, and then puts their files
+    /// under the original table whatever its access method.
+    is_repack_copy: bool,
+    /// False once no suspension was found: a new one invalidates these facts.
+    may_be_suspended: Cell<bool>,
+    pub counters: Counters,
+    pub readers: Pool<RowReader>,
+    /// Our hooks are in all its indexes. Should one lose them, these facts are dropped.
+    pub is_armed: Cell<bool>,
+}
+
+impl TableFacts {
+    pub fn new(table: Rel<'_>, indexes: Vec<IndexFacts>) -> Self {
+        let mut indexed_columns: Vec<Column> = indexes
+            .iter()
+            .flat_map(|index| &index.columns)
+            .copied()
+            .collect();
+        indexed_columns.sort_unstable();
+        indexed_columns.dedup();
+        Self {
+            oid: table.oid(),
+            indexes,
+            indexed_columns,
+            storages: (1..=table.column_count())
+                .map(|column| table.storage(column))
+                .collect(),
+            is_repack_copy: table.schema() == "repack" && table.name().starts_with("table_"),
+            may_be_suspended: Cell::new(true),
+            counters: Counters::of(table.oid()),
+            readers: Pool::new(),
+            is_armed: Cell::new(false),
+        }
+    }
+
+    /// `None` unless `rel` is among the indexes of `table`, whose facts these are.
+    #[inline]
+    pub fn open<'a>(&'a self, table: Rel<'a>, rel: Rel<'a>) -> Option<OpenIndex<'a>> {
+        Some(OpenIndex {
+            table,
+            table_facts: self,
+            rel,
+            facts: self.index(rel.oid())?,
+        })
+    }
+
+    #[inline]
+    pub fn index(&self, oid: Oid) -> Option<&IndexFacts> {
+        let found = self
+            .indexes
+            .binary_search_by_key(&oid.to_u32(), |index| index.oid.to_u32());
+        found.ok().map(|at| &self.indexes[at])
+    }
+
+    /// Whether a conversion, an upgrade or pg_repack needs every update to be an ordinary one.
+    #[inline]
+    pub fn is_suspended(&self) -> bool {
+        if self.may_be_suspended.get() {
+            self.may_be_suspended
+                .set(suspension::is_suspended(self.oid));
+        }
+        self.may_be_suspended.get() || self.is_repack_copy
+    }
+
+    /// Whether any index can hold stale entries.
+    pub fn may_hold_stale(&self) -> bool {
+        self.indexes.iter().any(IndexFacts::may_hold_stale)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn index(risk: Risk, is_unique: bool) -> Definition {
+        Definition {
+            risk,
+            has_format_1_code: risk < Risk::User,
+            is_unique,
+            is_partial: risk != Risk::None,
+            columns: vec![2],
+            ..Definition::default()
+        }
+    }
+
+    #[test]
+    fn each_shape_has_its_refusal_and_may_hold_stale_entries_all_the_same() {
+        use {Refusal::*, Upkeep::*};
+        for (upkeep, risk, is_unique, refusal, may_hold) in [
+            (Entries, Risk::Steady, false, None, true),
+            (Entries, Risk::Simple, false, None, true),
+            (Summaries, Risk::None, false, None, false),
+            (Entries, Risk::Simple, true, None, true),
+            (Entries, Risk::None, true, Some(Unique), false),
+            (Entries, Risk::Steady, true, Some(UniqueNotSimple), true),
+            (Entries, Risk::Unlisted, false, Some(UnsteadyCode), true),
+            (Entries, Risk::User, false, Some(UnsteadyCode), false),
+            (Unknown, Risk::None, false, Some(Kind), false),
+        ] {
+            let (found, _, mask) = eligibility(&index(risk, is_unique), upkeep);
+            assert_eq!(
+                (found, mask == Mask::of([2])),
+                (refusal, may_hold),
+                "{upkeep:?} {risk:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn staleness_does_not_depend_on_validity() {
+        for is_valid in [false, true] {
+            let index = Definition {
+                is_valid,
+                ..index(Risk::None, false)
+            };
+            assert_eq!(eligibility(&index, Upkeep::Entries).2, Mask::of([2]));
+        }
+    }
+}

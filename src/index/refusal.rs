@@ -1,0 +1,91 @@
+//! Every reason for which an update is an ordinary one.
+
+#![deny(unsafe_code)]
+
+use crate::stats::Counter;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    SwitchedOff,
+    /// The table's files may soon belong to a heap, or to an older format.
+    Suspended,
+    /// A rollback would take the note away, and leave the entry.
+    MovedTable,
+    PageFull,
+    /// A concurrent build relies on each chain having one key from now on.
+    Invalid,
+    /// Its stale entries could not be told from live ones, or removed.
+    Kind,
+    Exclusion,
+    /// Unique, and not partial.
+    Unique,
+    /// A row may only enter or leave a partial unique index.
+    UniqueKey,
+    /// The uniqueness check could not evaluate it under a leaf's lock.
+    UniqueNotSimple,
+    /// Only the executor reports a violation as a conflict of logical replication.
+    Replication,
+    /// Scans would trust the code to tell which entries are stale.
+    UnsteadyCode,
+    /// The entries are still in the order that the attribute gave them, so a
+    /// search may miss the one that a row already has.
+    LostAttribute,
+    /// One descent would not find a row's entry.
+    OldBtree,
+    OldFormat,
+    EntryClash,
+}
+
+impl Refusal {
+    /// The column of `warm_stat_tables` that counts it, and what `warm_indexes` says.
+    fn describe(self) -> (Counter, &'static str) {
+        use Counter::*;
+        match self {
+            Self::SwitchedOff => (Disabled, "warm.enabled is off"),
+            Self::Suspended => (
+                Disabled,
+                "its table is being converted, upgraded or repacked",
+            ),
+            Self::MovedTable => (Disabled, "its table has been moved in this transaction"),
+            Self::PageFull => (PageFull, "the row's page is full"),
+            Self::Invalid => (
+                IndexBusy,
+                "it is invalid: a concurrent build or drop is running, or has failed",
+            ),
+            Self::Kind => (Ineligible, "it is not a btree, hash or BRIN index"),
+            Self::Exclusion => (Ineligible, "it enforces an exclusion constraint"),
+            Self::Unique => (Ineligible, "it is unique"),
+            Self::UniqueKey => (
+                Ineligible,
+                "it is unique, so only entering or leaving it is cheap",
+            ),
+            Self::UniqueNotSimple => (
+                Ineligible,
+                "it is unique, and computes more than null tests, booleans and comparisons",
+            ),
+            Self::Replication => (Ineligible, "it is unique, and this is logical replication"),
+            Self::UnsteadyCode => (
+                Ineligible,
+                "it uses code that is not built in, or that follows a setting",
+            ),
+            Self::LostAttribute => (
+                Ineligible,
+                "an attribute has been dropped from a composite type in its key",
+            ),
+            Self::OldBtree => (
+                Ineligible,
+                "it was built before PostgreSQL 12, and needs a REINDEX",
+            ),
+            Self::OldFormat => (Ineligible, "it needs ALTER EXTENSION warm_am UPDATE"),
+            Self::EntryClash => (EntryClash, "one of the row's earlier entries is in the way"),
+        }
+    }
+
+    pub fn counter(self) -> Counter {
+        self.describe().0
+    }
+
+    pub fn reason(self) -> &'static str {
+        self.describe().1
+    }
+}

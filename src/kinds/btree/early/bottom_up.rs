@@ -1,0 +1,106 @@
+//! Bottom-up deletion: removing the stale entries of a leaf that would split.
+
+#![deny(unsafe_code)]
+
+use super::purge::Purge;
+use super::suspects::Suspects;
+use crate::index::entry::EntryMaker;
+use crate::index::kind::Deleter;
+use crate::index::stale::{Examiner, HeldLocks};
+use crate::pg::buffer::Pinned;
+use warm_format::index_page::{IndexPage, Key};
+use warm_format::{Block, Tid};
+
+/// Unless one entry in so many can go, the leaf is left to split: every few
+/// inserts would pay for this again.
+const WORTHWHILE: usize = 32;
+/// Entries under no suspicion are all examined if enough of a sample are stale.
+const SAMPLE: usize = 24;
+const ENOUGH_IN_SAMPLE: usize = 4;
+/// A leaf whose rows would have to be read from disk is left to split, too.
+const MOST_UNCACHED: usize = 8;
+/// A prime above the entries of any leaf: striding by it visits each once.
+const STRIDE: usize = 7919;
+
+type Entry<'k> = (Key<'k>, Tid);
+
+struct Search<'a, 'j> {
+    examiner: &'a mut Examiner<'j>,
+    leaf: Block,
+    stale: Purge,
+    uncached: usize,
+}
+
+impl Search<'_, '_> {
+    fn examine<'k>(&mut self, entries: impl Iterator<Item = Entry<'k>>) {
+        for (key, root) in entries {
+            if self.uncached > MOST_UNCACHED + self.stale.len() {
+                return;
+            }
+            let Some(page) = Pinned::if_cached(self.examiner.maker.table, root.block) else {
+                self.uncached += 1;
+                continue;
+            };
+            let entry = self.examiner.maker.stored(key);
+            if let Some(proof) = self.examiner.examine(&page, root, &entry, HeldLocks::None) {
+                self.stale.push(self.leaf, key, root, Some(proof));
+            }
+        }
+    }
+}
+
+/// A leaf's entries: the suspects, and the others.
+fn by_suspicion<'k>(
+    index: &EntryMaker<'_>,
+    leaf: IndexPage<'k>,
+) -> (Vec<Entry<'k>>, Vec<Entry<'k>>) {
+    let (mut entries, mut names) = (Vec::with_capacity(512), Vec::with_capacity(512));
+    for item in leaf.items() {
+        let values = index.stored(item.key);
+        for root in item.tids() {
+            entries.push((item.key, root));
+            names.push(Suspects::name(index, &values, root));
+        }
+    }
+    // In a loop of their own, the cache misses of these lookups overlap.
+    let suspects = Suspects::shared();
+    let verdicts = names
+        .iter()
+        .map(|&name| suspects.is_some_and(|known| known.contains(name)));
+    let mut verdicts = Vec::from_iter(verdicts).into_iter();
+    let likely = entries
+        .extract_if(.., |_| verdicts.next() == Some(true))
+        .collect();
+    (likely, entries)
+}
+
+/// Returns how many entries went. It works on a `copy` of the leaf, with no lock,
+/// so expressions can be evaluated. `seed` varies the sample.
+pub fn make_room(
+    examiner: &mut Examiner<'_>,
+    leaf: Block,
+    copy: IndexPage<'_>,
+    seed: usize,
+) -> usize {
+    let (likely, others) = by_suspicion(&examiner.maker, copy);
+    let enough = (likely.len() + others.len()).div_ceil(WORTHWHILE);
+    let mut search = Search {
+        examiner,
+        leaf,
+        stale: Purge::default(),
+        uncached: 0,
+    };
+    search.examine(likely.into_iter());
+    let found = search.stale.len();
+    if found < enough {
+        let mut shuffled = (0..others.len()).map(|n| others[(seed + n * STRIDE) % others.len()]);
+        search.examine(shuffled.by_ref().take(SAMPLE));
+        if search.stale.len() >= found + ENOUGH_IN_SAMPLE {
+            search.examine(shuffled);
+        }
+    }
+    if search.stale.len() < enough {
+        return 0;
+    }
+    search.stale.run(search.examiner.maker.index)
+}

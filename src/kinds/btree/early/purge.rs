@@ -1,0 +1,143 @@
+//! Deleting stale btree entries outside VACUUM's bulk deletion.
+//!
+//! They are deleted with WAL, never hinted dead: a hint stays on one node, and
+//! an updater on another may bring the entry back to life.
+
+#![deny(unsafe_code)]
+
+use crate::index::facts::OpenIndex;
+use crate::index::kind::Deleter;
+use crate::index::stale::{Examiner, HeldLocks, Proof};
+use crate::kinds::btree::server::{Leaf, with_leaf_at};
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::memory::Scratch;
+use crate::pg::visibility::Conflict;
+use crate::testing;
+use warm_format::index_page::Key;
+use warm_format::{Block, Tid};
+
+/// Entries of one btree that are to be deleted.
+#[derive(Default)]
+pub struct Purge {
+    entries: Vec<Doomed>,
+    keys: Vec<u8>,
+}
+
+struct Doomed {
+    leaf: Block,
+    root: Tid,
+    key_at: usize,
+    /// `None` if it is yet to be examined.
+    proof: Option<Proof>,
+}
+
+impl Purge {
+    pub fn push(&mut self, leaf: Block, key: Key<'_>, root: Tid, proof: Option<Proof>) {
+        let key_at = self.keys.len();
+        key.append_to(&mut self.keys);
+        self.entries.push(Doomed {
+            leaf,
+            root,
+            key_at,
+            proof,
+        });
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn last_leaf(&self) -> Option<Block> {
+        self.entries.last().map(|doomed| doomed.leaf)
+    }
+}
+
+impl Deleter for Purge {
+    fn add(
+        &mut self,
+        _: OpenIndex<'_>,
+        leaf: Block,
+        key: Key<'_>,
+        root: Tid,
+        proof: Option<Proof>,
+    ) {
+        self.push(leaf, key, root, proof);
+    }
+
+    fn bytes(&self) -> usize {
+        self.entries.len() * size_of::<Doomed>() + self.keys.len()
+    }
+
+    /// Deletes those that are still on their leaf and still stale, and forgets all.
+    fn run(&mut self, index: OpenIndex<'_>) -> usize {
+        if self.entries.is_empty() {
+            return 0;
+        }
+        let examiner = &mut Examiner::new(index);
+        let mut deleted = 0;
+        self.entries
+            .sort_unstable_by_key(|doomed| (doomed.leaf, doomed.root));
+        for batch in self.entries.chunk_by_mut(|a, b| a.leaf == b.leaf) {
+            crate::pg::check_for_interrupts();
+            for doomed in batch.iter_mut().filter(|doomed| doomed.proof.is_none()) {
+                let entry = examiner.maker.stored(doomed.key(&self.keys));
+                doomed.proof = examiner.examine_at(doomed.root, &entry);
+            }
+            if batch.iter().any(|doomed| doomed.proof.is_some()) {
+                testing::reach("purge_before_lock");
+                let _scratch = Scratch::enter();
+                let delete = |leaf: &mut Leaf<'_>| delete_from(leaf, examiner, batch, &self.keys);
+                deleted += with_leaf_at(index.rel, batch[0].leaf, delete).unwrap_or(0);
+            }
+        }
+        self.entries.clear();
+        self.keys.clear();
+        deleted
+    }
+}
+
+impl Doomed {
+    fn key<'k>(&self, keys: &'k [u8]) -> Key<'k> {
+        Key::at_start_of(&keys[self.key_at..]).expect("its key was appended")
+    }
+}
+
+/// Deletes from a locked leaf those of `batch`, sorted by root, that are stale now.
+fn delete_from(
+    leaf: &mut Leaf<'_>,
+    examiner: &mut Examiner<'_>,
+    batch: &[Doomed],
+    keys: &[u8],
+) -> usize {
+    let mut confirmed = Vec::with_capacity(batch.len());
+    let mut conflict = Conflict::default();
+    for item in leaf.page().items() {
+        for root in item.tids() {
+            let from = batch.partition_point(|doomed| doomed.root < root);
+            let proof = batch[from..]
+                .iter()
+                .take_while(|doomed| doomed.root == root)
+                .find_map(|doomed| {
+                    doomed
+                        .proof
+                        .filter(|_| doomed.key(keys).same_bytes(item.key))
+                });
+            if let Some(proof) = proof.and_then(|proof| confirm(examiner, item.key, root, proof)) {
+                confirmed.push((item.offset, root));
+                conflict.add(proof.conflict);
+            }
+        }
+    }
+    leaf.delete(examiner.maker.table, &confirmed, conflict);
+    confirmed.len()
+}
+
+/// Under the leaf's lock: `proof` if it still holds, else a new one if there is.
+fn confirm(examiner: &mut Examiner<'_>, key: Key<'_>, root: Tid, proof: Proof) -> Option<Proof> {
+    let page = Pinned::read(examiner.maker.table, root.block, Strategy::NORMAL);
+    if page.share().page().tail(root.offset) == proof.tail {
+        return Some(proof);
+    }
+    let entry = examiner.maker.stored(key);
+    examiner.examine(&page, root, &entry, HeldLocks::IndexPage)
+}

@@ -1,0 +1,75 @@
+//! When a scan deletes the stale entries that it has met.
+
+#![deny(unsafe_code)]
+
+use super::Purge;
+use crate::index::facts::{IndexFacts, OpenIndex};
+use crate::index::kind::Deleter;
+use crate::index::stale::Proof;
+use crate::stats::Counter;
+use warm_format::index_page::Key;
+use warm_format::{Block, Tid};
+
+/// The stale entries that one scan has met and not yet deleted.
+#[derive(Default)]
+pub struct Cleanup {
+    purge: Purge,
+    has_run: bool,
+}
+
+impl Cleanup {
+    /// Fewer than this are cheaper to step over than to delete.
+    const WORTHWHILE: usize = 8;
+    /// More than a leaf holds: the scan is going back and forth.
+    const MOST: usize = 2048;
+
+    /// A poll meets the same few entries again and again, so those of earlier
+    /// scans count too, while they are on one leaf.
+    fn is_due(&self, index: &IndexFacts) -> bool {
+        let Some(leaf) = self.purge.last_leaf() else {
+            return false;
+        };
+        let (last_leaf, earlier) = index.stepped_over.get();
+        let met = self.purge.len() + if last_leaf == leaf { earlier } else { 0 };
+        let is_due = self.has_run || met >= Self::WORTHWHILE;
+        index.stepped_over.set((leaf, if is_due { 0 } else { met }));
+        is_due
+    }
+}
+
+impl Deleter for Cleanup {
+    /// The entries of the leaf before go first, if it is worth it.
+    fn add(
+        &mut self,
+        index: OpenIndex<'_>,
+        leaf: Block,
+        key: Key<'_>,
+        root: Tid,
+        proof: Option<Proof>,
+    ) {
+        if self.purge.last_leaf() != Some(leaf) || self.purge.len() >= Self::MOST {
+            self.run(index);
+        }
+        self.purge.push(leaf, key, root, proof);
+    }
+
+    fn bytes(&self) -> usize {
+        self.purge.bytes()
+    }
+
+    fn run(&mut self, index: OpenIndex<'_>) -> usize {
+        if !self.is_due(index.facts) {
+            return 0;
+        }
+        self.has_run = true;
+        let removed = index.rel.if_writable(|| self.purge.run(index));
+        if removed.is_none() {
+            self.purge = Purge::default();
+        }
+        index
+            .table_facts
+            .counters
+            .add(Counter::RemovedByScan, removed.unwrap_or(0));
+        removed.unwrap_or(0)
+    }
+}

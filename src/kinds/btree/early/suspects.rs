@@ -1,0 +1,72 @@
+//! The entries that recent updates have left behind, as all backends remember them.
+//!
+//! Examining an entry means reading its row, which is too dear for every entry of
+//! a full leaf. This tells which are worth it. It is a hint and no more: it
+//! forgets the oldest entries, and now and then accuses one that is needed.
+
+#![deny(unsafe_code)]
+
+use crate::index::entry::EntryMaker;
+use crate::pg::datum::Values;
+use crate::pg::local::Local;
+use crate::pg::shmem;
+use std::cell::OnceCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use warm_format::Tid;
+
+/// Each word holds the 16-bit tags of the last four entries that hashed to it.
+const WORDS: usize = 1 << 17;
+
+#[derive(Clone, Copy)]
+pub struct Suspects(&'static [AtomicU64]);
+
+impl Suspects {
+    /// `None` if the server has no shared memory to spare. No buffer lock may be
+    /// held: the first call maps the memory.
+    pub fn shared() -> Option<Self> {
+        static SHARED: Local<OnceCell<Option<Suspects>>> = Local::new(OnceCell::new());
+        *SHARED.get_or_init(|| shmem::shared_words(c"warm_am suspects 131072", WORDS).map(Self))
+    }
+
+    /// Names one entry of one index.
+    pub fn name(index: &EntryMaker<'_>, entry: &Values<'_>, root: Tid) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        [index.rel.oid().to_u32(), root.block, root.offset.into()].hash(&mut hasher);
+        entry.hash_short_values(&mut hasher);
+        hasher.finish()
+    }
+
+    fn place(self, name: u64) -> (&'static AtomicU64, u64) {
+        (&self.0[name as usize % WORDS], (name >> 48).max(1))
+    }
+
+    /// Of two backends that add to one word at once, one may be forgotten.
+    pub fn add(self, name: u64) {
+        let (word, tag) = self.place(name);
+        word.store(word.load(Relaxed) << 16 | tag, Relaxed);
+    }
+
+    pub fn contains(self, name: u64) -> bool {
+        let (word, tag) = self.place(name);
+        let tags = word.load(Relaxed);
+        (0..4).fold(false, |found, n| found | (tags >> (16 * n) & 0xffff == tag))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_remembers_its_last_four_entries() {
+        let suspects = Suspects(Vec::from_iter((0..WORDS).map(|_| AtomicU64::new(0))).leak());
+        let names = [1, 2, 3, 4, 5].map(|tag| tag << 48 | 77);
+        assert!(!suspects.contains(77));
+        names.into_iter().for_each(|name| suspects.add(name));
+        assert_eq!(
+            names.map(|name| suspects.contains(name)),
+            [false, true, true, true, true]
+        );
+    }
+}

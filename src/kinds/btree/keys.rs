@@ -1,0 +1,35 @@
+//! How the values of a btree's key column are compared.
+
+#![deny(unsafe_code)]
+
+use super::server::{has_deterministic_collation, support_function};
+use crate::catalog::definition::Definition;
+use crate::catalog::risk::Risk;
+use crate::index::kind::Matching;
+use crate::pg::relation::Rel;
+use pgrx::pg_sys::*;
+
+pub fn matching(index: &Definition, rel: Rel<'_>, at: usize) -> Matching {
+    let order = support_function(rel, at, BTORDER_PROC).expect("a btree has an order");
+    // The operator class's own claim, `equalimage`, won't do: `bpchar` makes it, and
+    // ignores trailing blanks.
+    let equal_is_identical = match order.0.to_u32() {
+        F_BTINT2CMP | F_BTINT4CMP | F_BTINT8CMP | F_BTOIDCMP | F_BTBOOLCMP | F_BTCHARCMP
+        | F_DATE_CMP | F_TIME_CMP | F_TIMESTAMP_CMP | F_TIMESTAMPTZ_CMP | F_UUID_CMP
+        | F_ENUM_CMP | F_BYTEACMP | F_CASH_CMP | F_PG_LSN_CMP | F_XID8CMP
+        | F_BTTEXT_PATTERN_CMP => true,
+        F_BTTEXTCMP | F_BTNAMECMP => has_deterministic_collation(rel, at),
+        _ => false,
+    };
+    // A column that is deduplicated has promised that equal values are alike.
+    let equality_may_change = !index.composites[at].is_empty()
+        || !order.is_built_in() && support_function(rel, at, BTEQUALIMAGE_PROC).is_none();
+    let has_fixed_bytes = index.sources[at].is_some() || index.risk <= Risk::Steady;
+    if equal_is_identical {
+        Matching::Bytes
+    } else if equality_may_change && has_fixed_bytes {
+        Matching::BytesDespiteEquality
+    } else {
+        Matching::Equality
+    }
+}

@@ -1,0 +1,318 @@
+//! Finding, adding and deleting single entries of a btree.
+
+use crate::pg::ServerTid;
+use crate::pg::buffer::{Exclusive, Locked, Pinned, Share, Strategy};
+use crate::pg::datum::{Value, Values};
+use crate::pg::local::Local;
+use crate::pg::memory::Scratch;
+use crate::pg::relation::{Rel, key_at};
+use crate::pg::tree::Function;
+use crate::pg::visibility::Conflict;
+use crate::pg::wal::Record;
+use crate::pg::{compat, lock_order};
+use pgrx::pg_sys;
+use std::cell::Cell;
+use std::cmp::Ordering;
+use warm_format::index_page::{IndexPage, Key, MAX_BTREE_ENTRY};
+use warm_format::{Block, Offset, Tid};
+
+/// Whether the address is part of the key, as in every btree built since
+/// version 12. Only then does one descent find a row's entry.
+pub fn orders_by_address(index: Rel<'_>) -> bool {
+    let (mut heapkeyspace, mut allequalimage) = (false, false);
+    // SAFETY: the index is an open, locked btree.
+    unsafe { pg_sys::_bt_metaversion(index.raw(), &mut heapkeyspace, &mut allequalimage) };
+    heapkeyspace
+}
+
+/// One of the functions of key column `at`'s operator class.
+pub fn support_function(index: Rel<'_>, at: usize, number: u32) -> Option<Function> {
+    // SAFETY: `at` is a key column of an open btree.
+    let function = unsafe { pg_sys::index_getprocid(index.raw(), at as i16 + 1, number as u16) };
+    (function != pg_sys::Oid::INVALID).then_some(Function(function))
+}
+
+pub fn has_deterministic_collation(index: Rel<'_>, at: usize) -> bool {
+    // SAFETY: `at` is a key column of an open btree.
+    unsafe {
+        let collation = *(*index.raw()).rd_indcollation.add(at);
+        collation != pg_sys::Oid::INVALID && pg_sys::get_collation_isdeterministic(collation)
+    }
+}
+
+/// Inserts an entry the ordinary way, enforcing uniqueness if `unique`.
+pub fn insert(
+    table: Rel<'_>,
+    index: Rel<'_>,
+    entry: &Values<'_>,
+    root: Tid,
+    unique: bool,
+    _: &Scratch,
+) {
+    // SAFETY: a btree never looks at the `IndexInfo`.
+    unsafe { index.insert_with(std::ptr::null_mut(), table, entry, root, unique) }
+}
+
+/// Where `value` stands against key column `at` of `key`, in a btree's order.
+/// `key` may be a separator that lacks later columns, but must have this one.
+pub fn order(
+    index: Rel<'_>,
+    at: usize,
+    value: Option<Value<'_>>,
+    key: Key<'_>,
+    _: &Scratch,
+) -> Ordering {
+    let is_null = key.has_nulls() && key.body()[at / 8] >> (at % 8) & 1 == 0;
+    // SAFETY: `at` is a key column of an open btree, and both values are of it.
+    // The key is only read, and no further than that column.
+    unsafe {
+        let (raw, number) = (index.raw(), at as i16 + 1);
+        let options = *(*raw).rd_indoption.add(at) as u32;
+        let Some(value) = value.filter(|_| !is_null) else {
+            let nulls_last = value.is_none().cmp(&is_null);
+            return reversed_if(options & pg_sys::INDOPTION_NULLS_FIRST != 0, nulls_last);
+        };
+        let entry = key.bytes().as_ptr().cast_mut().cast();
+        let stored = pg_sys::nocache_index_getattr(entry, number.into(), (*raw).rd_att);
+        let compare = pg_sys::index_getprocinfo(raw, number, pg_sys::BTORDER_PROC as u16);
+        let collation = *(*raw).rd_indcollation.add(at);
+        let sign = pg_sys::FunctionCall2Coll(compare, collation, value.datum(), stored);
+        reversed_if(
+            options & pg_sys::INDOPTION_DESC != 0,
+            (sign.value() as i32).cmp(&0),
+        )
+    }
+}
+
+fn reversed_if(reverse: bool, order: Ordering) -> Ordering {
+    if reverse { order.reverse() } else { order }
+}
+
+/// Whether the operator class of key column `at` calls two values equal.
+pub fn equal(index: Rel<'_>, at: usize, a: Value<'_>, b: Value<'_>) -> bool {
+    if a.is_external() || b.is_external() {
+        lock_order::may_read_toast();
+    }
+    // SAFETY: the values are of that column, whose comparison returns an int32.
+    unsafe {
+        let compare =
+            pg_sys::index_getprocinfo(index.raw(), at as i16 + 1, pg_sys::BTORDER_PROC as u16);
+        let collation = *(*index.raw()).rd_indcollation.add(at);
+        pg_sys::FunctionCall2Coll(compare, collation, a.datum(), b.datum()).value() as i32 == 0
+    }
+}
+
+/// A leaf under its exclusive lock.
+pub struct Leaf<'a> {
+    index: Rel<'a>,
+    lock: Locked<'a, Exclusive>,
+}
+
+/// Where an entry stands, or would stand, on its leaf.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub offset: Offset,
+    /// The item there has an equal key, and its addresses reach to ours or past it.
+    pub overlaps: bool,
+}
+
+/// Locks the leaf on which `entry`, made by [`Rel::form_key`], belongs.
+pub fn with_leaf_for<R>(
+    table: Rel<'_>,
+    index: Rel<'_>,
+    entry: Key<'_>,
+    _: &Scratch,
+    work: impl FnOnce(&mut Leaf<'_>, Place) -> R,
+) -> R {
+    let found = search(table, index, entry, pg_sys::BUFFER_LOCK_EXCLUSIVE);
+    let (pinned, offset, is_greater) = found.expect("a writer's search makes the first leaf");
+    // SAFETY: the search has left the leaf locked, in that mode.
+    let lock: Locked<'_, Exclusive> = unsafe { pinned.already_locked() };
+    let overlaps = !is_greater && IndexPage::btree(lock.bytes()).offsets().contains(&offset);
+    work(&mut Leaf { index, lock }, Place { offset, overlaps })
+}
+
+/// Whether the index has an entry with the address of `entry` and an equal key.
+pub fn holds(table: Rel<'_>, index: Rel<'_>, entry: Key<'_>, _: &Scratch) -> bool {
+    let found = search(table, index, entry, pg_sys::BUFFER_LOCK_SHARE);
+    found.is_some_and(|(pinned, offset, is_greater)| {
+        // SAFETY: the search has left the leaf locked, in that mode.
+        let lock: Locked<'_, Share> = unsafe { pinned.already_locked() };
+        let item = IndexPage::btree(lock.bytes())
+            .item(offset)
+            .filter(|_| !is_greater);
+        item.is_some_and(|item| item.tids().any(|tid| tid == Tid::read(entry.bytes())))
+    })
+}
+
+/// The leaf for `entry`, which the caller must unlock; the first offset there that
+/// is not below it; and whether the item at that offset is above it.
+fn search(
+    table: Rel<'_>,
+    index: Rel<'_>,
+    entry: Key<'_>,
+    mode: u32,
+) -> Option<(Pinned, Offset, bool)> {
+    lock_order::may_wait();
+    // SAFETY: the entry is only read, and the search's memory is the caller's scratch.
+    unsafe {
+        let itup = entry.bytes().as_ptr().cast_mut().cast();
+        let itup_key = pg_sys::_bt_mkscankey(index.raw(), itup);
+        let buf = Some(compat::search(table, index, itup_key, mode)).filter(|&leaf| leaf != 0)?;
+        let mut state = pg_sys::BTInsertStateData {
+            itup,
+            itemsz: entry.bytes().len(),
+            itup_key,
+            buf,
+            ..Default::default()
+        };
+        let offset = pg_sys::_bt_binsrch_insert(index.raw(), &mut state);
+        // The search leaves its strict bound on the first item that is greater.
+        Some((Pinned::adopt(buf), offset, offset == state.stricthigh))
+    }
+}
+
+/// Locks the leaf at `block`; `None` if that page is no live leaf any more.
+pub fn with_leaf_at<R>(
+    index: Rel<'_>,
+    block: Block,
+    work: impl FnOnce(&mut Leaf<'_>) -> R,
+) -> Option<R> {
+    lock_order::may_wait();
+    let pinned = Pinned::read(index, block, Strategy::NORMAL);
+    let mut leaf = Leaf {
+        index,
+        lock: pinned.exclusive(),
+    };
+    leaf.page().is_live_leaf().then(|| work(&mut leaf))
+}
+
+/// Set while the server calls back about a deletion that we have decided.
+static DECIDED: Local<Cell<Option<Conflict>>> = Local::new(Cell::new(None));
+
+/// The answer to `index_delete_tuples`, if [`Leaf::delete`] is the caller.
+pub fn take_decided_deletion() -> Option<Conflict> {
+    DECIDED.take()
+}
+
+impl Leaf<'_> {
+    pub fn block(&self) -> Block {
+        self.lock.pinned().block()
+    }
+
+    pub fn bytes(&self) -> &[u8; warm_format::PAGE_SIZE] {
+        self.lock.bytes()
+    }
+
+    pub fn page(&self) -> IndexPage<'_> {
+        IndexPage::btree(self.bytes())
+    }
+
+    /// Adds `entry` if that takes nothing but a free spot on this leaf, which
+    /// saves the server's insertion a second descent. Checks no uniqueness.
+    pub fn try_add(&mut self, place: Place, entry: Key<'_>) -> bool {
+        let bytes = entry.bytes();
+        if place.overlaps || bytes.len() > MAX_BTREE_ENTRY || !self.page().has_room_for(bytes.len())
+        {
+            return false;
+        }
+        self.index.check_serializable_readers(self.block());
+        let record = Record {
+            manager: pg_sys::RmgrIds::RM_BTREE_ID as u8,
+            kind: pg_sys::XLOG_BTREE_INSERT_LEAF as u8,
+            main_data: &place.offset.to_le_bytes(),
+            page_data: bytes,
+        };
+        self.lock.change(self.index, &record, |page| {
+            // SAFETY: the page is locked and has room; the entry is only read.
+            let added = unsafe {
+                pg_sys::PageAddItemExtended(
+                    page.cast(),
+                    bytes.as_ptr() as _,
+                    bytes.len(),
+                    place.offset,
+                    0,
+                )
+            };
+            assert_eq!(added, place.offset);
+        });
+        true
+    }
+
+    /// Deletes `entries`, which are in the page's order, with WAL.
+    pub fn delete(&mut self, table: Rel<'_>, entries: &[(Offset, Tid)], conflict: Conflict) {
+        if entries.is_empty() {
+            return;
+        }
+        let (mut tids, mut statuses): (Vec<_>, Vec<_>) = (0..)
+            .zip(entries)
+            .map(|(id, &(idxoffnum, tid))| {
+                let status = pg_sys::TM_IndexStatus {
+                    idxoffnum,
+                    knowndeletable: true,
+                    promising: false,
+                    freespace: 0,
+                };
+                (pg_sys::TM_IndexDelete { tid: tid.raw(), id }, status)
+            })
+            .unzip();
+        let mut operation = pg_sys::TM_IndexDeleteOp {
+            irel: self.index.raw(),
+            iblknum: self.block(),
+            bottomup: false,
+            bottomupfreespace: 0,
+            ndeltids: entries.len() as i32,
+            deltids: tids.as_mut_ptr(),
+            status: statuses.as_mut_ptr(),
+        };
+        DECIDED.set(Some(conflict));
+        // SAFETY: the leaf is locked and holds the entries. The server's first
+        // step is our callback, which takes `DECIDED`.
+        unsafe {
+            pg_sys::_bt_delitems_delete_check(
+                self.index.raw(),
+                self.lock.pinned().raw(),
+                table.raw(),
+                &mut operation,
+            )
+        };
+    }
+}
+
+/// Makes a btree scan keep a copy of each entry that it returns. Asking through
+/// `xs_want_itup` would also keep leaves pinned, so an idle cursor would block VACUUM.
+///
+/// # Safety
+/// `scan` must be a btree scan that has returned nothing since its rescan.
+#[inline]
+pub unsafe fn keep_entries(scan: pg_sys::IndexScanDesc) {
+    const SIZE: usize = warm_format::PAGE_SIZE;
+    // SAFETY: this is the workspace that an index-only scan gets, and the scan's
+    // end frees it likewise.
+    unsafe {
+        let state = (*scan).opaque.cast::<pg_sys::BTScanOpaqueData>();
+        if (*state).currTuples.is_null() {
+            let context = pg_sys::GetMemoryChunkContext(state.cast());
+            (*state).currTuples = pg_sys::MemoryContextAlloc(context, 2 * SIZE).cast();
+            (*state).markTuples = (*state).currTuples.add(SIZE);
+        }
+    }
+}
+
+/// The entry that a scan last returned, and the leaf that it came from.
+///
+/// # Safety
+/// [`keep_entries`] must have been called, and the scan stand on that entry for `'a`.
+#[inline]
+pub unsafe fn current_entry<'a>(scan: pg_sys::IndexScanDesc) -> (Key<'a>, Block) {
+    // SAFETY: each item of the position says where its copy is; a posting list's
+    // copy has the key alone.
+    unsafe {
+        let state = &*(*scan).opaque.cast::<pg_sys::BTScanOpaqueData>();
+        let item = &state.currPos.items[state.currPos.itemIndex as usize];
+        (
+            key_at(state.currTuples.add(item.tupleOffset.into()).cast()),
+            state.currPos.currPage,
+        )
+    }
+}

@@ -1,0 +1,113 @@
+//! Giving a chain's root a new key.
+
+#![deny(unsafe_code)]
+
+use super::early::{Purge, make_room};
+use super::server::{self, Leaf, Place, with_leaf_for};
+use crate::index::entry::RowEntries;
+use crate::index::kind::Deleter;
+use crate::index::stale::Examiner;
+use crate::pg::datum::Values;
+use crate::pg::error::corrupted;
+use crate::stats::Counter;
+use crate::testing;
+use warm_format::index_page::{IndexPage, Item, Key};
+use warm_format::{Block, PAGE_SIZE};
+
+#[repr(align(8))]
+struct LeafCopy([u8; PAGE_SIZE]);
+
+enum Attempt {
+    Done,
+    Full(Block, Box<LeafCopy>),
+    LeftToServer,
+}
+
+/// Before the link: whether the root can be given `entry`.
+///
+/// An older entry with an equal key is in the way unless it is identical and
+/// can be reused; a unique index reuses none, since that would skip its
+/// check. Such an entry is deleted if no snapshot needs it. Only the row's
+/// updater adds entries for its root, so the answer lasts.
+pub fn make_way(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
+    let (index, mut copy) = (row.maker.index, Vec::new());
+    let key = index.rel.form_key(entry, row.root, row.scratch);
+    let leaf = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
+        existing(row, leaf, place)?.key.append_to(&mut copy);
+        Some(leaf.block())
+    });
+    // Only now, with the leaf unlocked: comparing may read external values.
+    let is_reusable =
+        |old| !index.facts.is_unique && row.maker.stored(old).identical(entry, usize::MAX);
+    let Some((leaf, old)) = leaf
+        .zip(Key::at_start_of(&copy))
+        .filter(|&(_, old)| !is_reusable(old))
+    else {
+        return true;
+    };
+    let mut purge = Purge::default();
+    purge.push(leaf, old, row.root, None);
+    count_removed(row, purge.run(index)) > 0
+}
+
+/// After the link: makes sure that the root has `entry`, once.
+pub fn add(row: RowEntries<'_>, entry: &Values<'_>) {
+    let index = row.maker.index;
+    let key = index.rel.form_key(entry, row.root, row.scratch);
+    let attempt = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
+        reuse_or_add(row, leaf, place, key)
+    });
+    testing::reach("update_after_probe");
+    match attempt {
+        Attempt::Done => return,
+        Attempt::Full(block, copy) => {
+            let (copy, seed) = (IndexPage::btree(&copy.0), row.root.offset.into());
+            count_removed(row, make_room(&mut Examiner::new(index), block, copy, seed));
+        }
+        Attempt::LeftToServer => {}
+    }
+    server::insert(
+        index.table,
+        index.rel,
+        entry,
+        row.root,
+        index.facts.is_unique,
+        row.scratch,
+    );
+}
+
+fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key<'_>) -> Attempt {
+    let index = row.maker.index;
+    if let Some(old) = existing(row, leaf, place) {
+        // Only a chain that is dead for good has its entries hinted.
+        if old.is_dead || index.facts.is_unique {
+            corrupted(format!(
+                "index \"{}\" has an unusable entry for a live row",
+                index.rel.name()
+            ));
+        }
+        index.rel.check_serializable_readers(leaf.block());
+        Attempt::Done
+    } else if !leaf.page().has_room_for(key.bytes().len()) {
+        Attempt::Full(leaf.block(), Box::new(LeafCopy(*leaf.bytes())))
+    } else if testing::is_disabled("probe") || index.facts.is_unique || !leaf.try_add(place, key) {
+        Attempt::LeftToServer
+    } else {
+        Attempt::Done
+    }
+}
+
+/// The item that has the key looked for, and the row's root.
+fn existing<'l>(row: RowEntries<'_>, leaf: &'l Leaf<'_>, place: Place) -> Option<Item<'l>> {
+    let item = (place.overlaps && !testing::is_disabled("probe"))
+        .then(|| leaf.page().item(place.offset))??;
+    item.tids().any(|tid| tid == row.root).then_some(item)
+}
+
+fn count_removed(row: RowEntries<'_>, removed: usize) -> usize {
+    row.maker
+        .table_facts
+        .counters
+        .add(Counter::RemovedByInsert, removed);
+    removed
+}

@@ -1,0 +1,116 @@
+//! Hash indexes. An entry is the value's hash code, and a null has none.
+
+mod check;
+mod server;
+
+use crate::index::entry::RowEntries;
+use crate::index::facts::OpenIndex;
+use crate::index::kind::{Kind, Reservation, Scanned, Traits, Upkeep, Written};
+use crate::index::refusal::Refusal;
+use crate::pg::datum::Values;
+use crate::pg::memory::Scratch;
+use crate::pg::row::Row;
+use crate::testing;
+use crate::vetting::contents::Contents;
+use crate::vetting::index_file::IndexFile;
+use pgrx::pg_sys::IndexScanDesc;
+use warm_format::index_page::{IndexPage, Item};
+use warm_format::{Tid, read_u32};
+
+pub struct Hash;
+
+fn code_in(entry: &Values<'_>) -> Option<u32> {
+    Some(entry.get(0)?.datum().value() as u32)
+}
+
+fn code_of(item: Item<'_>) -> u32 {
+    read_u32(item.key.body(), 0)
+}
+
+impl Kind for Hash {
+    fn traits(&self) -> Traits {
+        Traits {
+            upkeep: Upkeep::Entries,
+            stores_given: false,
+            // Two codes of one root might share a bucket, which is not allowed.
+            rebuilds_older_keys: false,
+            can_detour: true,
+            resumes_bulk_delete: true,
+            read_page: Some(|bytes| IndexPage::hash(bytes)),
+        }
+    }
+
+    fn encode<'a>(&self, index: OpenIndex<'a>, given: Values<'a>) -> Option<Values<'a>> {
+        let code = server::code(index.rel, given.get(0)?);
+        Some(Values::word(&index.facts.stored_storages, code.into()))
+    }
+
+    fn holds(
+        &self,
+        index: OpenIndex<'_>,
+        entry: &Values<'_>,
+        root: Tid,
+        _: &Scratch,
+    ) -> Option<bool> {
+        let (code, mut is_held) = (code_in(entry)?, false);
+        server::visit_bucket(index.rel, code, |item| {
+            is_held |= code_of(item) == code && item.tids().any(|tid| tid == root);
+        })?;
+        Some(is_held)
+    }
+
+    /// Finishing an interrupted split tells entries apart by address alone, so a bucket
+    /// must never hold two for one root. Buckets only ever divide, so looking now is enough.
+    ///
+    /// The bucket is held against splits and VACUUM until the link. From then on VACUUM
+    /// sees that a reused entry is needed.
+    fn prepare(
+        &self,
+        row: RowEntries<'_>,
+        _: Option<&Values<'_>>,
+        new: Option<&Values<'_>>,
+        _: bool,
+    ) -> Result<Option<Reservation>, Refusal> {
+        let Some(code) = new.and_then(code_in) else {
+            return Ok(None);
+        };
+        let (mut has_entry, mut has_other) = (false, false);
+        let bucket = server::visit_bucket(row.maker.rel, code, |item| {
+            if item.tids().any(|tid| tid == row.root) && !testing::is_disabled("probe") {
+                let is_reusable = code_of(item) == code && !item.is_dead;
+                has_entry |= is_reusable;
+                has_other |= !is_reusable;
+            }
+        });
+        let page = bucket.filter(|_| !has_other).ok_or(Refusal::EntryClash)?;
+        Ok(Some(Reservation { page, has_entry }))
+    }
+
+    fn write(&self, row: RowEntries<'_>, _: &Values<'_>, new: Row<'_>) -> Written {
+        testing::reach("update_after_probe");
+        server::insert(
+            row.maker.table,
+            row.maker.rel,
+            &row.given(new),
+            row.root,
+            row.scratch,
+        );
+        Written::Done
+    }
+
+    unsafe fn scanned<'a>(&self, scan: IndexScanDesc) -> Option<Scanned<'a>> {
+        // SAFETY: the caller's promise.
+        Some(Scanned::Word(unsafe { server::scanned_code(scan) }.into()))
+    }
+
+    unsafe fn aim(&self, scan: IndexScanDesc) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { server::prepare_code(scan) }
+    }
+
+    fn contents<'a>(&self, index: OpenIndex<'a>) -> Option<Contents<'a>> {
+        Some(Contents::Entries(Box::new(check::Reader(IndexFile::new(
+            index.rel,
+        )))))
+    }
+}

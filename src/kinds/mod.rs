@@ -1,0 +1,20 @@
+//! The kinds of index, one to a folder. Each keeps its calls into the server in `server.rs`.
+
+mod brin;
+mod btree;
+mod hash;
+mod opaque;
+
+use crate::index::kind::Kind;
+use crate::pg::relation::Rel;
+use pgrx::pg_sys;
+
+#[inline]
+pub fn of(index: Rel<'_>) -> &'static dyn Kind {
+    match index.method() {
+        pg_sys::BTREE_AM_OID => &btree::Btree,
+        pg_sys::HASH_AM_OID => &hash::Hash,
+        pg_sys::BRIN_AM_OID => &brin::Brin,
+        _ => &opaque::Opaque,
+    }
+}

@@ -1,0 +1,62 @@
+//! Tests that the source keeps the layout that `docs/design.md` describes.
+
+use std::path::{Path, PathBuf};
+
+/// Each may import those before it.
+const LAYERS: [&str; 11] = [
+    "pg", "testing", "settings", "stats", "catalog", "vetting", "index", "kinds", "ops", "am",
+    "admin",
+];
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries
+            .flat_map(|entry| sources(&entry.unwrap().path()))
+            .collect(),
+        Err(_) => vec![path.with_extension("rs")],
+    }
+}
+
+/// Each source file of a layer that contains `text`.
+fn files_with(layer: &str, text: &str) -> Vec<PathBuf> {
+    let all = sources(
+        &Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("src")
+            .join(layer),
+    );
+    let has_text = |file: &PathBuf| std::fs::read_to_string(file).unwrap().contains(text);
+    all.into_iter().filter(has_text).collect()
+}
+
+#[test]
+fn no_import_points_upward() {
+    assert!(!files_with("am", "crate::ops").is_empty());
+    for (at, layer) in LAYERS.iter().enumerate() {
+        // A list in braces would hide a name from this test.
+        assert_eq!(files_with(layer, "use crate::{"), [] as [PathBuf; 0]);
+        for above in &LAYERS[at + 1..] {
+            assert_eq!(
+                files_with(layer, &format!("crate::{above}")),
+                [] as [PathBuf; 0],
+                "{above}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_kind_of_index_is_named_only_in_its_folder() {
+    assert!(!files_with("kinds", "BTREE_AM_OID").is_empty());
+    for layer in LAYERS.iter().filter(|&&layer| layer != "kinds") {
+        for name in [
+            "BTREE_AM_OID",
+            "HASH_AM_OID",
+            "BRIN_AM_OID",
+            "kinds::btree",
+            "kinds::hash",
+            "kinds::brin",
+        ] {
+            assert_eq!(files_with(layer, name), [] as [PathBuf; 0], "{name}");
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Keeping ANALYZE from calling off the VACUUM that stale entries need.
+//!
+//! ANALYZE replaces the count of dead tuples with what it samples, and stale
+//! entries are not in the table. By default it also runs twice as often as
+//! VACUUM, so the count would never reach VACUUM's threshold. We raise the sample
+//! to the count so far, and by what noted pages show, as a crash loses the count.
+
+use crate::ops::cache;
+use crate::pg::buffer::{Locked, Pinned, Share};
+use crate::pg::compat;
+use crate::pg::guarded;
+use crate::pg::local::Local;
+use crate::pg::relation::Rel;
+use pgrx::pg_sys::{HeapScanDescData, TableScanDesc};
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use warm_format::page::Pointer;
+
+/// The count so far, spread over the table's pages.
+static DEAD_PER_PAGE: Local<Cell<f64>> = Local::new(Cell::new(0.0));
+static PAGES_SAMPLED: Local<Cell<f64>> = Local::new(Cell::new(0.0));
+
+pub fn start_sample(table: Rel<'_>) {
+    let dead = if cache::facts(table).may_hold_stale() {
+        compat::dead_tuples(table)
+    } else {
+        0
+    };
+    DEAD_PER_PAGE.set(dead as f64 / f64::from(table.blocks().max(1)));
+    PAGES_SAMPLED.set(0.0);
+}
+
+/// Lets heap sample the `next` row of a page, and adds to its count of the `dead`.
+///
+/// # Safety
+/// `scan` and `dead` must be those of the running sample, and the caller's frame
+/// hold nothing to drop.
+pub unsafe fn sample(scan: TableScanDesc, dead: *mut f64, next: impl FnOnce() -> bool) -> bool {
+    // SAFETY: heap keeps the page share-locked from its first row until it has no more.
+    unsafe {
+        let heap = scan.cast::<HeapScanDescData>();
+        if (*heap).rs_cindex == 1 {
+            *dead += guarded(|| {
+                let pinned = Pinned::borrow((*heap).rs_cbuf);
+                pruned_chains_under_note(&ManuallyDrop::new(pinned.already_locked()))
+            });
+        }
+        let found = next();
+        if !found {
+            PAGES_SAMPLED.set(PAGES_SAMPLED.get() + 1.0);
+            *dead = (*dead).max(PAGES_SAMPLED.get() * DEAD_PER_PAGE.get());
+        }
+        found
+    }
+}
+
+/// Each may have left a stale entry, and has no dead version left to count.
+fn pruned_chains_under_note(lock: &Locked<'_, Share>) -> f64 {
+    let page = lock.page();
+    if page.note().is_empty() {
+        return 0.0;
+    }
+    page.pointers()
+        .filter(|(_, pointer)| matches!(pointer, Pointer::Redirect(_)))
+        .count() as f64
+}

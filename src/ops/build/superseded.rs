@@ -1,0 +1,148 @@
+//! What an index build owes to the older versions of a chain.
+//!
+//! A new index is hidden from the snapshots that see them. A rebuilt one is not,
+//! nor is a BRIN summary: on heap all versions of a chain have one key. Here they
+//! may not, so those builds get the older keys as well.
+
+#![deny(unsafe_code)]
+
+use crate::catalog::risk::Risk;
+use crate::index::entry::EntryMaker;
+use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::kind::Upkeep;
+use crate::index::stale::{Examiner, HeldLocks};
+use crate::ops::cache;
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::catalog;
+use crate::pg::datum::Values;
+use crate::pg::memory::Scratch;
+use crate::pg::relation::Rel;
+use crate::pg::visibility::{Fate, Horizon, unsettled_blocks};
+use crate::pg::zone::utc_is_true;
+use std::rc::Rc;
+use warm_format::Tid;
+use warm_format::page::Version;
+
+/// Whether some snapshot may see a version that does not end its chain. The table
+/// must be locked against writers.
+pub fn exist_in(table: Rel<'_>) -> bool {
+    unsettled_blocks(table).any(|block| {
+        let pinned = Pinned::read(table, block, Strategy::NORMAL);
+        let lock = pinned.share();
+        let mut versions =
+            (1..=lock.page().last_offset()).filter_map(|offset| lock.page().version(offset));
+        versions.any(|version| {
+            version.is_hot_updated()
+                && matches!(
+                    Horizon::of(table).fate(&lock, block, version),
+                    Fate::Deleting | Fate::RecentlyDead
+                )
+        })
+    })
+}
+
+/// Whether a rebuild of this index leaves the older versions out, and hides it instead.
+/// It gets no stale entry that an update might not give it.
+fn leaves_out_older(index: &IndexFacts) -> bool {
+    index.may_hold_stale()
+        && (index.refusal.is_some()
+            || !index.traits.rebuilds_older_keys
+            || index.risk == Risk::Zoned && !utc_is_true(&Scratch::enter()))
+}
+
+/// After a parallel rebuild, none of whose processes could change the catalogs.
+pub fn hide_if_left_out(table: Rel<'_>, index: Rel<'_>) {
+    let facts = cache::facts(table);
+    if catalog::is_being_rebuilt(index) && facts.index(index.oid()).is_some_and(leaves_out_older) {
+        catalog::hide_from_older_snapshots(index);
+    }
+}
+
+pub struct Superseded<'a> {
+    table: Rel<'a>,
+    index: Rel<'a>,
+    /// `None` if the server hides the index from older snapshots.
+    facts: Option<Rc<TableFacts>>,
+    must_hide: bool,
+}
+
+impl<'a> Superseded<'a> {
+    pub fn new(table: Rel<'a>, index: Rel<'a>, is_summary: bool) -> Self {
+        let facts = (is_summary || catalog::is_being_rebuilt(index)).then(|| cache::facts(table));
+        Self {
+            table,
+            index,
+            facts,
+            must_hide: false,
+        }
+    }
+
+    /// Calls `emit` if the superseded version at `tid` needs an entry of its own.
+    /// One for which no entry can be formed never had one: it is older than the index.
+    pub fn offer(&mut self, page: &Pinned, tid: Tid, emit: impl FnOnce(&Values<'_>)) {
+        let Some(facts) = self.facts.clone() else {
+            return;
+        };
+        let Some(open) = facts
+            .open(self.table, self.index)
+            .filter(|open| open.facts.chains_may_vary)
+        else {
+            return;
+        };
+        let (index, is_summary) = (open.facts, open.facts.traits.upkeep == Upkeep::Summaries);
+        if !is_summary && !page.peek_note().meets(index.mask) {
+            return;
+        }
+        if leaves_out_older(index) {
+            self.must_hide = true;
+            return;
+        }
+        let versions = self.versions_from(page, tid);
+        let Some((&version, later)) = versions.split_first() else {
+            return;
+        };
+        let examiner = || Examiner::new(open);
+        let add = |maker: &EntryMaker<'_>, entry: Option<Values<'_>>, scratch: &Scratch| {
+            let Some(entry) = entry else {
+                return;
+            };
+            if is_summary {
+                return scratch.outside(|| emit(&entry));
+            }
+            let mut examiner = examiner();
+            let has_equal_key = |later: &Version<'_>| {
+                let compare = |_: &_, own: Option<Values<'_>>, scratch: &_| {
+                    own.is_some_and(|own| maker.equal_keys(&own, &entry, scratch))
+                };
+                examiner.with_entry_of(tid.block, *later, false, HeldLocks::None, compare)
+                    == Some(true)
+            };
+            if !later.iter().any(has_equal_key)
+                && let Some(key) = maker.rel.try_form_key(&entry, tid, scratch)
+            {
+                scratch.outside(|| emit(&maker.stored(key)));
+            }
+        };
+        examiner().with_entry_of(tid.block, version, false, HeldLocks::None, add);
+    }
+
+    /// The version at `tid` and those after it, without the dead.
+    fn versions_from<'p>(&self, page: &'p Pinned, tid: Tid) -> Vec<Version<'p>> {
+        let lock = page.share();
+        let is_needed = |version: &Version<'_>| {
+            version.offset == tid.offset
+                || Horizon::of(self.table).fate(&lock, tid.block, *version) != Fate::Dead
+        };
+        let versions = lock.page().chain_from(lock.page().version(tid.offset));
+        versions
+            .filter(is_needed)
+            .filter_map(|version| lock.keep(version.offset))
+            .collect()
+    }
+
+    pub fn finish(self) {
+        if self.must_hide && !crate::pg::is_in_parallel_mode() {
+            catalog::hide_from_older_snapshots(self.index);
+        }
+    }
+}

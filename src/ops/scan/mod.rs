@@ -1,0 +1,245 @@
+//! Fetching the row that an index entry points at.
+
+pub mod bitmap;
+pub mod hidden;
+mod recheck;
+pub mod sifting;
+pub mod standby;
+
+pub use recheck::Recheck;
+
+use super::{cache, unique};
+use crate::catalog::format::is_warm;
+use crate::index::kind::{Deleter, Kind, Scanned};
+use crate::pg::buffer::Pinned;
+use crate::pg::datum::Storage;
+use crate::pg::heap::heap;
+use crate::pg::local::Local;
+use crate::pg::memory::Attached;
+use crate::pg::relation::Rel;
+use crate::pg::row::{TableSlot, column_unguarded};
+use crate::pg::visibility::VisibilityMap;
+use crate::pg::{ServerTid, guarded, serializable, snapshot};
+use hidden::{Detour, lacks_rows};
+use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
+use std::cell::Cell;
+use warm_format::columns::{Column, Mask};
+use warm_format::{Offset, Tid};
+
+/// Heap's state for a scan's fetches, and ours behind it. It lives in the scan's
+/// memory context, and after an error is freed with it, not dropped.
+#[repr(C)]
+pub struct Fetch {
+    heap: pg_sys::IndexFetchHeapData,
+    /// Null if no index scan has announced itself.
+    scan: IndexScanDesc,
+    /// The bits of a note that call for a closer look.
+    mask: Mask,
+    /// The index's key, if it is one plain column.
+    sole_key: Option<(Column, Storage, &'static dyn Kind)>,
+    /// Where the current entry points.
+    root: Tid,
+    /// For a snapshot taken in recovery, how far replay was when the scan began.
+    /// Replay removes notes without waiting for scans, so on a page that has
+    /// changed since then the lack of one means nothing.
+    replayed: Option<u64>,
+    /// Set if the scan reads the table in place of the index.
+    detour: Option<Detour>,
+    cleanup: Option<Attached<Box<dyn Deleter>>>,
+    standby_check: Option<(VisibilityMap, TableSlot)>,
+}
+
+impl Fetch {
+    /// Our state for an index scan; `None` for a bitmap scan, or if the table has gone
+    /// back to heap since the index was armed.
+    ///
+    /// # Safety
+    /// `scan` must be valid.
+    #[inline]
+    unsafe fn of(scan: IndexScanDesc) -> Option<*mut Self> {
+        // SAFETY: a scan that fetches has a table, and `begin` made the state for a warm one.
+        unsafe {
+            let state = (*scan).xs_heapfetch;
+            (!state.is_null() && is_warm(Rel::from_raw((*scan).heapRelation)))
+                .then_some(state.cast())
+        }
+    }
+}
+
+static LAST_ROOT: Local<Cell<Offset>> = Local::new(Cell::new(0));
+
+/// The root of the row last fetched: a good guess at that of a row being updated.
+pub fn last_root() -> Offset {
+    LAST_ROOT.get()
+}
+
+/// Allocates the state in the current context.
+pub fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
+    let state = Fetch {
+        heap: pg_sys::IndexFetchHeapData {
+            xs_base: IndexFetchTableData { rel: table.raw() },
+            ..Default::default()
+        },
+        scan: std::ptr::null_mut(),
+        mask: Mask::ALL,
+        sole_key: None,
+        root: Tid {
+            block: 0,
+            offset: 0,
+        },
+        replayed: None,
+        detour: None,
+        cleanup: None,
+        standby_check: None,
+    };
+    // SAFETY: the allocation has the size of the state.
+    unsafe {
+        let fetch = pg_sys::palloc(size_of::<Fetch>()).cast::<Fetch>();
+        fetch.write(state);
+        fetch.cast()
+    }
+}
+
+/// Tells a scan's fetch state which index it serves.
+///
+/// # Safety
+/// `scan` must just have been rescanned, and the caller's frame hold nothing to drop.
+#[inline]
+pub unsafe fn attach(scan: IndexScanDesc) {
+    // SAFETY: the caller's promise. The facts give the kind of the scan's index.
+    unsafe {
+        let Some(fetch) = Fetch::of(scan).map(|fetch| &mut *fetch) else {
+            return;
+        };
+        let (table, rel) = (
+            Rel::from_raw((*scan).heapRelation),
+            Rel::from_raw((*scan).indexRelation),
+        );
+        if fetch.scan == scan {
+            if let Some(detour) = &mut fetch.detour {
+                detour.restart();
+            }
+            // The inner side of a join would meet the same stale entries in every loop.
+            if let Some(cleanup) = &mut fetch.cleanup {
+                guarded(|| clean_up(&mut **cleanup.get(), table, rel));
+            }
+            return;
+        }
+        guarded(|| {
+            let facts = cache::facts_for_scan(table, rel);
+            let Some(index) = facts.open(table, rel) else {
+                return;
+            };
+            let kind = index.facts.kind;
+            (fetch.scan, fetch.mask) = (scan, index.facts.mask);
+            if index.facts.may_hold_stale() {
+                kind.begin_scan(scan);
+                fetch.sole_key = index
+                    .facts
+                    .sole_key()
+                    .map(|(column, storage)| (column, storage, kind));
+            }
+            if lacks_rows(index, (*scan).xs_snapshot) {
+                fetch.detour = Some(Detour::begin(index, (*scan).xs_snapshot));
+            }
+            fetch.replayed = snapshot::replay_position(scan);
+        });
+    }
+}
+
+fn clean_up(deleter: &mut dyn Deleter, table: Rel<'_>, rel: Rel<'_>) {
+    if deleter.bytes() > 0
+        && let Some(index) = cache::facts(table).open(table, rel)
+    {
+        deleter.run(index);
+    }
+}
+
+/// Heap's fetch, of only the versions that the entry serves.
+///
+/// # Safety
+/// The arguments must be fit for heap's, with a state from [`begin`], and the
+/// caller's frame hold nothing to drop.
+#[inline]
+pub unsafe fn fetch(
+    state: *mut IndexFetchTableData,
+    tid: pg_sys::ItemPointer,
+    snapshot: pg_sys::Snapshot,
+    slot: *mut TupleTableSlot,
+    call_again: *mut bool,
+    all_dead: *mut bool,
+) -> bool {
+    let fetch = state.cast::<Fetch>();
+    // SAFETY: `begin` made the state, and this frame holds nothing to drop.
+    // Heap's fetch leaves the row's page pinned, found or not.
+    unsafe {
+        if !*call_again {
+            (*fetch).root = Tid::of(*tid);
+            LAST_ROOT.set((*tid).ip_posid);
+        }
+        let found = heap!(index_fetch_tuple)(state, tid, snapshot, slot, call_again, all_dead);
+        if found && serializable::is_running() {
+            let (table, at) = (Rel::from_raw((*state).rel), Tid::of(*tid));
+            let page = Pinned::borrow((*fetch).heap.xs_cbuf);
+            guarded(|| serializable::read_past(table, &page, [at.offset], snapshot));
+        }
+        let mask = (*fetch).mask;
+        if mask.is_empty()
+            || (*fetch).replayed.is_none()
+                && (*fetch).detour.is_none()
+                && !Pinned::borrow((*fetch).heap.xs_cbuf)
+                    .peek_note()
+                    .meets(mask)
+        {
+            return found;
+        }
+        // Nearly every recheck succeeds, and a key of one column shows that at once.
+        if found
+            && let Some((column, storage, kind)) = (*fetch).sole_key
+            && let Some(Scanned::Key(key, _)) = kind.scanned((*fetch).scan)
+            && !key.has_nulls()
+            && column_unguarded(slot, column, storage).is_some_and(|own| own.starts(key.body()))
+        {
+            #[cfg(feature = "testing")]
+            guarded(|| crate::testing::reach("fetch_before_recheck"));
+            return true;
+        }
+        guarded(|| {
+            let recheck = Recheck::new(fetch, tid, snapshot, slot, call_again);
+            match (*snapshot).snapshot_type {
+                _ if !(*fetch).scan.is_null() => recheck.for_scan(found, all_dead.as_mut()),
+                SnapshotType::SNAPSHOT_DIRTY => found && unique::filter(recheck),
+                SnapshotType::SNAPSHOT_SELF => found,
+                _ => recheck.refuse(),
+            }
+        })
+    }
+}
+
+/// Ends our part, before heap's callback frees the whole state.
+///
+/// # Safety
+/// `state` must come from [`begin`], and the caller's frame hold nothing to drop.
+#[inline]
+pub unsafe fn end(state: *mut IndexFetchTableData) {
+    let fetch = state.cast::<Fetch>();
+    // SAFETY: the state's scan and index are still open.
+    unsafe {
+        if (*fetch).cleanup.is_some() || (*fetch).standby_check.is_some() {
+            guarded(|| {
+                (*fetch).standby_check = None;
+                if let Some(mut cleanup) = (*fetch).cleanup.take() {
+                    let scan = &*(*fetch).scan;
+                    let (table, index) = (
+                        Rel::from_raw((*state).rel),
+                        Rel::from_raw(scan.indexRelation),
+                    );
+                    snapshot::if_able_to_evaluate(scan.xs_snapshot, || {
+                        clean_up(&mut **cleanup.get(), table, index)
+                    });
+                    cleanup.free();
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! On a noted page: returning a version only through the entry that has its key.
+
+use super::Fetch;
+use crate::catalog::risk::Risk;
+use crate::index::entry::EntryMaker;
+use crate::index::kind::{Collector, Deleter, Kind, Scanned};
+use crate::index::stale::{Examiner, Proof};
+use crate::ops::cache;
+use crate::pg::ServerTid;
+use crate::pg::buffer::Pinned;
+use crate::pg::datum::Values;
+use crate::pg::error::raise;
+use crate::pg::heap::heap;
+use crate::pg::memory::{Attached, Scratch};
+use crate::pg::relation::Rel;
+use crate::pg::row::{Row, clear_slot};
+use crate::pg::visibility::{Conflict, Horizon};
+use crate::testing;
+use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::{self, SnapshotType};
+use std::mem::ManuallyDrop;
+use warm_format::Tid;
+use warm_format::page::Version;
+
+/// A call of `index_fetch_tuple`, after heap has answered it.
+pub struct Recheck<'a> {
+    pub table: Rel<'a>,
+    pub root: Tid,
+    pub page: ManuallyDrop<Pinned>,
+    fetch: *mut Fetch,
+    tid: pg_sys::ItemPointer,
+    snapshot: pg_sys::Snapshot,
+    slot: *mut pg_sys::TupleTableSlot,
+    call_again: *mut bool,
+}
+
+impl Recheck<'_> {
+    /// # Safety
+    /// The arguments must be those of the running call, which heap has answered.
+    #[inline]
+    pub unsafe fn new(
+        fetch: *mut Fetch,
+        tid: pg_sys::ItemPointer,
+        snapshot: pg_sys::Snapshot,
+        slot: *mut pg_sys::TupleTableSlot,
+        call_again: *mut bool,
+    ) -> Self {
+        // SAFETY: the state keeps the table open and the row's page pinned.
+        let (table, root, page) = unsafe {
+            (
+                Rel::from_raw((*fetch).heap.xs_base.rel),
+                (*fetch).root,
+                Pinned::borrow((*fetch).heap.xs_cbuf),
+            )
+        };
+        Self {
+            table,
+            root,
+            page,
+            fetch,
+            tid,
+            snapshot,
+            slot,
+            call_again,
+        }
+    }
+
+    /// Whether the scan gets a version, given that heap `found` one.
+    #[inline]
+    pub fn for_scan(&self, found: bool, all_dead: Option<&mut bool>) -> bool {
+        // SAFETY: the state has a scan, which stands on an entry.
+        let (scan, rel, mask, replayed, is_detour, snapshot) = unsafe {
+            let (fetch, scan) = (&*self.fetch, (*self.fetch).scan);
+            (
+                scan,
+                Rel::from_raw((*scan).indexRelation),
+                fetch.mask,
+                fetch.replayed,
+                fetch.detour.is_some(),
+                (*self.snapshot).snapshot_type,
+            )
+        };
+        let dead_hint = all_dead.filter(|all_dead| **all_dead && replayed.is_none());
+        let is_trusted = |lsn| {
+            let lock = self.page.share();
+            lock.page().lsn() <= lsn && !lock.page().note().meets(mask)
+        };
+        if !found && dead_hint.is_none()
+            || !is_detour && replayed.is_some_and(is_trusted)
+            || testing::is_disabled("recheck")
+        {
+            return found;
+        }
+        testing::reach("fetch_before_recheck");
+
+        let facts = cache::facts_for_scan(self.table, rel);
+        let open = facts.open(self.table, rel).unwrap_or_else(|| self.refuse());
+        let (index, maker) = (open.facts, EntryMaker::new(open));
+        // SAFETY: the kind is that of the scan, which it has begun.
+        let scanned = unsafe { index.kind.scanned(scan) }.unwrap_or_else(|| self.refuse());
+        let entry = match scanned {
+            Scanned::Key(key, _) => maker.stored(key),
+            Scanned::Word(word) => Values::word(&index.stored_storages, word),
+        };
+
+        let last = if !found {
+            None
+        } else if snapshot == SnapshotType::SNAPSHOT_MVCC && index.risk <= Risk::Steady {
+            let scratch = Scratch::enter();
+            // SAFETY: heap has put a version of this table into the slot.
+            let row = unsafe { Row::from_slot(self.slot, &facts.storages) };
+            if maker
+                .entry(row, &scratch)
+                .is_some_and(|own| maker.same_key(&own, &entry, &scratch))
+            {
+                return true;
+            }
+            Some(self.reject())
+        } else {
+            let mut examiner = Examiner::new(open);
+            match self.skip_to_match(|version| examiner.serves(self.root, version, &entry)) {
+                Ok(()) => return true,
+                Err(last) => Some(last),
+            }
+        };
+
+        if let Scanned::Key(key, page) = scanned
+            && replayed.is_none()
+        {
+            // A btree finds the entries to hint by address, and cannot cope with
+            // one that stands twice on a leaf; so a dead chain's are deleted too.
+            if let Some(hint) = dead_hint {
+                *hint = false;
+            }
+            let proof = last
+                .filter(|_| index.risk <= Risk::Zoned)
+                .and_then(|last| self.proof_by(last));
+            if (proof.is_some() || !found)
+                && let Some(cleanup) = self.cleanup(index.kind)
+            {
+                // The deletion must first find a witness for what an expression says.
+                let proof = proof.filter(|_| !index.has_expressions());
+                cleanup.add(open, page, key, self.root, proof);
+            }
+        }
+        false
+    }
+
+    /// Moves on to the first version that the snapshot sees and that `matches`, or
+    /// gives the last that was passed over.
+    pub fn skip_to_match(&self, mut matches: impl FnMut(Version<'_>) -> bool) -> Result<(), Tid> {
+        loop {
+            // SAFETY: heap has set the address to that of the version it found.
+            let (at, has_more) = unsafe { (Tid::of(*self.tid), *self.call_again) };
+            let version = self.page.share().keep(at.offset);
+            if version.is_none_or(&mut matches) {
+                return Ok(());
+            }
+            let fetch_next = heap!(index_fetch_tuple);
+            // SAFETY: continues heap's fetch, as its caller would.
+            let next = || unsafe {
+                fetch_next(
+                    self.fetch.cast(),
+                    self.tid,
+                    self.snapshot,
+                    self.slot,
+                    self.call_again,
+                    std::ptr::null_mut(),
+                )
+            };
+            // SAFETY: the closure holds nothing to drop.
+            if !has_more || !unsafe { pg_sys::ffi::pg_guard_ffi_boundary(next) } {
+                self.reject();
+                return Err(at);
+            }
+        }
+    }
+
+    /// Takes back the version that heap found, and returns its address.
+    fn reject(&self) -> Tid {
+        // SAFETY: the running call's arguments.
+        unsafe {
+            clear_slot(self.slot);
+            *self.call_again = false;
+            Tid::of(*self.tid)
+        }
+    }
+
+    /// An entry that `last` does not need is stale for good if that version ends
+    /// its chain and every snapshot is past its insertion.
+    fn proof_by(&self, last: Tid) -> Option<Proof> {
+        let (tail, xmin) = {
+            let lock = self.page.share();
+            let version = lock
+                .page()
+                .version(last.offset)
+                .filter(|version| !version.is_hot_updated())?;
+            (Some(version.id()), version.xmin())
+        };
+        let conflict = Conflict(xmin);
+        Horizon::of(self.table)
+            .has_passed(xmin)
+            .then_some(Proof { tail, conflict })
+    }
+
+    #[allow(
+        clippy::mut_from_ref,
+        reason = "the state is behind the call's raw pointer"
+    )]
+    fn cleanup(&self, kind: &dyn Kind) -> Option<&mut Box<dyn Deleter>> {
+        // SAFETY: the state came from `palloc`, and only this call is using it.
+        unsafe {
+            let cleanup = &mut (*self.fetch).cleanup;
+            if cleanup.is_none() {
+                *cleanup = Some(Attached::to(
+                    self.fetch.cast(),
+                    kind.deleter(Collector::Scan)?,
+                ));
+            }
+            cleanup.as_mut().map(Attached::get)
+        }
+    }
+
+    /// A fetch that we cannot tie to an index entry must not guess.
+    pub fn refuse(&self) -> ! {
+        raise(
+            PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED,
+            format!(
+                "cannot fetch a row of warm table \"{}\" outside an index scan",
+                self.table.name()
+            ),
+            "An extension is reading the table in a way that the warm access method does not support.",
+        )
+    }
+}

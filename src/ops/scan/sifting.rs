@@ -1,0 +1,165 @@
+//! Making a bitmap: as the index does, or of entries that are checked one by one.
+//!
+//! The executor's recheck runs all of a query's index conditions on each row of a
+//! page, where heap's bitmap would have run none. Some conditions fail on rows
+//! outside their index. A query that may have one gets bitmaps with no stale entry,
+//! so that it needs no recheck.
+
+use super::hidden::lacks_rows;
+use crate::catalog::format::is_warm;
+use crate::index::facts::{IndexFacts, TableFacts};
+use crate::ops::cache;
+use crate::pg::ServerTid;
+use crate::pg::local::Local;
+use crate::pg::memory::on_reset;
+use crate::pg::relation::{Open, Rel};
+use crate::pg::row::TableSlot;
+use crate::pg::visibility::VisibilityMap;
+use crate::pg::{compat, index_row, is_in_parallel_mode, snapshot};
+use pgrx::pg_sys::{self, IndexScanDesc, MemoryContext, Oid, ScanDirection, TIDBitmap};
+use std::cell::RefCell;
+use warm_format::Tid;
+use warm_format::columns::Mask;
+
+/// The bitmaps that one query has made for one table.
+struct Sources {
+    /// A query is known by the memory context of its scans.
+    query: MemoryContext,
+    table: Oid,
+    /// The masks of the indexes whose entries were taken unchecked.
+    unchecked: Mask,
+}
+
+static SOURCES: Local<RefCell<Vec<Sources>>> = Local::new(RefCell::new(Vec::new()));
+
+/// # Safety
+/// `query` must be a live context.
+unsafe fn add_source(query: MemoryContext, table: Oid, unchecked: Mask) {
+    let mut all = SOURCES.borrow_mut();
+    match all
+        .iter_mut()
+        .rfind(|each| (each.query, each.table) == (query, table))
+    {
+        Some(sources) => sources.unchecked = sources.unchecked.union(unchecked),
+        None => {
+            let forget = move || SOURCES.borrow_mut().retain(|each| each.query != query);
+            // SAFETY: the caller's promise; the closure borrows nothing.
+            unsafe { on_reset(query, forget) };
+            all.push(Sources {
+                query,
+                table,
+                unchecked,
+            });
+        }
+    }
+}
+
+/// The bits of a note that call for a recheck in a bitmap's scan of `table`.
+///
+/// # Safety
+/// `scan` must be valid.
+pub unsafe fn unchecked_sources(table: Rel<'_>, scan: pg_sys::TableScanDesc) -> Mask {
+    // SAFETY: the scan came from `palloc`.
+    let query = unsafe { pg_sys::GetMemoryChunkContext(scan.cast()) };
+    let key = (query, table.oid());
+    let own = SOURCES
+        .borrow()
+        .iter()
+        .rfind(|each| (each.query, each.table) == key)
+        .map(|each| each.unchecked);
+    if !is_in_parallel_mode() {
+        own.unwrap_or(Mask::ALL)
+    } else if delicate(&cache::facts(table)).any(is_in_use) {
+        // If another process made the bitmap, it knew of that index too.
+        own.unwrap_or(Mask::EMPTY)
+    } else {
+        Mask::ALL
+    }
+}
+
+/// The indexes whose conditions must not be forced on every row.
+fn delicate(facts: &TableFacts) -> impl Iterator<Item = &IndexFacts> {
+    facts
+        .indexes
+        .iter()
+        .filter(|index| !index.conditions_suit_any_row())
+}
+
+/// A query keeps the indexes of its plan open from its start to its end.
+fn is_in_use(index: &IndexFacts) -> bool {
+    Open::unlocked(index.oid).is_some_and(|open| open.rel().is_open_elsewhere())
+}
+
+/// Fills `bitmap` and returns its size, unless the index can be left to do so.
+///
+/// # Safety
+/// `scan` must be a bitmap scan, and `bitmap` valid.
+pub unsafe fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TIDBitmap) -> Option<i64> {
+    // SAFETY: the caller's promise; the scan came from `palloc`.
+    let (rel, snapshot, query) = unsafe {
+        (
+            Rel::from_raw((*scan).indexRelation),
+            (*scan).xs_snapshot,
+            pg_sys::GetMemoryChunkContext(scan.cast()),
+        )
+    };
+    // The query has the table locked, which may have gone back to heap since the index was armed.
+    let open = Open::unlocked(index_row::table_of(rel))?;
+    let table = Some(open.rel()).filter(|&table| is_warm(table))?;
+    let facts = cache::facts_for_scan(table, rel);
+    let index = facts.open(table, rel);
+    let mask = index.map_or(Mask::ALL, |index| index.facts.mask);
+    let sifts =
+        !mask.is_empty() && delicate(&facts).any(|index| is_in_parallel_mode() || is_in_use(index));
+    // SAFETY: as above. Only an index that has entries may hold stale ones.
+    unsafe {
+        add_source(query, table.oid(), if sifts { Mask::EMPTY } else { mask });
+        if index.is_some_and(|index| lacks_rows(index, snapshot)) {
+            pg_sys::PredicateLockRelation(table.raw(), snapshot);
+            (0..table.blocks()).for_each(|block| pg_sys::tbm_add_page(bitmap, block));
+            return Some(table.blocks().into());
+        }
+        sifts.then(|| sift(table, scan, bitmap))
+    }
+}
+
+/// Adds the roots from which an index scan would get a row, and returns how many.
+///
+/// # Safety
+/// `outer` must be a bitmap scan of an index of the warm `table` that returns tuples too.
+unsafe fn sift(table: Rel<'_>, outer: IndexScanDesc, bitmap: *mut TIDBitmap) -> i64 {
+    let (mut map, slot, mut count) = (VisibilityMap::default(), TableSlot::new(table), 0);
+    // SAFETY: the inner scan is ours from its beginning to its end. Its callbacks are
+    // called directly, so that the statistics count each entry once.
+    unsafe {
+        let replayed = snapshot::replay_position(outer).unwrap_or(u64::MAX);
+        let scan = compat::begin_scan_like(table, outer);
+        let next = (*(*(*scan).indexRelation).rd_indam)
+            .amgettuple
+            .expect("it returns tuples");
+        while pg_sys::ffi::pg_guard_ffi_boundary(|| next(scan, ScanDirection::ForwardScanDirection))
+        {
+            crate::pg::check_for_interrupts();
+            let (mut root, mut version) = ((*scan).xs_heaptid, (*scan).xs_heaptid);
+            let (state, snapshot, slot) = ((*scan).xs_heapfetch, (*scan).xs_snapshot, slot.raw());
+            let fetch = || {
+                super::fetch(
+                    state,
+                    &mut version,
+                    snapshot,
+                    slot,
+                    &mut false,
+                    std::ptr::null_mut(),
+                )
+            };
+            if map.is_all_visible_since(table, Tid::of(root).block, replayed)
+                || pg_sys::ffi::pg_guard_ffi_boundary(fetch)
+            {
+                pg_sys::tbm_add_tuples(bitmap, &mut root, 1, (*scan).xs_recheck);
+                count += 1;
+            }
+        }
+        pg_sys::index_endscan(scan);
+    }
+    count
+}

@@ -1,0 +1,249 @@
+//! The one place that decides whether an update is a WARM one.
+
+use crate::catalog::risk::Risk;
+use crate::index::entry::{EntryMaker, RowEntries};
+use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::index::kind::{Reservation, Upkeep};
+use crate::index::refusal::Refusal;
+use crate::pg::compat::executor_reports_conflicts;
+use crate::pg::datum::{Values, identical};
+use crate::pg::memory::Scratch;
+use crate::pg::relation::{Open, Rel};
+use crate::pg::row::Row;
+use crate::pg::toast;
+use crate::pg::zone::utc_is_true;
+use crate::settings;
+use pgrx::pg_sys::RowExclusiveLock;
+use warm_format::Tid;
+use warm_format::columns::{Column, ColumnSet, Mask};
+
+/// A compressed or external value above this size is not read just to learn
+/// whether it changed: it counts as changed. Any `tsvector` is below it.
+const COMPARE_LIMIT: usize = 2 << 20;
+
+/// What would stop every update that changes an index's entry, or else some of them.
+/// Its pages are read if it is given as `readable`.
+pub fn verdict_on(
+    index: &IndexFacts,
+    readable: Option<Rel<'_>>,
+) -> Result<Option<Refusal>, Refusal> {
+    let invalid = (!index.is_valid).then_some(Refusal::Invalid);
+    match index
+        .refusal
+        .or(invalid)
+        .or_else(|| index.kind.refusal(readable?))
+    {
+        Some(refusal) => Err(refusal),
+        None => Ok(index.is_unique.then_some(Refusal::UniqueKey)),
+    }
+}
+
+/// What rules a WARM update out before the row is looked at.
+#[inline]
+pub fn check_table(facts: &TableFacts, old: Tid, new: Tid) -> Result<(), Refusal> {
+    if !settings::ENABLED.get() {
+        Err(Refusal::SwitchedOff)
+    } else if facts.is_suspended() {
+        Err(Refusal::Suspended)
+    } else if old.block != new.block {
+        Err(Refusal::PageFull)
+    } else {
+        Ok(())
+    }
+}
+
+pub fn changed_columns(facts: &TableFacts, old: Row<'_>, new: Row<'_>) -> ColumnSet {
+    let mut changed = ColumnSet::EMPTY;
+    let last = facts.indexed_columns.last().copied().unwrap_or(0);
+    old.prepare(last);
+    new.prepare(last);
+    for &column in &facts.indexed_columns {
+        if !identical(old.get(column), new.get(column), COMPARE_LIMIT) {
+            changed.insert(column);
+        }
+    }
+    changed
+}
+
+/// An update whose new version stands on the page of the old.
+pub struct Change<'a> {
+    pub table: Rel<'a>,
+    pub facts: &'a TableFacts,
+    pub root: Tid,
+    /// The page's note before this update.
+    pub note: Mask,
+    pub old: Row<'a>,
+    pub new: Row<'a>,
+    /// The indexed columns that differ.
+    pub columns: ColumnSet,
+    pub scratch: &'a Scratch,
+}
+
+impl<'a> Change<'a> {
+    fn columns_of(&self, index: &'a IndexFacts) -> impl Iterator<Item = Column> {
+        index
+            .columns
+            .iter()
+            .copied()
+            .filter(|&column| self.columns.contains(column))
+    }
+
+    /// Opens the indexes that have a changed column. What rules the cheap path
+    /// out at a glance does so here, before any expression is evaluated.
+    pub fn open_indexes(&self) -> Result<Vec<(&'a IndexFacts, Open)>, Refusal> {
+        let touched = || {
+            self.facts
+                .indexes
+                .iter()
+                .filter(|index| self.columns_of(index).next().is_some())
+        };
+        for index in touched() {
+            if !index.is_valid {
+                return Err(Refusal::Invalid);
+            }
+            // Code may give the same entry for another value, and so may an encoding.
+            let is_encoded = index.traits.upkeep == Upkeep::Entries && !index.traits.stores_given;
+            if let Some(refusal) = index
+                .refusal
+                .filter(|_| index.risk == Risk::None && !is_encoded)
+            {
+                return Err(refusal);
+            }
+        }
+        Ok(touched()
+            .map(|index| (index, Open::index(index.oid, RowExclusiveLock)))
+            .collect())
+    }
+
+    /// Whether the index has for the old row what unsteady code says that it has:
+    /// `old`, or no entry. Another session may have computed something else.
+    fn confirms(&self, maker: &EntryMaker<'a>, old: Option<&Values<'_>>) -> bool {
+        let (facts, scratch) = (maker.facts, self.scratch);
+        let holds = |entry: &Values<'_>| facts.kind.holds(maker.index, entry, self.root, scratch);
+        let has_same_inputs = || {
+            !facts
+                .key_columns
+                .iter()
+                .any(|&column| self.columns.contains(column))
+        };
+        let has_steady_predicate = facts.predicate_risk <= Risk::Steady;
+        match old {
+            None if has_steady_predicate && !maker.admits(self.old, scratch) => true,
+            None => {
+                facts.traits.stores_given
+                    && facts.key_risk <= Risk::Simple
+                    && maker
+                        .columns_of(self.old, scratch)
+                        .is_some_and(|entry| holds(&entry) == Some(false))
+            }
+            // Whatever entry it has was computed from the very same values.
+            Some(_) if facts.refusal.is_some() && has_steady_predicate && has_same_inputs() => true,
+            Some(entry) => !facts.is_exclusion && holds(entry) == Some(true),
+        }
+    }
+
+    /// The entries of the old and the new version.
+    #[inline]
+    fn entries(&self, maker: &EntryMaker<'a>) -> Result<[Option<Values<'a>>; 2], Refusal> {
+        let (facts, scratch) = (maker.facts, self.scratch);
+        if facts.risk == Risk::Zoned && !utc_is_true(scratch) {
+            return Err(Refusal::UnsteadyCode);
+        }
+        // We may read such a value several times, and should wait only once, as heap does.
+        if self.new.has_external(&facts.columns) {
+            toast::lock_for_reading(self.table);
+        }
+        // An exclusion constraint must see every new value, even one with the old hash code.
+        let form = |row| match facts.is_exclusion {
+            true => maker.given(row, scratch),
+            false => maker.entry(row, scratch),
+        };
+        let new = form(self.new);
+        // Heap does not look at the old row, on which code that has changed may fail.
+        let old = match facts.risk > Risk::Zoned {
+            true => maker
+                .attempt(|| form(self.old))
+                .ok_or(Refusal::UnsteadyCode)?,
+            false => form(self.old),
+        };
+        if facts.risk > Risk::Steady && !self.confirms(maker, old.as_ref()) {
+            return Err(Refusal::UnsteadyCode);
+        }
+        Ok([old, new])
+    }
+
+    pub fn entries_in<'s>(&'s self, maker: &'s EntryMaker<'s>) -> RowEntries<'s> {
+        RowEntries {
+            maker,
+            root: self.root,
+            scratch: self.scratch,
+        }
+    }
+}
+
+/// What a WARM update has to do to the indexes.
+pub struct Plan<'a> {
+    /// The columns for which stale entries will be left.
+    pub note: Mask,
+    pub writes: Vec<Write<'a>>,
+}
+
+pub struct Write<'a> {
+    pub maker: EntryMaker<'a>,
+    pub entry: Values<'a>,
+    pub reservation: Option<Reservation>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn make(
+        change: &Change<'a>,
+        indexes: &'a [(&'a IndexFacts, Open)],
+    ) -> Result<Self, Refusal> {
+        let mut plan = Self {
+            note: Mask::EMPTY,
+            writes: Vec::new(),
+        };
+        for (facts, open) in indexes {
+            let index = OpenIndex {
+                table: change.table,
+                table_facts: change.facts,
+                rel: open.rel(),
+                facts,
+            };
+            plan.consider(change, EntryMaker::new(index))?;
+        }
+        Ok(plan)
+    }
+
+    fn consider(&mut self, change: &Change<'a>, maker: EntryMaker<'a>) -> Result<(), Refusal> {
+        let (facts, [old, new]) = (maker.facts, change.entries(&maker)?);
+        match (&old, &new) {
+            (None, None) => return Ok(()),
+            (Some(old), Some(new)) if old.identical(new, COMPARE_LIMIT) => return Ok(()),
+            _ => {}
+        }
+        if let Some(refusal) =
+            verdict_on(facts, Some(maker.rel))?.filter(|_| old.is_some() && new.is_some())
+        {
+            return Err(refusal);
+        } else if facts.is_unique && new.is_some() && executor_reports_conflicts() {
+            return Err(Refusal::Replication);
+        } else if !change.table.rolls_back_with(maker.rel) {
+            return Err(Refusal::MovedTable);
+        }
+        // Even entering an index needs the note: older versions lack the new key.
+        if facts.may_hold_stale() {
+            self.note = self.note.union(Mask::of(change.columns_of(facts)));
+        }
+        let (row, is_noted) = (change.entries_in(&maker), change.note.meets(facts.mask));
+        let reservation = facts
+            .kind
+            .prepare(row, old.as_ref(), new.as_ref(), is_noted)?;
+        self.writes.extend(new.map(|entry| Write {
+            maker,
+            entry,
+            reservation,
+        }));
+        Ok(())
+    }
+}

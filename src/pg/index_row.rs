@@ -1,0 +1,151 @@
+//! An index's row of `pg_index`, as plain values. Reading it evaluates nothing.
+
+use super::catalog::INDEX_CACHE;
+use super::datum::Storage;
+use super::list_cells;
+use super::memory::Scratch;
+use super::relation::Rel;
+use super::tree::Tree;
+use pgrx::pg_sys::{self, Node, Oid};
+use warm_format::columns::Column;
+
+pub struct IndexRow {
+    pub is_valid: bool,
+    pub is_ready: bool,
+    pub is_unique: bool,
+    pub is_deferrable: bool,
+    pub is_exclusion: bool,
+    pub key_count: usize,
+    /// For each index column its table column, or `None` for an expression.
+    pub sources: Vec<Option<Column>>,
+    /// The storage of each expression's result.
+    pub results: Vec<Storage>,
+    pub expressions: Option<Written>,
+    pub predicate: Option<Written>,
+}
+
+/// Code as it was written: simplifying would run it, and hide a user's function.
+pub struct Written {
+    pub tree: Tree,
+    /// The table columns that it reads.
+    pub columns: Vec<Column>,
+}
+
+impl IndexRow {
+    pub fn read(table: Rel<'_>, index: Rel<'_>, _: &Scratch) -> Self {
+        // SAFETY: the index is open, so its row stays in place, with one key number
+        // for each column. The trees live in the scratch, and the first is a list.
+        unsafe {
+            let row = (*index.raw()).rd_index;
+            let numbers = std::slice::from_raw_parts(
+                (&raw const (*row).indkey.values).cast::<i16>(),
+                (*row).indnatts as usize,
+            );
+            let trees = written_trees(index);
+            let [expressions, predicate] = trees.map(|tree| {
+                (!tree.is_null()).then(|| Written {
+                    tree: Tree::read(tree),
+                    columns: columns_in(tree, table),
+                })
+            });
+            let results = list_cells(trees[0].cast()).iter();
+            Self {
+                is_valid: (*row).indisvalid,
+                is_ready: (*row).indisready,
+                is_unique: (*row).indisunique,
+                is_deferrable: !(*row).indimmediate,
+                is_exclusion: (*row).indisexclusion,
+                key_count: (*row).indnkeyatts as usize,
+                sources: numbers
+                    .iter()
+                    .map(|&n| (n > 0).then_some(n as Column))
+                    .collect(),
+                results: results
+                    .map(|cell| storage_of_result(cell.ptr_value.cast()))
+                    .collect(),
+                expressions,
+                predicate,
+            }
+        }
+    }
+}
+
+/// The table of an open index.
+#[inline]
+pub fn table_of(index: Rel<'_>) -> Oid {
+    // SAFETY: an open index keeps its row.
+    unsafe { (*(*index.raw()).rd_index).indrelid }
+}
+
+/// Whether an open index has ever been hidden from old snapshots.
+pub fn checks_xmin(index: Rel<'_>) -> bool {
+    // SAFETY: an open index keeps its row.
+    unsafe { (*(*index.raw()).rd_index).indcheckxmin }
+}
+
+/// Copies of an index's expressions and of its predicate, or nulls, as they were written.
+pub fn written_trees(index: Rel<'_>) -> [*mut Node; 2] {
+    let fields = [
+        pg_sys::Anum_pg_index_indexprs,
+        pg_sys::Anum_pg_index_indpred,
+    ];
+    // SAFETY: both fields hold trees.
+    fields.map(|field| unsafe { written_tree(index, field) })
+}
+
+/// # Safety
+/// `field` must be a field of `pg_index` that holds a tree.
+unsafe fn written_tree(index: Rel<'_>, field: u32) -> *mut Node {
+    let mut is_null = false;
+    // SAFETY: an open index keeps its row of `pg_index`.
+    unsafe {
+        let text = pg_sys::SysCacheGetAttr(
+            INDEX_CACHE,
+            (*index.raw()).rd_indextuple,
+            field as i16,
+            &mut is_null,
+        );
+        if is_null {
+            return std::ptr::null_mut();
+        }
+        pg_sys::stringToNode(pg_sys::text_to_cstring(text.cast_mut_ptr())).cast()
+    }
+}
+
+/// # Safety
+/// `tree` must be null or an expression over `table`.
+unsafe fn columns_in(tree: *mut Node, table: Rel<'_>) -> Vec<Column> {
+    let mut used = std::ptr::null_mut();
+    // SAFETY: the set holds column numbers, shifted past the system columns.
+    unsafe {
+        pg_sys::pull_varattnos(tree, 1, &mut used);
+        let uses = |column: Column| {
+            pg_sys::bms_is_member(
+                i32::from(column) - pg_sys::FirstLowInvalidHeapAttributeNumber,
+                used,
+            )
+        };
+        let whole_row = uses(0);
+        (1..=table.column_count())
+            .filter(|&column| whole_row || uses(column))
+            .collect()
+    }
+}
+
+/// # Safety
+/// `expression` must be valid.
+unsafe fn storage_of_result(expression: *const Node) -> Storage {
+    let mut storage = Storage {
+        len: 0,
+        by_value: false,
+    };
+    // SAFETY: every expression has a type.
+    unsafe {
+        pg_sys::get_typlenbyval(
+            pg_sys::exprType(expression),
+            &mut storage.len,
+            &mut storage.by_value,
+        )
+    };
+    storage
+}

@@ -1,0 +1,122 @@
+//! Private copies of an index's pages, and the entries on them.
+
+use super::{Damage, Flaw, require};
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::relation::Rel;
+use std::cell::Cell;
+use warm_format::index_page::{Key, SPECIAL_AT};
+use warm_format::page::{
+    LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
+};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
+
+/// Where a metapage's own fields begin.
+pub const META_AT: usize = POINTERS_AT;
+
+/// One key and one address, on a page of an index.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub block: Block,
+    pub key: Key<'a>,
+    pub root: Tid,
+    pub is_hinted_dead: bool,
+}
+
+/// Takes each entry of a walk, and may end it.
+pub type Visitor<'v> = &'v mut dyn FnMut(Entry<'_>) -> Result<(), Damage>;
+
+#[repr(align(8))]
+pub struct PageCopy {
+    pub bytes: [u8; PAGE_SIZE],
+}
+
+impl PageCopy {
+    /// Copies a page whose header is sound and leaves `special` bytes at its end.
+    pub fn of(page: &Pinned, special: usize) -> Result<Box<Self>, Damage> {
+        let copy = Box::new(Self {
+            bytes: *page.share().bytes(),
+        });
+        let [lower, upper, end] =
+            [LOWER_AT, UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(&copy.bytes, at)));
+        if end == PAGE_SIZE - special
+            && (POINTERS_AT..=upper).contains(&lower)
+            && upper <= end
+            && lower % POINTER_SIZE == 0
+        {
+            Ok(copy)
+        } else {
+            Err(Damage::of_page(page.block(), "the page header is invalid"))
+        }
+    }
+
+    /// The bytes behind a line pointer that is in the page's array.
+    pub fn storage(&self, offset: Offset) -> Result<&[u8], Flaw> {
+        let pointer = read_u32(&self.bytes, pointer_at(offset));
+        let (start, len) = ((pointer & 0x7fff) as usize, (pointer >> 17) as usize);
+        let has_storage = pointer >> 15 & 1 == 1;
+        let [upper, end] =
+            [UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(&self.bytes, at)));
+        require(
+            has_storage && start % 8 == 0 && start >= upper && start + len <= end,
+            "a line pointer leads outside the page's entry space",
+        )?;
+        Ok(&self.bytes[start..start + len])
+    }
+
+    /// The same on a btree or hash page, where an entry also states its own size.
+    pub fn item(&self, offset: Offset) -> Result<Key<'_>, Flaw> {
+        let bytes = self.storage(offset)?;
+        Key::at_start_of(bytes)
+            .filter(|whole| whole.bytes().len() == bytes.len())
+            .ok_or("an entry's size differs from its line pointer's")
+    }
+}
+
+pub struct IndexFile<'a> {
+    pub rel: Rel<'a>,
+    /// The index has at least so many blocks.
+    blocks: Cell<Block>,
+}
+
+impl<'a> IndexFile<'a> {
+    pub fn new(rel: Rel<'a>) -> Self {
+        Self {
+            rel,
+            blocks: Cell::new(0),
+        }
+    }
+
+    /// Whether the index has more than `count` blocks.
+    pub fn exceeds(&self, count: Block) -> bool {
+        if count >= self.blocks.get() {
+            self.blocks.set(self.rel.blocks());
+        }
+        count < self.blocks.get()
+    }
+
+    /// Pins `block`, to which a link on page `from` leads.
+    pub fn pin(&self, block: Block, from: Block) -> Result<Pinned, Damage> {
+        crate::pg::check_for_interrupts();
+        if self.exceeds(block) {
+            Ok(Pinned::read(self.rel, block, Strategy::NORMAL))
+        } else {
+            Err(Damage::of_page(from, "a link leads beyond the index's end"))
+        }
+    }
+
+    /// Copies a page of a btree or hash index.
+    pub fn copy(&self, block: Block, from: Block) -> Result<Box<PageCopy>, Damage> {
+        PageCopy::of(&self.pin(block, from)?, PAGE_SIZE - SPECIAL_AT)
+    }
+
+    /// Counts one more link followed from page `from`. No sound path is as long
+    /// as the index.
+    pub fn count_step(&self, steps: &mut Block, from: Block) -> Result<(), Damage> {
+        *steps += 1;
+        require(
+            self.exceeds(*steps),
+            "the links between pages run in a circle",
+        )
+        .map_err(|flaw| Damage::of_page(from, flaw))
+    }
+}

@@ -1,0 +1,57 @@
+//! Reading tables and indexes that may be damaged.
+//!
+//! The server's code trusts a page. So none of it sees a version or an entry
+//! before that has been vetted here, and indexes are walked and searched by code
+//! of our own, whose every loop has a bound.
+
+#![deny(unsafe_code)]
+
+pub mod columns;
+pub mod contents;
+pub mod index_file;
+pub mod structure;
+pub mod table;
+
+use warm_format::{Block, Offset};
+
+/// What is wrong, in words that hold no value of any column.
+pub type Flaw = &'static str;
+
+/// A place that cannot be read.
+#[derive(Clone, Copy, Debug)]
+pub struct Damage {
+    pub block: Block,
+    /// `None` for the page as a whole.
+    pub offset: Option<Offset>,
+    pub flaw: Flaw,
+}
+
+impl Damage {
+    pub fn of_page(block: Block, flaw: Flaw) -> Self {
+        Self {
+            block,
+            offset: None,
+            flaw,
+        }
+    }
+
+    pub fn at(block: Block, offset: Offset, flaw: Flaw) -> Self {
+        Self {
+            block,
+            offset: Some(offset),
+            flaw,
+        }
+    }
+
+    pub fn raise(self, relation: &str) -> ! {
+        crate::pg::error::corrupted(format!(
+            "block {} of \"{relation}\" is damaged: {}",
+            self.block, self.flaw
+        ))
+    }
+}
+
+/// Passes if `holds`.
+pub fn require(holds: bool, otherwise: Flaw) -> Result<(), Flaw> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
