@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Semaphore
 
 import pytest
 from client import Rows, Session, sized
@@ -138,20 +139,32 @@ def test_beside_constant_splits(start: Start) -> None:
         "CREATE INDEX ON t ((id::text || repeat('-', 300)))"
     )
 
+    # Each check allows so many. Otherwise a slow one lets the table grow, and the next is slower.
+    batches = Semaphore(0)
+
+    def insert(session: Session) -> None:
+        if batches.acquire(blocking=False):
+            session.run(
+                "INSERT INTO t SELECT nextval('s'), n * (n % 2) FROM generate_series(1, 200) n"
+            )
+
     def check(session: Session) -> None:
+        batches.release(10)
         assert session.run(CHECK) == []
         assert session.stale_entries() >= 0
 
     with Load(server, writers=0) as load:
         for change in [
-            "INSERT INTO t SELECT nextval('s'), n * (n % 2) FROM generate_series(1, 200) n",
             "UPDATE t SET a = (a + 1) % 7 WHERE id > (SELECT last_value - 300 FROM s)",
             "DELETE FROM t WHERE id < (SELECT last_value - 3000 FROM s) AND id % 1000 > 100",
             "VACUUM t",
         ]:
             load.repeat(statement(change), pause=0.02)
+        load.repeat(insert, pause=0.02)
         load.repeat(check, pause=0)
         load.wait(commits=0, runs=sized(15, 300))
+        # However fast the checks are, they must see many rows come and go.
+        server.wait_for("SELECT last_value > 12000 FROM s")
 
 
 def test_a_locked_version_with_the_flag_of_an_abandoned_update(start: Start) -> None:
