@@ -1,4 +1,4 @@
-"""Check that META.json, Cargo.toml, the control file and the install script agree."""
+"""Check that META.json, Cargo.toml, the control file and the SQL scripts agree."""
 
 from __future__ import annotations
 
@@ -19,6 +19,15 @@ _REQUIRED_BY_PGXN = {
 }
 
 
+def _unreachable(repo: Path, target: str) -> set[str]:
+    """The versions in the scripts' names from which no upgrade scripts lead to `target`."""
+    scripts = [path.stem.split("--")[1:] for path in repo.glob("sql/warm_am--*.sql")]
+    reaching = {target}
+    for _ in scripts:
+        reaching |= {versions[0] for versions in scripts if versions[-1] in reaching}
+    return {version for versions in scripts for version in versions} - reaching
+
+
 def problems(repo: Path) -> list[str]:
     meta = json.loads((repo / "META.json").read_text())
     provided = meta["provides"]["warm_am"]
@@ -35,6 +44,8 @@ def problems(repo: Path) -> list[str]:
             found.append(f"META.json names {name}, which does not exist")
     if len(set(versions.values())) > 1:
         found.append(f"the versions differ: {versions}")
+    for version in sorted(_unreachable(repo, versions["warm_am.control"])):
+        found.append(f"no upgrade scripts lead from {version} to the default version")
     return found
 
 

@@ -6,7 +6,7 @@ source "$(dirname "$0")/lib/common.sh"
 use_installed_server
 library=$(library_path release)
 # After `make`, cargo is not run again: `sudo make install` rarely has it.
-if [[ ! -f $library || -n $(find src Cargo.toml Cargo.lock -newer "$library") ]]; then
+if [[ ! -f $library || -n $(find src crates build.rs Cargo.toml Cargo.lock -newer "$library") ]]; then
     build_library release
 fi
 install_files "$library" "${DESTDIR:-}"
