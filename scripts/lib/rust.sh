@@ -47,15 +47,11 @@ prepare_cargo() {
 # run_cargo COMMAND ARGUMENT...: pgrx declares Rust 1.96, but builds with 1.95.
 run_cargo() {
     prepare_cargo
-    cargo "$1" --locked --ignore-rust-version --features "pg$PG_MAJOR" "${@:2}"
+    cargo "$1" --locked --ignore-rust-version --no-default-features --features "pg$PG_MAJOR" "${@:2}"
 }
 
 # library_path release|test: where the library for the chosen server is kept.
-library_path() {
-    local key
-    key=$("$PG_CONFIG" --bindir --version | sha256sum)
-    echo "$REPO/build/pg$PG_MAJOR-${key:0:8}/$1/warm_am.so"
-}
+library_path() { echo "$REPO/build/$(server_name)/$1/warm_am.so"; }
 
 # build_library release|test: a test build has debug assertions and the pause points.
 build_library() {

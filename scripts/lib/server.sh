@@ -32,6 +32,13 @@ use_server() {
     export PG_CONFIG
 }
 
+# Print a name that tells the chosen server from others, for the directories of its builds.
+server_name() {
+    local key
+    key=$("$PG_CONFIG" --bindir --version | sha256sum)
+    echo "pg$PG_MAJOR-${key:0:8}"
+}
+
 # The user's own server, to build for and install into.
 use_installed_server() {
     local found
