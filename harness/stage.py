@@ -44,8 +44,8 @@ def _rewrite_conda_prefix(program: Path, old: Path, new: Path) -> None:
         program.write_bytes(re.sub(re.escape(old_prefix) + rb"[^\0]*\0+", move, image))
 
 
-def stage(server: Installation, overlay: Path, target: Path) -> Installation:
-    """Copy `server` into `target`, and lay the files under `overlay` over the copy."""
+def stage(server: Installation, overlay: Path | None, target: Path) -> Installation:
+    """Copy `server`, but for the extension, into `target`, and lay `overlay` over the copy."""
     directories = {Path(server.config(name)) for name in ("bindir", "pkglibdir", "sharedir")}
     prefix = Path(os.path.commonpath(directories))
     if server.private_libdir is not None:
@@ -65,7 +65,8 @@ def stage(server: Installation, overlay: Path, target: Path) -> Installation:
     for used in (staged.config("pkglibdir"), staged.config("sharedir") + "/extension"):
         if not Path(used).resolve().is_relative_to(target):
             raise SystemExit(f"error: a copy of {server.pg_config} would still use {used}")
-    shutil.copytree(overlay / prefix.relative_to("/"), target, dirs_exist_ok=True)
+    if overlay is not None:
+        shutil.copytree(overlay / prefix.relative_to("/"), target, dirs_exist_ok=True)
     subprocess.check_call(["chmod", "-R", "u+w,a+rX", target])
     return staged
 

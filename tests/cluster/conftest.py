@@ -9,7 +9,7 @@ from client import Session
 
 from harness.cluster import Cluster
 
-pytest.register_assert_rewrite("oracle", "workload")
+pytest.register_assert_rewrite("oracle", "workload", "upgrade.twins")
 
 Start = Callable[..., Cluster]
 Watch = Callable[[Cluster], Cluster]
@@ -64,7 +64,7 @@ def start(template: Cluster, watch: Watch) -> Start:
     """Starts a new server with the given settings."""
 
     def start_server(**settings: object) -> Cluster:
-        cluster = watch(Cluster(settings={**SETTINGS, **settings}))
+        cluster = watch(Cluster(template.installation.pg_config, settings={**SETTINGS, **settings}))
         subprocess.run(["cp", "-a", template.datadir, cluster.datadir], check=True)
         return cluster.start()
 

@@ -24,9 +24,7 @@ def assert_carries_on(session: Session, expected: list[Rows]) -> None:
 
 
 def installation_without_the_extension(cluster: Cluster) -> Installation:
-    empty = cluster.mkdir("overlay")
-    (empty / cluster.installation.bindir.relative_to("/")).mkdir(parents=True)
-    return stage(cluster.installation, empty, cluster.mkdir("bare").resolve())
+    return stage(cluster.installation, None, cluster.mkdir("bare").resolve())
 
 
 def test_point_in_time_recovery_needs_no_library(start: Start, watch: Watch) -> None:

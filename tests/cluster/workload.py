@@ -24,9 +24,9 @@ AWAY = "a = a + 300, b = b + 300"
 BACK = "a = a - 300, b = b - 300"
 
 
-def create(cluster: Cluster, access_method: str = "warm") -> Session:
+def create(cluster: Cluster, access_method: str = "warm", dbname: str = "postgres") -> Session:
     """Creates the tables, and returns a session."""
-    session = Session(cluster)
+    session = Session(cluster, dbname)
     schema = Path(__file__).with_name("schema.sql").read_text()
     session.run(f"SET LOCAL default_table_access_method = {access_method}; {schema}")
     return session

@@ -1,0 +1,66 @@
+"""The files of the last release and of this checkout, and putting either into a server."""
+
+import os
+import shutil
+from pathlib import Path
+
+from client import Session
+
+from harness.cluster import Cluster
+from harness.installation import Installation
+
+UPGRADE = "ALTER EXTENSION warm_am UPDATE"
+
+
+def _directories(installation: Installation) -> tuple[Path, Path]:
+    libraries, shared = installation.config("pkglibdir"), installation.config("sharedir")
+    return Path(libraries), Path(shared, "extension")
+
+
+def _installed(installation: Installation) -> list[Path]:
+    return [file for place in _directories(installation) for file in place.glob("warm_am*")]
+
+
+def released_files() -> list[Path]:
+    return list(Path(os.environ["WARM_RELEASED"]).iterdir())
+
+
+def current_files() -> list[Path]:
+    return _installed(Installation())
+
+
+def install(installation: Installation, files: list[Path]) -> None:
+    """As a package does it: sessions keep the library that they have loaded."""
+    libraries, extensions = _directories(installation)
+    for file in _installed(installation):
+        file.unlink()
+    for file in files:
+        shutil.copy(file, libraries if file.suffix == ".so" else extensions)
+
+
+def _session_with(server: Cluster, files: list[Path]) -> Session:
+    install(server.installation, files)
+    session = Session(server)
+    session.run("LOAD 'warm_am'")
+    return session
+
+
+def old_session(server: Cluster) -> Session:
+    """Installs the release, and returns a session that has loaded its library."""
+    return _session_with(server, released_files())
+
+
+def new_session(server: Cluster) -> Session:
+    """Installs this checkout's build, and returns a session that has loaded its library."""
+    return _session_with(server, current_files())
+
+
+def version(session: Session) -> str:
+    return str(session.value("SELECT extversion FROM pg_extension WHERE extname = 'warm_am'"))
+
+
+def verdict(session: Session, index: str, table: str = "t") -> tuple[bool, str]:
+    """Whether warm_indexes calls an index cheap, and the reason that it gives."""
+    query = "SELECT is_cheap, reason FROM warm_indexes(%s) WHERE index = %s::regclass"
+    [(is_cheap, reason)] = session.run(query, table, index)
+    return is_cheap, reason or ""

@@ -1,0 +1,127 @@
+"""The extension's SQL objects, and what users have built on them, across the upgrade."""
+
+import pytest
+from client import Session
+from psycopg2.errors import InsufficientPrivilege
+
+from upgrade.releases import UPGRADE, current_files, new_session, released_files, version
+
+TABLES = """
+    CREATE TABLE t (id int PRIMARY KEY, a int) USING warm WITH (fillfactor = 40);
+    CREATE INDEX t_a ON t (a);
+    INSERT INTO t SELECT n, n FROM generate_series(1, 100) n;
+    UPDATE t SET a = -a WHERE id <= 10;
+    CREATE TABLE plain (LIKE t INCLUDING INDEXES) USING heap;
+"""
+READS = {
+    "warm_stat_tables": "warm_stat_tables WHERE relname = 't'",
+    "warm_stat_counters": "warm_stat_counters('t'::regclass)",
+    "warm_check": "warm_check('t')",
+    "warm_chains": "warm_chains('t', 0)",
+    "warm_stale": "warm_stale('t')",
+    "warm_indexes": "warm_indexes('t')",
+    "warm_advise": "warm_advise(0)",
+}
+MEMBERS = """
+    SELECT pg_describe_object(classid, objid, 0), obj_description(objid, classid::regclass::name),
+           CASE classid
+           WHEN 'pg_proc'::regclass THEN
+               (SELECT concat(pg_get_functiondef(oid), proacl) FROM pg_proc WHERE oid = objid)
+           WHEN 'pg_class'::regclass THEN
+               (SELECT concat(pg_get_viewdef(oid), relacl, reloptions)
+                FROM pg_class WHERE oid = objid)
+           WHEN 'pg_am'::regclass THEN (SELECT amhandler::text FROM pg_am WHERE oid = objid)
+           END
+    FROM pg_depend, pg_extension e
+    WHERE refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND extname = 'warm_am'
+      AND deptype = 'e'
+    ORDER BY 1
+"""
+
+
+def create_tables(server):
+    session = Session(server)
+    session.run(TABLES)
+    session.run("SELECT pg_stat_force_next_flush()")  # The adviser reads the server's counters.
+    return session
+
+
+def read_all(session, source):
+    answers = {name: session.run(f"SELECT * FROM {source(name)}") for name in READS}
+    assert [name for name, rows in answers.items() if not rows] == ["warm_check"]
+    return answers
+
+
+def test_released_scripts_never_change():
+    current = {file.name: file.read_bytes() for file in current_files()}
+    scripts = [file for file in released_files() if file.suffix == ".sql"]
+    assert scripts
+    for script in scripts:
+        assert current[script.name] == script.read_bytes(), script.name
+
+
+def test_the_new_library_serves_the_released_sql(server):
+    old = create_tables(server)
+    expected = read_all(old, READS.get)
+    session = new_session(server)
+    assert read_all(session, READS.get) == expected
+
+    session.run("SELECT warm_adopt('plain')")
+    assert session.access_method("plain") == "warm"
+    session.run("CALL warm_release('t')")
+    assert session.access_method("t") == "heap"
+    session.run("INSERT INTO plain VALUES (1, 1); UPDATE plain SET a = 2")
+    assert session.counter("n_tup_warm_upd", "plain") == 1
+    session.run("SELECT warm_stat_reset()")
+    assert session.counter("n_tup_warm_upd", "plain") == 0
+
+    assert version(session) == "0.1.0"
+    functions = session.run(r"SELECT proname FROM pg_proc WHERE proname LIKE 'warm\_%'")
+    called = {"warm_handler", "warm_adopt", "warm_release", "warm_stat_reset", *READS}
+    assert {name for (name,) in functions} <= called
+
+
+def test_views_and_grants_survive(server):
+    old = create_tables(server)
+    for name, source in READS.items():
+        old.run(f"CREATE VIEW my_{name} AS SELECT * FROM {source}")
+    old.run(
+        "CREATE ROLE monitor IN ROLE pg_stat_scan_tables; CREATE ROLE stranger;"
+        "REVOKE ALL ON ALL ROUTINES IN SCHEMA public FROM PUBLIC;"
+        "REVOKE ALL ON warm_stat_tables FROM PUBLIC;"
+        "GRANT EXECUTE ON ALL ROUTINES IN SCHEMA public TO monitor;"
+        "GRANT SELECT ON ALL TABLES IN SCHEMA public TO monitor"
+    )
+    expected = read_all(old, "my_{}".format)
+
+    session = new_session(server)
+    session.run(UPGRADE)
+    session.run("SET ROLE monitor")
+    assert read_all(session, "my_{}".format) == expected
+    read_all(session, READS.get)
+    session.run("SELECT warm_stat_reset()")
+    session.run("SET ROLE stranger")
+    for source in READS.values():
+        with pytest.raises(InsufficientPrivilege, match="for (function|view) warm_"):
+            session.run(f"SELECT * FROM {source}")
+
+
+@pytest.mark.parametrize("schema", ["public", '"Odd place"'])
+def test_an_upgraded_database_equals_a_fresh_one(server, schema):
+    def create_database(name):
+        server.psql(f"CREATE DATABASE {name}")
+        server.psql(
+            f"CREATE SCHEMA IF NOT EXISTS {schema}; CREATE EXTENSION warm_am SCHEMA {schema};"
+            "CREATE TABLE t (a int) USING warm",
+            name,
+        )
+
+    create_database("upgraded")
+    new_session(server)
+    create_database("fresh")
+    upgraded, fresh = Session(server, "upgraded"), Session(server, "fresh")
+    assert version(upgraded) == "0.1.0" != version(fresh)
+    assert upgraded.run(MEMBERS) != fresh.run(MEMBERS)
+    upgraded.run(UPGRADE)
+    assert version(upgraded) == version(fresh)
+    assert upgraded.run(MEMBERS) == fresh.run(MEMBERS)
