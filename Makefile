@@ -6,14 +6,19 @@ SERVER_VERSIONS ?= 15 18
 TEST_BUILD := scripts/with-server.sh test
 RELEASE_BUILD := scripts/with-server.sh release
 SUITE := OLD_PG_CONFIG= $(TEST_BUILD) python3 -m harness.suites
+PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 
 # Suites that ran side by side would compete for the cores and for the cache.
 .NOTPARALLEL:
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package
+.PHONY: dev test-dev test-upgrade
 
 all:
 	@scripts/build.sh
+
+dev:
+	@scripts/dev.sh
 
 install:
 	@scripts/install.sh
@@ -48,7 +53,14 @@ test-regress test-isolation test-readme test-model test-mutations: test-%:
 	@$(SUITE) $* $(ARGS)
 
 test-cluster:
-	@$(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest $(ARGS)
+	@$(PYTEST) $(ARGS)
+
+test-upgrade:
+	@WARM_RELEASED=$$(scripts/released-build.sh) && export WARM_RELEASED && OLD_PG_CONFIG= \
+		$(PYTEST) tests/cluster/upgrade $(ARGS)
+
+test-dev:
+	@scripts/test-dev.sh
 
 test-server:
 	@OLD_PG_CONFIG= scripts/test-server.sh $(SERVER_VERSIONS)
