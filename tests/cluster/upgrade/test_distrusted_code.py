@@ -56,7 +56,7 @@ CASES = {
             "p >= (SELECT p FROM twin WHERE id = 9)",
         ),
         "p.a = ((p).a + 1) % 9",
-        cure="VACUUM",
+        cure="REINDEX",
         also="p.b = (p).b + 1000",  # A row's two keys become equal.
         before="CREATE TYPE pair AS (a int, b int)",
         after="ALTER TYPE pair DROP ATTRIBUTE b",
