@@ -71,11 +71,7 @@ END $$;
 CREATE OR REPLACE FUNCTION warm_handler(internal) RETURNS table_am_handler
     AS 'MODULE_PATHNAME', 'warm_handler_format_2' LANGUAGE c STRICT;
 
-CREATE FUNCTION warm_reopen_tables(tables oid[]) RETURNS void
+CREATE FUNCTION warm_reopen_tables(handler oid) RETURNS void
     AS 'MODULE_PATHNAME', 'warm_reopen_tables_wrapper' LANGUAGE c STRICT;
-SELECT @extschema@.warm_reopen_tables(ARRAY(
-    SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_am a ON a.oid = c.relam
-    WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm')
-      AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace)
-    ORDER BY c.oid));
-DROP FUNCTION @extschema@.warm_reopen_tables(oid[]);
+SELECT @extschema@.warm_reopen_tables((SELECT amhandler::oid FROM pg_catalog.pg_am WHERE amname = 'warm'));
+DROP FUNCTION @extschema@.warm_reopen_tables(oid);

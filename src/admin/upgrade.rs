@@ -1,24 +1,38 @@
 //! The upgrade script's step into a newer format.
 
-use crate::catalog::suspension::suspend_in_transaction;
+use crate::catalog::suspension::suspend_all_in_transaction;
 use crate::pg::access::OpenTable;
-use crate::pg::catalog;
-use pgrx::pg_extern;
+use crate::pg::catalog::tables_with_handler;
 use pgrx::pg_sys::{AccessExclusiveLock, Oid};
+use pgrx::{PgXactCallbackEvent, pg_extern, register_xact_callback};
 
-/// Makes every session ask the handler again before it next uses a warm table.
-///
-/// The locks outwait the queries that an older library is running, on standbys too.
-/// The tables that are missed because they are just being created have their
-/// creator's lock.
+/// Makes every session ask `handler` again before it next uses a warm table.
 #[pg_extern]
-fn warm_reopen_tables(tables: Vec<Oid>) {
-    for table in tables
-        .iter()
-        .filter_map(|&oid| OpenTable::try_open(oid, AccessExclusiveLock))
-    {
-        // A rollback brings the older format back, but takes no index entry away.
-        suspend_in_transaction(table.rel());
+fn warm_reopen_tables(handler: Oid) {
+    // A rollback brings the older format back, but takes no index entry away.
+    suspend_all_in_transaction();
+    lock_tables(handler);
+    // More may have been made by then.
+    for end in [
+        PgXactCallbackEvent::PreCommit,
+        PgXactCallbackEvent::PrePrepare,
+    ] {
+        register_xact_callback(end, move || lock_tables(handler));
     }
-    catalog::invalidate_every_relation();
+}
+
+/// Outwaits the queries that an older library is running, on standbys too. A table that
+/// is missed because it is just being made has its maker's lock.
+fn lock_tables(handler: Oid) {
+    let mut locked = Vec::new();
+    loop {
+        let tables = tables_with_handler(handler);
+        if tables == locked {
+            return;
+        }
+        for &table in &tables {
+            OpenTable::try_open(table, AccessExclusiveLock);
+        }
+        locked = tables;
+    }
 }

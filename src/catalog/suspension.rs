@@ -14,6 +14,8 @@ use std::cell::RefCell;
 /// The tables that this backend has suspended, and whose updaters all know it.
 static IN_FORCE: Local<RefCell<Vec<Oid>>> = Local::new(RefCell::new(Vec::new()));
 
+const EVERY_TABLE: Oid = Oid::INVALID;
+
 fn announce(table: Rel<'_>, outlives_commit: bool) {
     object_lock::take(table.oid(), outlives_commit);
     catalog::invalidate(table);
@@ -25,9 +27,15 @@ pub fn suspend_in_transaction(table: Rel<'_>) {
     announce(table, false);
 }
 
+/// The same for every table of the database, those yet to be made included.
+pub fn suspend_all_in_transaction() {
+    object_lock::take(EVERY_TABLE, false);
+    catalog::invalidate_every_relation();
+}
+
 /// Whether any session has suspended the table's cheap path.
 pub fn is_suspended(table: Oid) -> bool {
-    object_lock::is_held(table)
+    object_lock::is_held(table) || object_lock::is_held(EVERY_TABLE)
 }
 
 /// Whether this backend knows that no update of the table can be a WARM one.

@@ -8,17 +8,20 @@ use super::row::Row;
 use super::tree::Tree;
 use super::{compat, index_row, list_cells, lock_order, zone};
 use pgrx::pg_sys::{self, Datum, ExprState};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 /// The compiled expressions and predicate of one index.
 pub struct Program {
-    expressions: Vec<*mut ExprState>,
+    keys: *mut pg_sys::List,
+    /// A user's are compiled for the first row that meets the predicate, as in the
+    /// executor, since compiling checks privileges.
+    expressions: OnceCell<Vec<*mut ExprState>>,
     predicate: *mut ExprState,
     context: *mut pg_sys::ExprContext,
     compiled_for: Statement,
     /// An error has left it halfway.
     pub is_spoiled: Cell<bool>,
-    _memory: Context,
+    memory: Context,
 }
 
 /// Tells one statement of one user from any other in this backend.
@@ -78,7 +81,7 @@ impl Program {
         let memory = Context::small(c"warm index program");
         // SAFETY: the trees are copies, and they and their compiled forms are
         // allocated in our context. Compiling the server's own code runs nothing.
-        let (expressions, predicate, context) = memory.run(|| unsafe {
+        let (keys, expressions, predicate, context) = memory.run(|| unsafe {
             let none = std::ptr::null_mut();
             let [keys, predicate] = match built_in {
                 Some(built_in) => simplify(index, built_in),
@@ -89,21 +92,20 @@ impl Program {
             };
             let _privileged = built_in.map(|_| Privileged::begin());
             (
-                list_cells(pg_sys::ExecInitExprList(keys, none))
-                    .iter()
-                    .map(|cell| cell.ptr_value.cast())
-                    .collect(),
+                keys,
+                built_in.map_or_else(OnceCell::new, |_| compile_each(keys).into()),
                 pg_sys::ExecInitQual(predicate, none),
                 pg_sys::CreateStandaloneExprContext(),
             )
         });
         Self {
+            keys,
             expressions,
             predicate,
             context,
             compiled_for: Statement::current(),
             is_spoiled: Cell::new(false),
-            _memory: memory,
+            memory,
         }
     }
 
@@ -128,10 +130,15 @@ impl Program {
         row: Row<'a>,
         _: &'a Scratch,
     ) -> Option<Value<'a>> {
-        // SAFETY: a result points into the row, the scratch or our constants.
+        // SAFETY: the keys are in our memory. A result points into the row, the
+        // scratch or our constants.
         unsafe {
-            run(self.expressions[nth], self.context_for(row))
-                .map(|datum| Value::new(datum, storage))
+            let compile = || self.memory.run(|| compile_each(self.keys));
+            run(
+                self.expressions.get_or_init(compile)[nth],
+                self.context_for(row),
+            )
+            .map(|datum| Value::new(datum, storage))
         }
     }
 
@@ -144,6 +151,16 @@ impl Program {
             (*self.context).ecxt_per_tuple_memory = pg_sys::CurrentMemoryContext;
         }
         self.context
+    }
+}
+
+/// # Safety
+/// `keys` must be a list of expressions, and the memory context the program's.
+unsafe fn compile_each(keys: *mut pg_sys::List) -> Vec<*mut ExprState> {
+    // SAFETY: the caller's promise; the result is a list of states.
+    unsafe {
+        let states = list_cells(pg_sys::ExecInitExprList(keys, std::ptr::null_mut()));
+        states.iter().map(|cell| cell.ptr_value.cast()).collect()
     }
 }
 

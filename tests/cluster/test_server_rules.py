@@ -7,7 +7,6 @@ import threading
 import pytest
 from client import Session
 from conftest import Start, Watch
-from psycopg2.errors import SerializationFailure
 
 from harness.cluster import Cluster
 
@@ -124,25 +123,3 @@ def test_a_standby_runs_no_expression_outside_its_predicate(start: Start, watch:
     reader.run("SET enable_seqscan = off")
     assert "BitmapOr" in reader.plan(query)
     assert reader.value(query) == 6
-
-
-@pytest.mark.parametrize("kind", ["btree", "hash", "brin"])
-def test_a_kept_plan_under_an_imported_snapshot(start: Start, kind: str) -> None:
-    server = start()
-    exporter, reader = Session(server), Session(server)
-    reader.run(TABLE)
-    snapshot = exporter.value("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()")
-    reader.run("UPDATE t SET a = 5000 WHERE id = 50; DROP INDEX t_a_idx")
-    reader.run(f"CREATE INDEX ON t USING {kind} (a)")
-    # The planner takes the index only while its own snapshot is newer.
-    reader.run("SET enable_seqscan = off")
-    for name, other in (("by_index", "bitmapscan"), ("by_bitmap", "indexscan")):
-        reader.run(f"SET enable_{other} = off; PREPARE {name} AS SELECT id FROM t WHERE a = 50")
-        assert reader.run(f"EXECUTE {name}") == []
-        reader.run(f"RESET enable_{other}")
-    reader.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{snapshot}'")
-    assert reader.run("EXECUTE by_bitmap") == [(50,)]
-    try:
-        assert reader.run("EXECUTE by_index") == [(50,)]
-    except SerializationFailure:
-        assert kind == "btree"

@@ -2,16 +2,15 @@
 //!
 //! Only the planner looks whether an index is hidden. A plan that was waiting for a
 //! REINDEX, or that runs under an imported snapshot, uses it all the same. A bitmap
-//! then gets every page. A scan that owes no order is offered every address, and the recheck
-//! picks the rows. Any other scan fails.
+//! then gets every page, unless it must be sifted. A scan that owes no order is offered
+//! every address, and the recheck picks the rows. Any other scan fails.
 
 use super::Fetch;
-use crate::index::entry::EntryMaker;
 use crate::index::facts::OpenIndex;
 use crate::index::kind::Kind;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::datum::Values;
+use crate::pg::datum::identical;
 use crate::pg::error::raise;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::unsettled_blocks;
@@ -30,37 +29,67 @@ pub struct Detour {
     at: Option<i64>,
 }
 
-/// Whether the index may lack the entry of a version that `snapshot` sees.
+/// A version that a snapshot sees, and those that follow it in its chain.
+struct Superseded<'p> {
+    root: Tid,
+    seen: Version<'p>,
+    later: Vec<Version<'p>>,
+}
+
+/// Whether the index may miss a version that `snapshot` sees, or give it under another's entry.
 ///
 /// # Safety
 /// `snapshot` must be valid.
 #[inline]
-pub unsafe fn lacks_rows(index: OpenIndex<'_>, snapshot: pg_sys::Snapshot) -> bool {
+pub unsafe fn is_too_new(index: OpenIndex<'_>, snapshot: pg_sys::Snapshot) -> bool {
     // SAFETY: an MVCC snapshot has an xmin.
     let is_hidden = unsafe {
         snapshot::is_mvcc(snapshot) && catalog::is_hidden_from(index.rel, (*snapshot).xmin)
     };
     // Any change to its row of `pg_index` makes it look new, such as a concurrent drop.
-    is_hidden
-        && index.facts.is_valid
-        && unsettled_blocks(index.table).any(|block| {
-            let (pinned, mut examiner) = (
-                Pinned::read(index.table, block, Strategy::NORMAL),
-                Examiner::new(index),
-            );
+    is_hidden && index.facts.is_valid && {
+        let mut examiners = [Examiner::new(index), Examiner::new(index)];
+        unsettled_blocks(index.table).any(|block| {
+            let page = Pinned::read(index.table, block, Strategy::NORMAL);
             // SAFETY: the caller's promise.
-            let superseded = unsafe { superseded_but_seen(index.table, &pinned, snapshot) };
-            superseded.into_iter().any(|(root, version)| {
-                let is_there = |maker: &EntryMaker<'_>, entry: Option<Values<'_>>, scratch: &_| {
-                    entry.is_none_or(|entry| maker.is_witnessed(&entry, root, scratch))
-                };
-                examiner.with_entry_of(block, version, false, HeldLocks::None, is_there)
-                    != Some(true)
+            let chains = unsafe { superseded_but_seen(index.table, &page, snapshot) };
+            let is_rechecked = page.peek_note().meets(index.facts.mask);
+            chains.iter().any(|chain| {
+                let mut later = chain.later.iter();
+                !later.all(|&later| is_served(&mut examiners, chain, later, is_rechecked))
             })
         })
+    }
 }
 
-/// The versions on a page that `snapshot` sees and that don't end their chain, with their roots.
+/// Whether scans treat the seen version rightly, even if the index was built from `later`.
+fn is_served(
+    [first, second]: &mut [Examiner<'_>; 2],
+    &Superseded { root, seen, .. }: &Superseded<'_>,
+    later: Version<'_>,
+    is_rechecked: bool,
+) -> bool {
+    let (facts, block) = (first.maker.facts, root.block);
+    let (a, b) = (first.row(block, seen), second.row(block, later));
+    let is_unchanged = |&column| identical(a.get(column), b.get(column), 0);
+    if facts.columns.iter().all(is_unchanged) {
+        return true;
+    }
+    let verdict = first.with_entry_of(block, seen, false, HeldLocks::None, |maker, own, _| {
+        second.with_entry_of(block, later, false, HeldLocks::None, |_, other, scratch| {
+            match (&own, &other) {
+                (None, other) => other.is_none() || is_rechecked,
+                (Some(own), Some(other)) if own.identical(other, usize::MAX) => true,
+                // The recheck could not tell the two apart.
+                (Some(own), Some(other)) if maker.equal_keys(own, other, scratch) => false,
+                (Some(own), _) => is_rechecked && maker.is_witnessed(own, root, scratch),
+            }
+        })
+    });
+    verdict.flatten() == Some(true)
+}
+
+/// The chains of a page in which `snapshot` sees a version that is not the last.
 ///
 /// # Safety
 /// `snapshot` must be valid.
@@ -68,18 +97,19 @@ unsafe fn superseded_but_seen<'p>(
     table: Rel<'_>,
     page: &'p Pinned,
     snapshot: pg_sys::Snapshot,
-) -> Vec<(Tid, Version<'p>)> {
+) -> Vec<Superseded<'p>> {
     let (block, lock) = (page.block(), page.share());
     // SAFETY: the caller's promise.
     let is_seen =
         |version: &Version<'_>| unsafe { snapshot::sees(snapshot, table, &lock, block, *version) };
     let of_root = |offset| {
-        let seen = lock
-            .page()
-            .chain(offset)
-            .filter(Version::is_hot_updated)
-            .find(is_seen)?;
-        Some((Tid { block, offset }, lock.keep(seen.offset)?))
+        let mut chain = lock.page().chain(offset);
+        let seen = chain.find(|version| version.is_hot_updated() && is_seen(version))?;
+        Some(Superseded {
+            root: Tid { block, offset },
+            seen: lock.keep(seen.offset)?,
+            later: chain.filter_map(|later| lock.keep(later.offset)).collect(),
+        })
     };
     (1..=lock.page().last_offset())
         .filter_map(of_root)
@@ -87,11 +117,8 @@ unsafe fn superseded_but_seen<'p>(
 }
 
 impl Detour {
-    /// For a scan of an index that lacks rows.
-    ///
-    /// # Safety
-    /// `snapshot` must be valid.
-    pub unsafe fn begin(index: OpenIndex<'_>, snapshot: pg_sys::Snapshot) -> Self {
+    /// Raises an error unless a scan of an index that is too new can take a detour.
+    pub fn require(index: OpenIndex<'_>) {
         if !index.facts.traits.can_detour || !index.facts.may_hold_stale() {
             raise(
                 PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
@@ -102,6 +129,12 @@ impl Detour {
                 "Retry the transaction, or run DISCARD PLANS before the query.",
             );
         }
+    }
+
+    /// # Safety
+    /// `snapshot` must be valid.
+    pub unsafe fn begin(index: OpenIndex<'_>, snapshot: pg_sys::Snapshot) -> Self {
+        Self::require(index);
         // SAFETY: the caller's promise; the table is open.
         unsafe { pg_sys::PredicateLockRelation(index.table.raw(), snapshot) };
         Self {

@@ -20,7 +20,7 @@ use crate::pg::relation::Rel;
 use crate::pg::row::{TableSlot, column_unguarded};
 use crate::pg::visibility::VisibilityMap;
 use crate::pg::{ServerTid, guarded, serializable, snapshot};
-use hidden::{Detour, lacks_rows};
+use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
 use warm_format::columns::{Column, Mask};
@@ -139,7 +139,7 @@ pub unsafe fn attach(scan: IndexScanDesc) {
                     .sole_key()
                     .map(|(column, storage)| (column, storage, kind));
             }
-            if lacks_rows(index, (*scan).xs_snapshot) {
+            if is_too_new(index, (*scan).xs_snapshot) {
                 fetch.detour = Some(Detour::begin(index, (*scan).xs_snapshot));
             }
             fetch.replayed = snapshot::replay_position(scan);

@@ -5,7 +5,7 @@
 //! outside their index. A query that may have one gets bitmaps with no stale entry,
 //! so that it needs no recheck.
 
-use super::hidden::lacks_rows;
+use super::hidden::{Detour, is_too_new};
 use crate::catalog::format::is_warm;
 use crate::index::facts::{IndexFacts, TableFacts};
 use crate::ops::cache;
@@ -109,25 +109,37 @@ pub unsafe fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TIDBitmap) -> Option
     let facts = cache::facts_for_scan(table, rel);
     let index = facts.open(table, rel);
     let mask = index.map_or(Mask::ALL, |index| index.facts.mask);
-    let sifts =
-        !mask.is_empty() && delicate(&facts).any(|index| is_in_parallel_mode() || is_in_use(index));
+    let may_sift = || delicate(&facts).any(|index| is_in_parallel_mode() || is_in_use(index));
+    let sifts = !mask.is_empty() && may_sift();
     // SAFETY: as above. Only an index that has entries may hold stale ones.
     unsafe {
         add_source(query, table.oid(), if sifts { Mask::EMPTY } else { mask });
-        if index.is_some_and(|index| lacks_rows(index, snapshot)) {
-            pg_sys::PredicateLockRelation(table.raw(), snapshot);
-            (0..table.blocks()).for_each(|block| pg_sys::tbm_add_page(bitmap, block));
-            return Some(table.blocks().into());
+        match index.filter(|&index| is_too_new(index, snapshot)) {
+            None => sifts.then(|| sift(table, scan, bitmap, true)),
+            Some(index) if may_sift() => {
+                Detour::require(index);
+                Some(sift(table, scan, bitmap, false))
+            }
+            Some(_) => {
+                pg_sys::PredicateLockRelation(table.raw(), snapshot);
+                (0..table.blocks()).for_each(|block| pg_sys::tbm_add_page(bitmap, block));
+                Some(table.blocks().into())
+            }
         }
-        sifts.then(|| sift(table, scan, bitmap))
     }
 }
 
 /// Adds the roots from which an index scan would get a row, and returns how many.
+/// If the scan `has_entries`, and not a detour's addresses, all-visible pages go unread.
 ///
 /// # Safety
 /// `outer` must be a bitmap scan of an index of the warm `table` that returns tuples too.
-unsafe fn sift(table: Rel<'_>, outer: IndexScanDesc, bitmap: *mut TIDBitmap) -> i64 {
+unsafe fn sift(
+    table: Rel<'_>,
+    outer: IndexScanDesc,
+    bitmap: *mut TIDBitmap,
+    has_entries: bool,
+) -> i64 {
     let (mut map, slot, mut count) = (VisibilityMap::default(), TableSlot::new(table), 0);
     // SAFETY: the inner scan is ours from its beginning to its end. Its callbacks are
     // called directly, so that the statistics count each entry once.
@@ -152,7 +164,7 @@ unsafe fn sift(table: Rel<'_>, outer: IndexScanDesc, bitmap: *mut TIDBitmap) -> 
                     std::ptr::null_mut(),
                 )
             };
-            if map.is_all_visible_since(table, Tid::of(root).block, replayed)
+            if has_entries && map.is_all_visible_since(table, Tid::of(root).block, replayed)
                 || pg_sys::ffi::pg_guard_ffi_boundary(fetch)
             {
                 pg_sys::tbm_add_tuples(bitmap, &mut root, 1, (*scan).xs_recheck);

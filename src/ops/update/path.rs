@@ -3,7 +3,7 @@
 use crate::catalog::risk::Risk;
 use crate::index::entry::{EntryMaker, RowEntries};
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
-use crate::index::kind::{Reservation, Upkeep};
+use crate::index::kind::{Matching, Reservation, Upkeep};
 use crate::index::refusal::Refusal;
 use crate::pg::compat::executor_reports_conflicts;
 use crate::pg::datum::{Values, identical};
@@ -129,8 +129,10 @@ impl<'a> Change<'a> {
         let has_steady_predicate = facts.predicate_risk <= Risk::Steady;
         match old {
             None if has_steady_predicate && !maker.admits(self.old, scratch) => true,
+            // Heap never compares this key, so no comparison may run that could fail on it.
             None => {
                 facts.traits.stores_given
+                    && facts.matching.iter().all(|&how| how == Matching::Bytes)
                     && facts.key_risk <= Risk::Simple
                     && maker
                         .columns_of(self.old, scratch)

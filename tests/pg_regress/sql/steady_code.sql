@@ -155,6 +155,25 @@ SET ROLE regress_reader;
 CALL finds('SELECT s FROM t WHERE n = 1', 'new', 'index');
 ROLLBACK;
 
+-- On a row outside the predicate, heap runs neither the key nor the comparison.
+BEGIN;
+CREATE FUNCTION warm.is_number(text) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$BEGIN RETURN $1 ~ '^\d+$'; END$$;
+CREATE FUNCTION warm.secret(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$BEGIN RETURN $1; END$$;
+CREATE FUNCTION warm.compare(text, text) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT btint4cmp($1::int, $2::int)';
+CREATE OPERATOR CLASS warm.as_numbers FOR TYPE text USING btree AS OPERATOR 3 =, FUNCTION 1 warm.compare(text, text);
+CALL twins($$CREATE TABLE u (n int, s text, v text); INSERT INTO u VALUES (1, '1', 'a'), (0, 'word', 'b');
+             CREATE INDEX ON u (s warm.as_numbers) WHERE warm.is_number(s);
+             CREATE INDEX ON u (warm.secret(v)) WHERE n = 1$$);
+CALL twins($$UPDATE u SET s = 'other' WHERE n = 0$$);
+CREATE ROLE regress_writer;
+GRANT USAGE ON SCHEMA warm, heap TO regress_writer;
+GRANT ALL ON warm.u, heap.u TO regress_writer;
+REVOKE EXECUTE ON FUNCTION warm.secret FROM PUBLIC;
+SET ROLE regress_writer;
+CALL twins($$UPDATE u SET v = 'c' WHERE n = 0$$);
+CALL yields('SELECT s || v FROM u WHERE n = 0', 'otherc');
+ROLLBACK;
+
 CALL finish();
 DROP PROCEDURE make(text);
 DROP TYPE tag CASCADE;
