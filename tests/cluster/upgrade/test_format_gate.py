@@ -91,11 +91,6 @@ def test_a_table_adopted_in_a_rolled_back_upgrade(server, session):
     assert_format_1(server, session)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="the upgrade does not wait for a table that it never saw",
-)
 @pytest.mark.parametrize(
     ("before", "after"),
     [
