@@ -11,8 +11,8 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 # Suites that ran side by side would compete for the cores and for the cache.
 .NOTPARALLEL:
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
-	test-isolation test-readme test-model test-cluster test-server test-mutations test-package
-.PHONY: dev test-dev test-upgrade
+	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
+	dev test-dev test-upgrade test-valgrind
 
 all:
 	@scripts/build.sh
@@ -44,7 +44,7 @@ lint:
 test: test-unit test-regress test-isolation test-readme test-model test-cluster
 
 soak: export WARM_SOAK = 1
-soak: test-model test-cluster
+soak: test-model test-cluster test-valgrind
 
 test-unit:
 	@scripts/test-unit.sh
@@ -61,6 +61,9 @@ test-upgrade:
 
 test-dev:
 	@scripts/test-dev.sh
+
+test-valgrind:
+	@OLD_PG_CONFIG= scripts/test-valgrind.sh $(ARGS)
 
 test-server:
 	@OLD_PG_CONFIG= scripts/test-server.sh $(SERVER_VERSIONS)

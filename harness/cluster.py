@@ -81,6 +81,8 @@ class Cluster:
     ) -> None:
         self.installation = Installation(pg_config)
         self.settings: dict[str, object] = {"fsync": "off", **(settings or {})}
+        # A program and its arguments, such as valgrind's, under which `start` runs the server.
+        self.launcher: Sequence[str] = ()
         self.port = PORT
         self.user = SUPERUSER
         self._checksums = checksums
@@ -242,11 +244,10 @@ class Cluster:
         if not self.datadir.exists():
             self.initdb()
         self.configure(settings)
+        command = [*self.launcher, self.installation.program("postgres"), "-D", str(self.datadir)]
         # Our own child, not pg_ctl's: a killed postmaster must be reaped before the next starts.
         with self.logfile.open("a") as log:
-            self._postmaster = self.popen(
-                "postgres", "-D", self.datadir, stdout=log, stderr=log, start_new_session=True
-            )
+            self._postmaster = self.popen(*command, stdout=log, stderr=log, start_new_session=True)
         if wait:
             self.wait_ready()
         return self

@@ -5,6 +5,7 @@ python3 -m harness.suites isolation [NAME...]
 python3 -m harness.suites model [ARGUMENTS OF cargo test...]
 python3 -m harness.suites mutations [SAFEGUARD...]
 python3 -m harness.suites readme [FILE]
+python3 -m harness.suites valgrind [NAME...]
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness import valgrind
 from harness.cluster import Cluster, ClusterError, Settings
 from harness.installation import Installation
 from harness.readme import run_example
@@ -31,6 +34,13 @@ SAFEGUARDS = ("recheck", "bitmap_recheck", "probe", "sweep", "note")
 # Enough to catch each of them; the whole suite would take minutes.
 WITNESSES = ("chains", "bitmap", "vacuum")
 DIFF_LINES_SHOWN = 200
+
+# Makes a cluster with these settings, which runs within a `with` block.
+Server = Callable[[Settings], AbstractContextManager[Cluster]]
+
+
+def plain_server(settings: Settings) -> Cluster:
+    return Cluster(settings=settings)
 
 
 @dataclass(frozen=True)
@@ -60,10 +70,16 @@ class Suite:
         return first + [name for name in wanted or present if name != "setup"]
 
     def run(
-        self, wanted: Sequence[str], results: Path, settings: Settings, *, echo: bool = True
+        self,
+        wanted: Sequence[str],
+        results: Path,
+        settings: Settings,
+        *,
+        echo: bool = True,
+        server: Server = plain_server,
     ) -> Outcome:
         names = self.tests(wanted)
-        with Cluster(settings={**SETTINGS, **settings}) as cluster:
+        with server({**SETTINGS, **settings}) as cluster:
             has_pgvector = cluster.installation.has_extension("vector")
             skipped = [name for name in names if "pgvector" in name and not has_pgvector]
             inputs = cluster.copy(self.directory, "input")
@@ -92,8 +108,10 @@ def results_directory() -> Path:
     return REPO / f"build/results/pg{Installation().major}"
 
 
-def run_scripts(suite: str, names: Sequence[str], results: Path) -> bool:
-    outcome = SUITES[suite].run(names, results, {})
+def run_scripts(
+    suite: str, names: Sequence[str], results: Path, server: Server = plain_server
+) -> bool:
+    outcome = SUITES[suite].run(names, results, {}, server=server)
     for name in outcome.skipped:
         print(f"skipped {name}: this server has no pgvector")
     if outcome.failed:
@@ -122,6 +140,15 @@ def run_mutations(safeguards: Sequence[str], results: Path) -> bool:
     return verdicts.report("mutations")
 
 
+def run_valgrind(names: Sequence[str], results: Path) -> bool:
+    """The SQL tests must pass under memcheck, with no report that blames the library."""
+    reports = results / "memcheck"
+    passed = run_scripts(
+        "regress", names, results, lambda settings: valgrind.server(settings, reports)
+    )
+    return valgrind.judge(reports) and passed
+
+
 def run_model(args: Sequence[str]) -> bool:
     with Cluster(settings=SETTINGS) as cluster:
         command = ["cargo", "test", "--locked", *args]
@@ -142,7 +169,7 @@ def main() -> bool:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--results", type=Path, help="default: build/results/pgNN")
-    parser.add_argument("suite", choices=[*SUITES, "model", "mutations", "readme"])
+    parser.add_argument("suite", choices=[*SUITES, "model", "mutations", "readme", "valgrind"])
     parser.add_argument("names", nargs=argparse.REMAINDER)
     args = parser.parse_args()
     results = (args.results or results_directory()) / args.suite
@@ -152,6 +179,8 @@ def main() -> bool:
         return run_mutations(args.names, results)
     if args.suite == "readme":
         return run_readme(args.names)
+    if args.suite == "valgrind":
+        return run_valgrind(args.names, results)
     return run_scripts(args.suite, args.names, results)
 
 
