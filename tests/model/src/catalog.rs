@@ -1,5 +1,7 @@
 //! The columns and indexes from which schemas are drawn.
 
+use std::fmt;
+
 /// A column whose values are numbered: the SQL function `<name>_of(k)` gives value `k`.
 /// Value 0 is NULL. Where the type allows, `2k` and `2k + 1` are equal but differ in bytes.
 pub struct Column {
@@ -39,7 +41,24 @@ pub const COLUMNS: &[Column] = &[
     column("big", "text", "repeat(md5(k::text), 1 + k % 2 * 100)"),
     column("doc", "jsonb", "jsonb_build_object('k', k / 2, 'fill', repeat('x', k % 2 * 3000))"),
     column("words", "tsvector", "(k / 2 || ' fill' || repeat('x', k % 2 * 1500))::tsvector"),
+    column("pair", "pair", "jsonb_populate_record(NULL::pair, jsonb_build_object('x', k / 2, 'y', k % 2))"),
+    column("tags", "int[]", "ARRAY[k, k / 2 + 100]"),
+    column("ballast", "text", "repeat(md5(k::text), 14)"),
+    column("lat", "float8", "k / 7::float8"),
+    column("spot", "point", "point(k / 7::float8, k)"),
+    column("seen", "timestamptz", "to_timestamp(1700000000 + k * 4000000.25)"),
+    column("stamp", "timestamp", "CASE k WHEN 5 THEN 'infinity' ELSE timestamp '2024-03-30' + k * interval '17 hours' END"),
+    column("bytes", "bytea", "int4send(k * 37) || 'key'"),
+    column("word", "text", "chr(233) || k"),
+    column("val", "text", "CASE k % 4 WHEN 1 THEN 'n/a' WHEN 3 THEN k || '.5' ELSE k::text END"),
+    column("attrs", "jsonb", "jsonb_build_object('k', k, 'name', chr(233), 't', '2024-01-02 03:04:0' || k % 8 || '+02')"),
     column("pad", "text", "repeat('.', k % 8 * 12)"),
+];
+
+/// The columns that drawn expressions read.
+pub const INPUTS: &[&str] = &[
+    "a", "num", "flt", "span", "txt", "nocase", "label", "slot", "packed", "doc", "words", "tags",
+    "lat", "spot", "seen", "stamp", "bytes", "word", "val", "attrs",
 ];
 
 /// Collations and storage that a type's name can't express. `big` and `doc` go out of line
@@ -79,6 +98,23 @@ pub struct Index {
     pub probes: &'static [&'static str],
     pub sorted: Option<Sorted>,
     pub path: Path,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Listed,
+    /// From the server's functions, so it may fail or follow a setting. If `repair` is there, that
+    /// statement replaces the values on which it is known to fail.
+    Drawn {
+        repair: Option<&'static str>,
+    },
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +140,7 @@ const fn index(
         probes,
         sorted: None,
         path: Path::Written,
+        origin: Origin::Listed,
     }
 }
 
@@ -121,6 +158,10 @@ impl Index {
     const fn enforcing(mut self, constraint: Constraint) -> Self {
         self.constraint = constraint;
         self
+    }
+
+    pub fn is_drawn(&self) -> bool {
+        self.origin != Origin::Listed
     }
 
     pub fn can_cluster(&self) -> bool {
@@ -165,6 +206,7 @@ pub const INDEXES: &[Index] = &[
         .sorted(&["packed"], "md5(packed)"),
     index("toasted_input", "(md5(big))", &["big"], &["md5(big) = md5(big_of($k))", "md5(big) > ''"])
         .sorted(&["md5(big)"], "md5(big)"),
+    index("wide", "(a, ballast, ballast, ballast)", &["a", "ballast"], &["a = $k"]).sorted(&["a"], "a"),
 
     index("hashed", "USING hash (b)", &["b"], &["b = $k", "b IN ($k, $k + 1)"]),
     index("hashed_numerics", "USING hash (num)", &["num"], &["num = num_of($k)"]),
@@ -193,6 +235,10 @@ pub const INDEXES: &[Index] = &[
     index("user_predicate", "(a) WHERE is_small(b)", &["b", "a"], &["is_small(b)", "is_small(b) AND a = $k"])
         .sorted(&["a"], "a").taking(Path::Spared),
     index("user_expression", "(is_small(b))", &["b"], &["is_small(b) = ($k < 4)"]).taking(Path::Ordinary),
+    index("composite", "(pair)", &["pair"], &["pair = pair_of($k)", "pair >= pair_of(1)"])
+        .sorted(&["pair"], "pair").taking(Path::Ordinary),
+    index("gin_tags", "USING gin (tags)", &["tags"], &["tags @> ARRAY[$k]", "tags && '{100, 102}'"])
+        .taking(Path::Ordinary),
     index("gin_documents", "USING gin (doc)", &["doc"], &["doc @> jsonb_set('{}', '{k}', ($k / 2)::text::jsonb)"])
         .taking(Path::Spared),
     index("gin_words", "USING gin (words)", &["words"],
@@ -215,33 +261,23 @@ pub fn column_named(name: &str) -> &'static Column {
         .expect("the name comes from COLUMNS")
 }
 
-/// Creates the schemas, and the functions that both twins share.
-pub fn shared_objects() -> String {
-    let mut sql = String::from(
-        "CREATE EXTENSION IF NOT EXISTS warm_am;
-         CREATE EXTENSION IF NOT EXISTS amcheck;
-         DROP SCHEMA IF EXISTS model, warm_twin, heap_twin CASCADE;
-         CREATE SCHEMA model; CREATE SCHEMA warm_twin; CREATE SCHEMA heap_twin;
-         DO $$BEGIN
-             CREATE COLLATION model.ignore_case
-                 (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-         EXCEPTION WHEN feature_not_supported THEN
-             -- A server without ICU has no nondeterministic collation.
-             CREATE COLLATION model.ignore_case FROM pg_catalog.\"C\";
-         END$$;
-         CREATE FUNCTION model.is_small(n int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
-             AS 'BEGIN RETURN n < 4; END';",
-    );
-    for Column {
-        name,
-        sql_type,
-        value,
-    } in COLUMNS
-    {
-        sql += &format!(
-            "CREATE FUNCTION model.{name}_of(k int) RETURNS {sql_type} IMMUTABLE LANGUAGE plpgsql
-             AS $$BEGIN RETURN CASE WHEN k <> 0 THEN ({value})::{sql_type} END; END$$;"
-        );
-    }
-    sql
+pub fn column_definitions() -> Vec<String> {
+    COLUMNS
+        .iter()
+        .map(|column| format!("{} {}", column.name, column.sql_type))
+        .collect()
+}
+
+/// Creates the table `samples`, whose row `k` has value `k` in each column.
+pub fn samples() -> String {
+    let values: Vec<String> = COLUMNS
+        .iter()
+        .map(|column| format!("{}_of(k)", column.name))
+        .collect();
+    format!(
+        "CREATE TABLE samples (id int, {}) USING warm; ALTER TABLE samples {COLUMN_OPTIONS}; \
+         INSERT INTO samples SELECT k, {} FROM generate_series(0, 7) k; ALTER TABLE samples DROP pair",
+        column_definitions().join(", "),
+        values.join(", ")
+    )
 }

@@ -10,6 +10,8 @@ pub struct Coverage {
     pub counters: BTreeMap<String, u64>,
     /// The errors that were compared, each by its constraint, or else by its SQLSTATE.
     pub refusals: BTreeSet<String>,
+    /// The kinds of DDL that ran or failed, and other things that no counter shows.
+    pub events: BTreeSet<String>,
     /// The lines of the plans that read the warm twin.
     plans: BTreeSet<String>,
 }

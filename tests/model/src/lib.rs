@@ -1,21 +1,28 @@
 //! The model test: a warm table must answer as its heap twin does, after any history.
 //!
-//! It needs a throwaway server with the extension installed, named by `PGHOST`, `PGPORT`, `PGUSER`
+//! It needs a new, throwaway cluster with a test build of the extension installed, named by `PGHOST`, `PGPORT`, `PGUSER`
 //! and `PGDATABASE`. `WARM_SEED` chooses the cases. `WARM_SOAK=1` plays many more, from a new seed.
 #![cfg(test)]
 
 mod catalog;
 mod coverage;
+mod database;
+mod draw;
+mod expressions;
 mod history;
+mod migration;
 mod run;
 mod scans;
 mod server;
 mod session;
+mod settings;
+mod survey;
 mod table;
+mod vacuum;
 
 use std::cell::RefCell;
 use std::env;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use proptest::strategy::Strategy;
@@ -25,6 +32,7 @@ use catalog::{Constraint, INDEXES, Path};
 use coverage::Coverage;
 use history::Case;
 use server::{Connection, Transcript};
+use survey::{Behaviour, Class};
 
 /// A bound on the cases added in search of a path that the first ones missed.
 const EXTRA_CASES: u32 = 200;
@@ -40,6 +48,7 @@ struct Model {
 impl Model {
     fn new() -> Self {
         static SERVER: Mutex<()> = Mutex::new(());
+        static DATABASE: Once = Once::new();
         let turn = SERVER.lock().unwrap_or_else(PoisonError::into_inner);
         let soak = env::var("WARM_SOAK").is_ok_and(|value| value == "1");
         let seed = match env::var("WARM_SEED") {
@@ -48,9 +57,15 @@ impl Model {
             Err(_) => 1,
         };
         println!("WARM_SEED={seed}");
-        Connection::open("owner", &Transcript::default())
-            .and_then(|mut owner| owner.run(&catalog::shared_objects()))
-            .unwrap_or_else(|error| panic!("{error}"));
+        DATABASE.call_once(|| {
+            Connection::open("superuser", &Transcript::default())
+                .and_then(|mut superuser| {
+                    database::create()
+                        .iter()
+                        .try_for_each(|sql| superuser.run(sql).map(drop))
+                })
+                .unwrap_or_else(|error| panic!("{error}"));
+        });
         let runner = TestRunner::new(Config {
             rng_seed: RngSeed::Fixed(seed),
             failure_persistence: None,
@@ -124,7 +139,7 @@ fn each_index_alone() {
             Constraint::None => &[],
             Constraint::Unique | Constraint::Exclusion => &[index.name],
         };
-        let coverage = model.explore(&history::with_indexes(indexes), 1, |coverage| {
+        let coverage = model.explore(&draw::with_indexes(&indexes), 1, |coverage| {
             let mut missing = unreached(counters, |name| coverage.count(name) > 0);
             missing.extend(unreached(&[index.name], |name| coverage.planned(name)));
             missing.extend(unreached(violations, |name| {
@@ -173,7 +188,7 @@ fn indexes_together() {
         "Merge Join",
         "Incremental Sort",
     ];
-    let coverage = Model::new().explore(&history::with_any_indexes(), 12, |coverage| {
+    let coverage = Model::new().explore(&draw::with_any_indexes(), 12, |coverage| {
         let mut missing = unreached(COUNTERS, |name| coverage.count(name) > 0);
         missing.extend(unreached(PLANS, |node| coverage.planned(node)));
         missing.extend(unreached(&["40001", "55P03"], |sqlstate| {
@@ -182,4 +197,72 @@ fn indexes_together() {
         missing
     });
     println!("{:#?}", coverage.counters);
+}
+
+#[test]
+fn drawn_expressions() {
+    let mut model = Model::new();
+    let depth = if model.scale > 1 { 4 } else { 2 };
+    let classes =
+        survey::survey(&mut model.runner, depth).unwrap_or_else(|error| panic!("{error}"));
+    for (class, indexes) in &classes {
+        println!(
+            "{class:?}: {}, such as {}",
+            indexes.len(),
+            indexes[indexes.len() / 2].definition
+        );
+    }
+    let wanted = [
+        (Behaviour::Steady, true),
+        (Behaviour::FailsOutsidePredicate, true),
+        (Behaviour::FollowsSettings, false),
+    ];
+    for (behaviour, is_cheap) in wanted {
+        let class = Class {
+            behaviour,
+            is_cheap,
+        };
+        assert!(classes.contains_key(&class), "no index of {class:?}");
+    }
+    model.explore(&draw::with_drawn_indexes(&classes), 25, |coverage| {
+        let counters = [
+            "n_idx_writes",
+            "n_ordinary_ineligible",
+            "n_stale_removed_vacuum",
+        ];
+        let mut missing = unreached(&counters, |name| coverage.count(name) > 0);
+        missing.extend(unreached(&["using drawn_", "on drawn_"], |node| {
+            coverage.planned(node)
+        }));
+        missing
+    });
+}
+
+#[test]
+fn migrations() {
+    const EVENTS: &[&str] = &[
+        "MoveTable RolledBack",
+        "MoveTable RolledBackToSavepoint",
+        "MoveIndex",
+        "DropIndex",
+        "DropIndex failed",
+        "CreateIndex",
+        "Reindex",
+        "Cluster",
+        "Reload",
+        "Retype",
+        "DropAttribute",
+        "MarkLeakproof",
+        "owner tenant",
+    ];
+    Model::new().explore(&draw::with_migrations(), 20, |coverage| {
+        unreached(EVENTS, |event| coverage.events.contains(event))
+    });
+}
+
+#[test]
+fn vacuum_in_rounds() {
+    Model::new().explore(&draw::with_rounds(), 2, |coverage| {
+        unreached(&["round 2"], |event| coverage.events.contains(event))
+    });
 }

@@ -1,22 +1,25 @@
 //! Plays one case.
 
-use crate::catalog::{MIXES_SPELLINGS, index_named};
+use crate::catalog::{Index, MIXES_SPELLINGS, Origin};
 use crate::coverage::Coverage;
-use crate::history::{Case, Maintenance, Pick, Probe, SESSIONS, Step};
-use crate::server::{Checked, Connection, Transcript, Twin, expect_same};
+use crate::database::{self, TENANT};
+use crate::history::{Action, Case, Maintenance, Pick, Probe, SESSIONS, Step};
+use crate::server::{self, Checked, Connection, Transcript, expect_same};
 use crate::session::Session;
 use crate::table::{Table, create_index, drop_index};
 
-struct Run<'a> {
-    table: Table<'a>,
-    sessions: Vec<Session>,
-    owner: Connection,
-    coverage: &'a mut Coverage,
+pub struct Run<'a> {
+    pub table: Table<'a>,
+    pub sessions: Vec<Session>,
+    pub owner: Connection,
+    pub superuser: Connection,
+    pub coverage: &'a mut Coverage,
+    pub transcript: &'a Transcript,
 }
 
 /// The transactions that must end before a command can run.
 #[derive(Clone, Copy, PartialEq)]
-enum Blockers {
+pub enum Blockers {
     /// Those with a lock on the table. Bare snapshots live on, and read through the new files.
     Lockers,
     /// The command waits for old snapshots, or hides the rows from them.
@@ -31,28 +34,49 @@ pub fn play(case: &Case, coverage: &mut Coverage) -> Checked {
 }
 
 impl<'a> Run<'a> {
-    fn start(case: &'a Case, coverage: &'a mut Coverage, transcript: &Transcript) -> Checked<Self> {
+    fn start(
+        case: &'a Case,
+        coverage: &'a mut Coverage,
+        transcript: &'a Transcript,
+    ) -> Checked<Self> {
+        let user = if case.schema.superuser_owns {
+            server::superuser()?
+        } else {
+            TENANT.into()
+        };
+        let mut superuser = Connection::open("superuser", transcript)?;
+        superuser.run(&format!(
+            "SET statement_timeout = '1min'; {}",
+            database::reset(&user)
+        ))?;
         let table = Table::new(&case.schema);
-        let mut owner = Connection::open("owner", transcript)?;
-        owner.run("SET statement_timeout = '1min'; SELECT warm_stat_reset()")?;
+        let mut owner = Connection::open_as(&user, "owner", transcript)?;
+        owner.run(&format!(
+            "SET statement_timeout = '1min' /* this and the sessions log in as {user} */"
+        ))?;
         owner.run_on_both(&table.create())?;
         let sessions = (0..SESSIONS)
-            .map(|number| Session::open(number, transcript))
+            .map(|number| Session::open(&user, number, transcript))
             .collect::<Checked<_>>()?;
-        Ok(Run {
+        let mut run = Run {
             table,
             sessions,
             owner,
+            superuser,
             coverage,
-        })
+            transcript,
+        };
+        run.coverage.events.insert(format!("owner {user}"));
+        for index in &case.schema.indexes {
+            run.build(index, "")?;
+        }
+        Ok(run)
     }
 
     fn play(mut self, steps: &[Step]) -> Checked {
         for step in steps {
             match step {
-                Step::In(session, action) => {
-                    self.sessions[*session].act(action, &self.table, self.coverage)?
-                }
+                Step::In(session, action) => self.act(*session, action)?,
                 Step::Maintain(maintenance) => {
                     self.check()?;
                     self.maintain(maintenance)?;
@@ -71,20 +95,28 @@ impl<'a> Run<'a> {
         self.owner.run_on_both("VACUUM $twin.t")?;
         self.compare(0, steps.len() + 1)?;
         self.check()?;
-        self.owner.read(&format!(
+        // These must run the owner's code as the owner.
+        self.superuser.run(
+            "SELECT FROM warm_check('warm_twin.t'); SELECT FROM warm_stale('warm_twin.t'); SELECT FROM warm_advise(0)",
+        )?;
+        self.superuser.read(&format!(
             "SELECT bt_index_check(oid, relname <> '{MIXES_SPELLINGS}') FROM pg_index JOIN pg_class ON oid = indexrelid
              WHERE indrelid = 'warm_twin.t'::regclass AND relam = (SELECT oid FROM pg_am WHERE amname = 'btree')"
         ))?;
         self.coverage.add_counters(&mut self.owner)
     }
 
-    fn compare(&mut self, session: usize, variant: usize) -> Checked {
+    pub fn act(&mut self, session: usize, action: &Action) -> Checked {
+        self.sessions[session].act(action, &self.table, self.coverage)
+    }
+
+    pub fn compare(&mut self, session: usize, variant: usize) -> Checked {
         let probe = Probe {
             index: Pick(variant),
             condition: Pick(variant),
             k: (variant % 8) as u32,
         };
-        self.sessions[session].compare(&self.table, probe, self.coverage)
+        self.sessions[session].compare(&self.table, probe, None, self.coverage)
     }
 
     fn check(&mut self) -> Checked {
@@ -96,21 +128,29 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn end(&mut self, blockers: Blockers) -> Checked {
+    pub fn end(&mut self, blockers: Blockers) -> Checked {
         self.sessions
             .iter_mut()
             .filter(|session| blockers == Blockers::Everyone || session.locks_table())
             .try_for_each(|session| session.end("COMMIT"))
     }
 
-    fn exclusively(&mut self, blockers: Blockers, sql: &str) -> Checked {
+    /// A drawn expression may fail on the rows that the command loads, or on old ones that it copies.
+    pub fn exclusively(&mut self, blockers: Blockers, sql: &str) -> Checked {
         self.end(blockers)?;
-        self.owner.run_on_both(sql)
+        if !self.table.has_drawn_code() {
+            return self.owner.run_on_both(sql);
+        }
+        let [warm, heap] = self.owner.attempt_on_both(sql)?;
+        expect_same(sql, &warm.is_some(), &heap.is_some())
     }
 
     fn maintain(&mut self, maintenance: &Maintenance) -> Checked {
         match maintenance {
             Maintenance::Vacuum(options) => self.vacuum(options),
+            Maintenance::VacuumOddly(settings) => self.vacuum_oddly(settings),
+            Maintenance::VacuumBeside { point, actions } => self.vacuum_beside(point, actions),
+            Maintenance::Migrate(migration) => self.migrate(migration),
             Maintenance::ToggleIndex { index, concurrently } => self.toggle_index(*index, *concurrently),
             Maintenance::Reindex { concurrently } => {
                 let (blockers, mode) = build_mode(*concurrently);
@@ -147,45 +187,39 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// On heap as on warm, VACUUM waits for an idle cursor's pin on an index page, freezing for its
-    /// pin on a table page, and truncation for every lock.
-    fn vacuum(&mut self, option: &str) -> Checked {
-        for session in &mut self.sessions {
-            if option == "FREEZE" || session.pins_index() {
-                session.close_cursor()?;
-            }
-        }
-        let truncate = !self.sessions.iter().any(Session::locks_table);
-        self.owner
-            .run_on_both(&format!("VACUUM ({option}, TRUNCATE {truncate}) $twin.t"))
-    }
-
     fn toggle_index(&mut self, pick: Pick, concurrently: bool) -> Checked {
-        let index = index_named(
-            pick.of(&self.table.schema.indexes)
-                .expect("a schema has an index"),
-        );
+        let index = *pick
+            .of(&self.table.schema.indexes)
+            .expect("a schema has an index");
         let (blockers, mode) = build_mode(concurrently);
         self.end(blockers)?;
-        if let Some(position) = self
-            .table
-            .indexes
-            .iter()
-            .position(|present| present.name == index.name)
-        {
-            self.table.indexes.remove(position);
+        if self.table.has(index) {
+            self.table
+                .indexes
+                .retain(|present| present.name != index.name);
             return self.owner.run_on_both(&drop_index(index, mode));
         }
-        // Duplicates may have come in meanwhile. Which one is reported depends on physical order.
+        if let Origin::Drawn {
+            repair: Some(repair),
+        } = index.origin
+        {
+            self.exclusively(blockers, repair)?;
+        }
+        self.build(index, mode)
+    }
+
+    /// Builds an index, unless duplicates or the rows on which it fails prevent that.
+    fn build(&mut self, index: &'static Index, mode: &str) -> Checked {
         let sql = create_index(index, mode);
-        let [warm, heap] = Twin::BOTH.map(|twin| {
-            self.owner
-                .attempt(&twin.resolve(&sql))
-                .map(|outcome| outcome.err().map(|refusal| refusal.sqlstate))
-        });
-        let (warm, heap) = (warm?, heap?);
-        expect_same(&sql, &warm, &heap)?;
-        if heap.is_some() {
+        let [warm, heap] = self.owner.attempt_on_both(&sql)?;
+        // Which row is reported depends on physical order. Whether an old version is indexed at all
+        // depends on whether its successor found room on the page.
+        if !index.is_drawn() {
+            expect_same(&sql, &warm, &heap)?;
+        } else if !self.sessions.iter().any(Session::in_transaction) {
+            expect_same(&sql, &warm.is_some(), &heap.is_some())?;
+        }
+        if warm.or(heap).is_some() {
             return self.owner.run_on_both(&drop_index(index, ""));
         }
         self.table.indexes.push(index);

@@ -39,7 +39,7 @@ impl Twin {
 }
 
 /// The fields of an error, less what names a twin or a place in it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
     pub sqlstate: String,
     pub constraint: Option<String>,
@@ -56,7 +56,12 @@ impl From<&DbError> for Refusal {
         let verbatim = [
             ("severity", Some(error.severity())),
             ("message", Some(error.message())),
-            ("detail", error.detail()),
+            (
+                "detail",
+                error
+                    .detail()
+                    .filter(|text| !text.starts_with("Index row references tuple")),
+            ),
             ("hint", error.hint()),
             ("table", error.table()),
             ("column", error.column()),
@@ -71,6 +76,14 @@ impl From<&DbError> for Refusal {
     }
 }
 
+fn setting(name: &str) -> Checked<String> {
+    env::var(name).map_err(|_| format!("{name} is not set"))
+}
+
+pub fn superuser() -> Checked<String> {
+    setting("PGUSER")
+}
+
 pub struct Connection {
     client: Client,
     name: String,
@@ -78,10 +91,13 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects as the `PG*` variables say. Waits for a server that a failing case has crashed, so
-    /// that the case can shrink.
+    /// Connects as the `PG*` variables say.
     pub fn open(name: &str, transcript: &Transcript) -> Checked<Self> {
-        let setting = |name: &str| env::var(name).map_err(|_| format!("{name} is not set"));
+        Self::open_as(&superuser()?, name, transcript)
+    }
+
+    /// Waits for a server that a failing case has crashed, so that the case can shrink.
+    pub fn open_as(user: &str, name: &str, transcript: &Transcript) -> Checked<Self> {
         let port = setting("PGPORT")?
             .parse()
             .map_err(|error| format!("PGPORT: {error}"))?;
@@ -89,7 +105,7 @@ impl Connection {
         config
             .host(&setting("PGHOST")?)
             .port(port)
-            .user(&setting("PGUSER")?)
+            .user(user)
             .dbname(&setting("PGDATABASE")?)
             .options("-c search_path=model,public -c synchronous_commit=off -c jit=off");
         let deadline = Instant::now() + Duration::from_secs(60);
@@ -111,7 +127,7 @@ impl Connection {
     }
 
     /// Runs statements that the server may refuse. Leaves them out of the transcript.
-    fn send(&mut self, sql: &str) -> Checked<Result<Rows, Refusal>> {
+    pub fn send(&mut self, sql: &str) -> Checked<Result<Rows, Refusal>> {
         let messages = match self.client.simple_query(sql) {
             Ok(messages) => messages,
             Err(error) => {
@@ -153,6 +169,15 @@ impl Connection {
     pub fn read(&mut self, sql: &str) -> Checked<Rows> {
         self.send(sql)?
             .map_err(|refusal| format!("{sql}\nfailed: {refusal:?}"))
+    }
+
+    /// The SQLSTATE with which the warm twin refuses a statement, and the heap twin's.
+    pub fn attempt_on_both(&mut self, sql: &str) -> Checked<[Option<String>; 2]> {
+        let [warm, heap] = Twin::BOTH.map(|twin| {
+            self.attempt(&twin.resolve(sql))
+                .map(|outcome| outcome.err().map(|refusal| refusal.sqlstate))
+        });
+        Ok([warm?, heap?])
     }
 
     pub fn run_on_both(&mut self, sql: &str) -> Checked {

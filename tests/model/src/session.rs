@@ -2,8 +2,9 @@
 
 use crate::coverage::Coverage;
 use crate::history::{Action, Isolation, Pick, Probe, Write};
-use crate::scans::{self, Comparison, PLANNER_SETTINGS, Scan};
+use crate::scans::{self, Comparison, Hazard, PLANNER_SETTINGS, Scan};
 use crate::server::{Checked, Connection, Refusal, Rows, Transcript, Twin, expect_same, sorted};
+use crate::settings::Settings;
 use crate::table::Table;
 
 /// The driver has one thread, so a wait for another session never ends. It times out instead, which
@@ -36,8 +37,8 @@ struct Cursor {
 }
 
 impl Session {
-    pub fn open(number: usize, transcript: &Transcript) -> Checked<Self> {
-        let mut connection = Connection::open(&format!("s{number}"), transcript)?;
+    pub fn open(user: &str, number: usize, transcript: &Transcript) -> Checked<Self> {
+        let mut connection = Connection::open_as(user, &format!("s{number}"), transcript)?;
         connection.read(&format!(
             "{LOCK_TIMEOUT}; {PLANNER_SETTINGS}; SET enable_seqscan = off"
         ))?;
@@ -69,9 +70,14 @@ impl Session {
                 .connection
                 .run(&format!("SET warm.enabled = {on}"))
                 .map(drop),
+            Action::Compress(method) => self
+                .connection
+                .run(&Settings(vec![("default_toast_compression", method)]).for_session())
+                .map(drop),
             Action::Write(write) => self.write(
+                table,
                 &table.write(write),
-                matches!(write, Write::UpdateFound { .. }),
+                matches!(write, Write::UpdateFound { .. } | Write::UpdateEvery { .. }),
                 coverage,
             ),
             Action::Churn {
@@ -79,11 +85,14 @@ impl Session {
                 rounds,
                 values,
             } => (0..*rounds).try_for_each(|round| {
-                self.write(&table.churn(*column, round, *values), true, coverage)
+                self.write(table, &table.churn(*column, round, *values), true, coverage)
             }),
             Action::OpenCursor { probe, scan } => self.open_cursor(table, *probe, *scan),
             Action::Fetch(count) => self.fetch(&count.to_string()),
-            Action::Compare(probe) => self.compare(table, *probe, coverage),
+            Action::Compare(probe) => self.compare(table, *probe, None, coverage),
+            Action::CompareOddly(probe, settings) => {
+                self.compare(table, *probe, Some(settings), coverage)
+            }
         }
     }
 
@@ -130,14 +139,20 @@ impl Session {
         Ok(())
     }
 
-    fn write(&mut self, sql: &str, many_rows: bool, coverage: &mut Coverage) -> Checked {
+    fn write(
+        &mut self,
+        table: &Table,
+        sql: &str,
+        many_rows: bool,
+        coverage: &mut Coverage,
+    ) -> Checked {
         let warm = self.attempt(&Twin::Warm.resolve(sql))?;
         let heap = self.attempt(&Twin::Heap.resolve(sql))?;
         for refusal in [&warm, &heap]
             .into_iter()
             .filter_map(|outcome| outcome.as_ref().err())
         {
-            if !EXPECTED_REFUSALS.contains(&refusal.sqlstate.as_str()) {
+            if !EXPECTED_REFUSALS.contains(&refusal.sqlstate.as_str()) && !table.has_drawn_code() {
                 return Err(format!("{sql}\nfailed: {refusal:?}"));
             }
             coverage.refusals.insert(
@@ -156,7 +171,7 @@ impl Session {
     }
 
     /// Runs a statement whose failure leaves the transaction usable.
-    fn attempt(&mut self, sql: &str) -> Checked<Result<Rows, Refusal>> {
+    pub fn attempt(&mut self, sql: &str) -> Checked<Result<Rows, Refusal>> {
         let Some(transaction) = &mut self.transaction else {
             return Ok(self.connection.attempt(sql)?.map(sorted));
         };
@@ -185,7 +200,11 @@ impl Session {
             Scan::Sequential.settings(),
             Twin::Heap.resolve(&query)
         );
-        let expected = sorted(self.connection.read(&oracle)?);
+        let expected = match self.attempt(&oracle)? {
+            Ok(rows) => rows,
+            Err(_) if table.has_drawn_code() => return Ok(()),
+            Err(refusal) => return Err(format!("{oracle}\nfailed: {refusal:?}")),
+        };
         let declare = format!(
             "{} DECLARE reader SCROLL CURSOR FOR {query}",
             scan.settings()
@@ -200,7 +219,6 @@ impl Session {
         let pins_index =
             hashed || scan == Scan::IndexOnly || (scan == Scan::Index && table.schema.unlogged);
         let transaction = self.transaction.as_mut().expect("one was begun");
-        transaction.locks_table = true;
         transaction.cursor = Some(Cursor {
             query,
             pins_index,
@@ -261,8 +279,15 @@ impl Session {
         )
     }
 
-    /// Rolling back gives up the locks that reading took, so the snapshot can outlive DDL.
-    pub fn compare(&mut self, table: &Table, probe: Probe, coverage: &mut Coverage) -> Checked {
+    /// Rolling back gives up the locks that reading took, so the snapshot can outlive DDL. It also
+    /// ends `settings`, under which nothing is written: that could spoil heap's own index.
+    pub fn compare(
+        &mut self,
+        table: &Table,
+        probe: Probe,
+        settings: Option<&Settings>,
+        coverage: &mut Coverage,
+    ) -> Checked {
         let (enter, leave) = match self.transaction {
             Some(_) => ("SAVEPOINT compare", "ROLLBACK TO compare; RELEASE compare"),
             None => ("BEGIN", "ROLLBACK"),
@@ -271,7 +296,13 @@ impl Session {
             "{enter} /* then every scan, for k = {} */",
             probe.k
         ))?;
-        Comparison::new(&mut self.connection, coverage).everything(&table.indexes, probe)?;
+        let mut hazards = table.hazards.clone();
+        if let Some(settings) = settings {
+            self.connection.run(&settings.for_transaction())?;
+            hazards.extend(table.has_drawn_code().then_some(Hazard::OtherSettings));
+        }
+        Comparison::new(&mut self.connection, hazards, coverage)?
+            .everything(&table.indexes, probe)?;
         self.connection.run(leave).map(drop)
     }
 }

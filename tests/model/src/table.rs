@@ -1,11 +1,18 @@
 //! The SQL that defines and changes a twin.
 
-use crate::catalog::{COLUMN_OPTIONS, COLUMNS, Constraint, Index, column_named, index_named};
+use std::collections::BTreeSet;
+
+use crate::catalog::{
+    COLUMN_OPTIONS, COLUMNS, Constraint, Index, column_definitions, column_named,
+};
 use crate::history::{Assignments, Pick, Probe, Schema, Value, Write};
-use crate::scans;
+use crate::scans::{self, Hazard};
 
 /// Columns that may be unique, and so start with a different value in each row.
 const KEYS: [&str; 4] = ["lock_key", "ticket", "uniq", "slot"];
+
+/// How much likelier a write is to choose an index's column than `pad`.
+pub const PICKS_PER_COLUMN: usize = 3;
 
 const ARBITERS: [&str; 4] = [
     "(id)",
@@ -18,40 +25,40 @@ pub struct Table<'a> {
     pub schema: &'a Schema,
     /// The schema's indexes that exist now.
     pub indexes: Vec<&'static Index>,
+    pub hazards: BTreeSet<Hazard>,
     /// The columns that histories write: those of the schema's indexes, and `pad`.
     columns: Vec<&'static str>,
 }
 
 impl<'a> Table<'a> {
     pub fn new(schema: &'a Schema) -> Self {
-        let indexes: Vec<&Index> = schema
+        let mut columns: Vec<&str> = schema
             .indexes
             .iter()
-            .map(|name| index_named(name))
-            .collect();
-        let mut columns: Vec<&str> = indexes
-            .iter()
-            .flat_map(|index| index.columns.repeat(3))
+            .flat_map(|index| index.columns.repeat(PICKS_PER_COLUMN))
             .collect();
         columns.push("pad");
         Table {
             schema,
-            indexes,
+            indexes: Vec::new(),
+            hazards: schema
+                .indexes
+                .iter()
+                .filter(|index| index.is_drawn())
+                .map(|_| Hazard::DrawnCode)
+                .collect(),
             columns,
         }
     }
 
+    /// The table and its rows, without the schema's indexes.
     pub fn create(&self) -> String {
-        let mut columns: Vec<String> = COLUMNS
-            .iter()
-            .map(|c| format!("{} {}", c.name, c.sql_type))
-            .collect();
+        let mut columns = column_definitions();
         columns.splice(
             1..1,
             (0..self.schema.spacers).map(|n| format!("spacer{n} int")),
         );
-        let mut statements = vec![
-            "DROP TABLE IF EXISTS $twin.t".into(),
+        let statements = [
             format!(
                 "CREATE {} TABLE $twin.t (id int PRIMARY KEY, version int DEFAULT 1, {}, \
                  total int GENERATED ALWAYS AS (a + b) STORED) \
@@ -63,7 +70,6 @@ impl<'a> Table<'a> {
             format!("ALTER TABLE $twin.t {COLUMN_OPTIONS}"),
             self.load(),
         ];
-        statements.extend(self.indexes.iter().map(|index| create_index(index, "")));
         statements.join("; ")
     }
 
@@ -93,6 +99,37 @@ impl<'a> Table<'a> {
             names.join(", "),
             values.join(", ")
         )
+    }
+
+    pub fn has(&self, index: &Index) -> bool {
+        self.indexes
+            .iter()
+            .any(|present| present.name == index.name)
+    }
+
+    pub fn absent_indexes(&self) -> Vec<&'static Index> {
+        self.schema
+            .indexes
+            .iter()
+            .copied()
+            .filter(|index| !self.has(index))
+            .collect()
+    }
+
+    /// Whether a statement may fail in an index's expression.
+    pub fn has_drawn_code(&self) -> bool {
+        self.hazards.contains(&Hazard::DrawnCode)
+    }
+
+    /// Gives a column the type that it has. The server rewrites no row, and defines the column's
+    /// indexes anew, over their old files where it can.
+    pub fn retype(&self, column: Pick) -> String {
+        let column = column_named(column.of(&self.columns).expect("pad is always there"));
+        let change = format!("ALTER {} TYPE {}", column.name, column.sql_type);
+        let with_collation = COLUMN_OPTIONS
+            .split(", ")
+            .find(|option| option.starts_with(&change));
+        format!("ALTER TABLE $twin.t {}", with_collation.unwrap_or(&change))
     }
 
     pub fn condition(&self, probe: Probe) -> String {
@@ -138,6 +175,10 @@ impl<'a> Table<'a> {
                 "UPDATE $twin.t {} WHERE {} {RETURNING}",
                 set_clause(to, &self.unconstrained_columns()),
                 self.condition(*probe),
+            ),
+            Write::UpdateEvery { nth, set: to } => format!(
+                "UPDATE $twin.t {} WHERE id % {nth} = 0 {RETURNING}",
+                set_clause(to, &self.unconstrained_columns()),
             ),
             Write::Merge { id, set: to } => {
                 format!(

@@ -1,0 +1,84 @@
+//! VACUUM: plain, under unusual settings, and held at a pause point while a session writes.
+
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use crate::history::Action;
+use crate::run::{Blockers, Run};
+use crate::server::{Checked, Connection, Transcript};
+use crate::session::Session;
+use crate::settings::Settings;
+
+const CLOSE_GATE: &str = "SELECT pg_advisory_lock(4242)";
+const OPEN_GATE: &str = "SELECT pg_advisory_unlock(4242)";
+
+impl Run<'_> {
+    pub fn vacuum(&mut self, option: &str) -> Checked {
+        let sql = self.prepare_vacuum(option)?;
+        self.owner.run_on_both(&sql)
+    }
+
+    pub fn vacuum_oddly(&mut self, settings: &Settings) -> Checked {
+        let sql = self.prepare_vacuum("INDEX_CLEANUP ON")?;
+        let mut cleaner = Connection::open("cleaner", self.transcript)?;
+        cleaner.run(&settings.for_session())?;
+        cleaner.run_on_both(&sql)
+    }
+
+    /// On heap as on warm, VACUUM waits for an idle cursor's pin on an index page, freezing for its
+    /// pin on a table page, and truncation for every lock.
+    fn prepare_vacuum(&mut self, option: &str) -> Checked<String> {
+        for session in &mut self.sessions {
+            if option == "FREEZE" || session.pins_index() {
+                session.close_cursor()?;
+            }
+        }
+        let truncate = !self.sessions.iter().any(Session::locks_table);
+        Ok(format!("VACUUM ({option}, TRUNCATE {truncate}) $twin.t"))
+    }
+
+    /// Vacuums the warm twin with the least memory, and plays `actions` each time it reaches `point`.
+    pub fn vacuum_beside(&mut self, point: &str, actions: &[Action]) -> Checked {
+        self.end(Blockers::Lockers)?;
+        self.sessions[0].end("COMMIT")?;
+        let settings = format!(
+            "LOAD 'warm_am'; SET maintenance_work_mem = '1MB'; \
+             SET warm.test_point = {point}; SET warm.test_action = wait"
+        );
+        let vacuum = "VACUUM (INDEX_CLEANUP ON) warm_twin.t";
+        self.superuser.run(&format!(
+            "{CLOSE_GATE} /* then, in the background: {settings}; {vacuum} */"
+        ))?;
+        thread::scope(|scope| {
+            let cleaner = scope.spawn(|| {
+                let mut cleaner = Connection::open("cleaner", &Transcript::default())?;
+                cleaner.run(&settings)?;
+                cleaner.run(vacuum)
+            });
+            let played = self.play_at_pauses(&cleaner, actions);
+            let opened = self.superuser.run(OPEN_GATE);
+            let vacuumed = cleaner.join().expect("the cleaner does not panic");
+            played.and(vacuumed).and(opened)
+        })?;
+        self.owner
+            .run("VACUUM (INDEX_CLEANUP ON) heap_twin.t")
+            .map(drop)
+    }
+
+    fn play_at_pauses<T>(&mut self, cleaner: &ScopedJoinHandle<T>, actions: &[Action]) -> Checked {
+        const PAUSED: &str = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted";
+        let mut pauses = 0;
+        while !cleaner.is_finished() {
+            if self.superuser.read(PAUSED)?.is_empty() {
+                thread::sleep(Duration::from_millis(2));
+                continue;
+            }
+            pauses += 1;
+            self.coverage.events.insert(format!("round {pauses}"));
+            actions.iter().try_for_each(|action| self.act(0, action))?;
+            // The waiter is first in the queue, so it passes once.
+            self.superuser.run(&format!("{OPEN_GATE}; {CLOSE_GATE}"))?;
+        }
+        Ok(())
+    }
+}
