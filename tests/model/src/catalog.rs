@@ -236,7 +236,7 @@ pub const INDEXES: &[Index] = &[
         .sorted(&["a"], "a").taking(Path::Spared),
     index("user_expression", "(is_small(b))", &["b"], &["is_small(b) = ($k < 4)"]).taking(Path::Ordinary),
     index("composite", "(pair)", &["pair"], &["pair = pair_of($k)", "pair >= pair_of(1)"])
-        .sorted(&["pair"], "pair").taking(Path::Ordinary),
+        .sorted(&["pair"], "pair"),
     index("gin_tags", "USING gin (tags)", &["tags"], &["tags @> ARRAY[$k]", "tags && '{100, 102}'"])
         .taking(Path::Ordinary),
     index("gin_documents", "USING gin (doc)", &["doc"], &["doc @> jsonb_set('{}', '{k}', ($k / 2)::text::jsonb)"])

@@ -326,7 +326,11 @@ pub fn with_rounds() -> impl Strategy<Value = Case> {
     };
     let write = || prop_oneof![3 => update(TAGS, 41), 1 => update_every(&[41, 61])];
     let steps = joined(
-        vec(in_session(update(KEY, 5)), 1),
+        // Leaves notes to fill the rounds, and dead rows so that the first one reads every index.
+        joined(
+            vec(in_session(update(KEY, 5)), 1),
+            vec(in_session(update(TAGS, 41)), 1),
+        ),
         joined(
             vec(vacuum_beside(vec(write(), 0..12)), 1),
             vec(in_session(write()), 0..12),

@@ -262,7 +262,7 @@ fn migrations() {
 
 #[test]
 fn vacuum_in_rounds() {
-    Model::new().explore(&draw::with_rounds(), 2, |coverage| {
+    Model::new().explore(&draw::with_rounds(), 3, |coverage| {
         unreached(&["round 2"], |event| coverage.events.contains(event))
     });
 }

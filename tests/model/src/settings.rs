@@ -19,7 +19,8 @@ pub const SETTINGS: &[(&str, [&str; 2])] = &[
 ];
 
 /// The settings that decide how a value is printed.
-pub const OF_OUTPUT: [&str; 5] = [
+pub const OF_OUTPUT: [&str; 6] = [
+    "quote_all_identifiers",
     "extra_float_digits",
     "bytea_output",
     "TimeZone",
