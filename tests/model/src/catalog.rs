@@ -160,6 +160,10 @@ impl Index {
         self
     }
 
+    pub fn is_btree(&self) -> bool {
+        self.definition.starts_with('(')
+    }
+
     pub fn is_drawn(&self) -> bool {
         self.origin != Origin::Listed
     }

@@ -163,9 +163,21 @@ impl<'a> Comparison<'a> {
             self.rows(Scan::Parallel, &query(first, Scan::Parallel, &left))?;
         }
         for second in indexes.iter().filter(|index| index.name != first.name) {
+            // Other kinds than btree have the server recheck whole pages, and it tests a predicate
+            // last. Whether that meets a row on which an expression fails depends on where rows stand.
+            let pair = [first, second];
+            let may_fail = pair.iter().any(|index| index.is_drawn())
+                && pair.iter().any(|index| !index.is_btree());
             for operator in ["AND", "OR"] {
                 let both = format!("({left}) {operator} ({})", condition(second, probe));
-                self.rows(Scan::Bitmap, &query(first, Scan::Bitmap, &both))?;
+                let sql = query(first, Scan::Bitmap, &both);
+                if !may_fail
+                    || self
+                        .explain_and_run(Twin::Warm, Scan::Bitmap, &sql)?
+                        .is_ok()
+                {
+                    self.rows(Scan::Bitmap, &sql)?;
+                }
             }
         }
         Ok(())
