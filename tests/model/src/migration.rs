@@ -1,6 +1,7 @@
 //! DDL among writes, in a transaction that may fail or roll back.
 
 use crate::catalog::Constraint;
+use crate::database::TABLESPACES;
 use crate::history::{Action, Change, Ddl, Isolation, Migration, Scope};
 use crate::run::{Blockers, Run};
 use crate::scans::Hazard;
@@ -65,7 +66,14 @@ impl Run<'_> {
             self.owner.run_on_both("VACUUM (TRUNCATE false) $twin.t")?;
             self.compare(session, migration.changes.len() + 1)?;
             self.exclusively(Blockers::Lockers, "REINDEX TABLE $twin.t")?;
-            self.table.hazards.remove(&Hazard::DanglingEntries);
+        }
+        if self.table.hazards.remove(&Hazard::DanglingEntries) {
+            // A failed read past the table's end leaves a buffer that the server trips over when
+            // the table grows. A move gives it a new file, with the same pages.
+            for space in [TABLESPACES[0], "pg_default"] {
+                self.owner
+                    .run_on_both(&format!("ALTER TABLE $twin.t SET TABLESPACE {space}"))?;
+            }
         }
         Ok(())
     }
