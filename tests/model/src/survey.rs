@@ -127,7 +127,10 @@ impl Survey {
             "SELECT spelling(ROW(array_agg(ROW({}) ORDER BY id))) FROM samples WHERE {within}",
             term.sql
         );
-        let usual = self.plain.read(&results)?;
+        // A guard also admits the values that only equal its own, as `-0` does `0`.
+        let Ok(usual) = self.plain.send(&results)? else {
+            return Ok(());
+        };
         let mut is_steady = true;
         for connection in &mut self.odd {
             match connection.send(&results)? {
