@@ -30,9 +30,20 @@ SETTINGS: Settings = {
     "bgwriter_lru_maxpages": 0,  # The background writer's pins would make VACUUM skip pages.
     "max_prepared_transactions": 10,
 }
-SAFEGUARDS = ("recheck", "bitmap_recheck", "probe", "sweep", "note")
-# Enough to catch each of them; the whole suite would take minutes.
-WITNESSES = ("chains", "bitmap", "vacuum")
+# For each safeguard, a suite and enough of its tests to catch it; all of them would take minutes.
+BASICS = ("regress", ("chains", "bitmap", "vacuum"))
+WITNESSES = {
+    "recheck": BASICS,
+    "bitmap_recheck": BASICS,
+    "probe": BASICS,
+    "sweep": BASICS,
+    "note": BASICS,
+    "contest": ("regress", ("vacuum_prints",)),
+    "map_horizon": ("regress", ("vacuum_map",)),
+    "map_freezing": ("regress", ("vacuum_map",)),
+    "marks": ("isolation", ("vacuum_races",)),
+    "generation": ("isolation", ("open_cursors",)),
+}
 DIFF_LINES_SHOWN = 200
 
 # Makes a cluster with these settings, which runs within a `with` block.
@@ -123,17 +134,19 @@ def run_scripts(
 
 def run_mutations(safeguards: Sequence[str], results: Path) -> bool:
     """The witnesses must pass as they are, and fail with any one safeguard switched off."""
-    if not run_scripts("regress", WITNESSES, results / "intact"):
-        return False
+    chosen = {safeguard: WITNESSES[safeguard] for safeguard in safeguards or WITNESSES}
+    for suite, names in sorted(set(chosen.values())):
+        if not run_scripts(suite, names, results / "intact"):
+            return False
     verdicts = Outcome()
-    for safeguard in safeguards or SAFEGUARDS:
+    for safeguard, (suite, names) in chosen.items():
         settings = {"warm.test_disable": safeguard}
         with Cluster(settings=settings) as cluster:
             # A value that the library refuses would fail every test with a warning.
             query = "SELECT setting FROM pg_settings WHERE name = 'warm.test_disable'"
             if cluster.psql(f"LOAD 'warm_am'; {query}") != safeguard:
                 raise ClusterError(f"this build cannot switch off '{safeguard}'")
-        outcome = SUITES["regress"].run(WITNESSES, results / safeguard, settings, echo=False)
+        outcome = SUITES[suite].run(names, results / safeguard, settings, echo=False)
         caught_by = outcome.failed
         print(f"without {safeguard}: caught by {', '.join(caught_by) or 'NO TEST'}", flush=True)
         (verdicts.passed if caught_by else verdicts.failed).append(safeguard)

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import those before it.
-const LAYERS: [&str; 11] = [
-    "pg", "testing", "settings", "stats", "catalog", "vetting", "index", "kinds", "ops", "am",
-    "admin",
+const LAYERS: [&str; 12] = [
+    "pg", "testing", "settings", "stats", "signals", "catalog", "vetting", "index", "kinds", "ops",
+    "am", "admin",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

@@ -14,6 +14,7 @@ mod layers;
 mod ops;
 mod pg;
 mod settings;
+mod signals;
 mod stats;
 mod testing;
 mod vetting;

@@ -54,7 +54,7 @@ impl<'a> Board<'a> {
     }
 
     fn candidates(self, owner: u64) -> impl Iterator<Item = &'a Slot> {
-        let first = (owner.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
+        let first = shmem::scatter(owner);
         (first..first + CANDIDATES).map(move |n| &self.slots[n % self.slots.len()])
     }
 
@@ -101,10 +101,6 @@ fn board() -> Option<Board<'static>> {
     })
 }
 
-fn owner(table: Oid) -> u64 {
-    u64::from(shmem::database().to_u32()) << 32 | u64::from(table.to_u32())
-}
-
 /// One table's counters.
 pub struct Counters {
     owner: u64,
@@ -114,7 +110,7 @@ pub struct Counters {
 impl Counters {
     pub fn of(table: Oid) -> Self {
         Self {
-            owner: owner(table),
+            owner: shmem::table_id(table),
             slot: Cell::new(None),
         }
     }
@@ -137,7 +133,7 @@ impl Counters {
 }
 
 pub fn read(table: Oid) -> [u64; COUNTERS] {
-    board().map_or([0; COUNTERS], |board| board.read(owner(table)))
+    board().map_or([0; COUNTERS], |board| board.read(shmem::table_id(table)))
 }
 
 /// Zeroes the counters of this database's tables.

@@ -17,6 +17,11 @@ mod absent {
     pub fn is_disabled(_safeguard: &str) -> bool {
         false
     }
+
+    #[inline(always)]
+    pub fn is_mode(_mode: &str) -> bool {
+        false
+    }
 }
 
 #[cfg(feature = "testing")]
@@ -28,6 +33,7 @@ mod present {
     static POINT: Setting = Setting::new(None);
     static ACTION: Setting = Setting::new(None);
     static DISABLE: Setting = Setting::new(None);
+    static MODE: Setting = Setting::new(None);
 
     /// The advisory lock that holds a session at its pause point.
     const GATE: u32 = 4242;
@@ -45,6 +51,7 @@ mod present {
                 c"A safeguard to switch off.",
                 &DISABLE,
             ),
+            (c"warm.test_mode", c"Rare situations to simulate.", &MODE),
         ] {
             GucRegistry::define_string_guc(
                 name,
@@ -65,6 +72,11 @@ mod present {
 
     pub fn is_disabled(safeguard: &str) -> bool {
         is(&DISABLE, safeguard)
+    }
+
+    pub fn is_mode(mode: &str) -> bool {
+        let modes = MODE.get().unwrap_or_default();
+        modes.to_string_lossy().split(' ').any(|each| each == mode)
     }
 
     /// Acts if the session asked to at `point`. No buffer lock is held there.

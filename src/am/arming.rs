@@ -57,7 +57,7 @@ pub fn arm(table: &TableFacts) {
 }
 
 #[cold]
-fn arm_index(index: &IndexFacts) {
+pub fn arm_index(index: &IndexFacts) {
     let Some(open) = Open::unlocked(index.oid) else {
         return;
     };

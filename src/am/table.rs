@@ -304,7 +304,8 @@ unsafe extern "C-unwind" fn relation_vacuum(
     strategy: pg_sys::BufferAccessStrategy,
 ) {
     // SAFETY: the server's own arguments.
-    vacuum::run(&unsafe { Vacuum::new(Rel::from_raw(table), params, strategy) });
+    let request = unsafe { Vacuum::new(Rel::from_raw(table), params, strategy) };
+    vacuum::run(&request, super::arming::arm_index);
 }
 
 /// TOAST tables are never updated, and the server expects them to be heaps.

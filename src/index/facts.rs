@@ -12,6 +12,7 @@ use crate::pg::expr::Program;
 use crate::pg::local::Pool;
 use crate::pg::relation::Rel;
 use crate::pg::row::RowReader;
+use crate::signals::Signals;
 use crate::stats::Counters;
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
@@ -157,6 +158,7 @@ pub struct TableFacts {
     /// False once no suspension was found: a new one invalidates these facts.
     may_be_suspended: Cell<bool>,
     pub counters: Counters,
+    pub signals: Option<Signals>,
     pub readers: Pool<RowReader>,
     /// Our hooks are in all its indexes. Should one lose them, these facts are dropped.
     pub is_armed: Cell<bool>,
@@ -181,6 +183,7 @@ impl TableFacts {
             is_repack_copy: table.schema() == "repack" && table.name().starts_with("table_"),
             may_be_suspended: Cell::new(true),
             counters: Counters::of(table.oid()),
+            signals: Signals::of(table.oid()),
             readers: Pool::new(),
             is_armed: Cell::new(false),
         }

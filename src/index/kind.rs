@@ -68,6 +68,16 @@ pub enum Matching {
     BytesDespiteEquality,
 }
 
+/// How the value in an entry resembles the one that the index was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likeness {
+    Exact,
+    /// It may be another row's, with more or fewer trailing blanks.
+    ButForBlanks,
+    /// It may be another row's, which is only equal.
+    Unknown,
+}
+
 /// The entry that a scan stands on.
 #[derive(Clone, Copy)]
 pub enum Scanned<'a> {
@@ -127,6 +137,14 @@ pub trait Kind: Sync {
     /// For each key column.
     fn matching(&self, definition: &Definition, _rel: Rel<'_>) -> Vec<Matching> {
         vec![Matching::Bytes; definition.key_count()]
+    }
+
+    /// For key column `at`, which is compared by `matching`.
+    fn likeness(&self, _rel: Rel<'_>, _at: usize, matching: Matching) -> Likeness {
+        match matching {
+            Matching::Bytes => Likeness::Exact,
+            _ => Likeness::Unknown,
+        }
     }
 
     /// What in the index's own pages keeps it from being given stale entries.

@@ -3,7 +3,7 @@
 //! ANALYZE replaces the count of dead tuples with what it samples, and stale
 //! entries are not in the table. By default it also runs twice as often as
 //! VACUUM, so the count would never reach VACUUM's threshold. We raise the sample
-//! to the count so far, and by what noted pages show, as a crash loses the count.
+//! to the count so far. Where that may have been lost, we add what noted pages show.
 
 use crate::ops::cache;
 use crate::pg::buffer::{Locked, Pinned, Share};
@@ -11,6 +11,7 @@ use crate::pg::compat;
 use crate::pg::guarded;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
+use crate::signals::Signals;
 use pgrx::pg_sys::{HeapScanDescData, TableScanDesc};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -19,13 +20,19 @@ use warm_format::page::Pointer;
 /// The count so far, spread over the table's pages.
 static DEAD_PER_PAGE: Local<Cell<f64>> = Local::new(Cell::new(0.0));
 static PAGES_SAMPLED: Local<Cell<f64>> = Local::new(Cell::new(0.0));
+/// The count may have started anew with stale entries in place: after a crash, a reset, or a
+/// VACUUM that left the indexes alone. At other times, what the pages show is mostly swept.
+static COUNT_IS_PARTIAL: Local<Cell<bool>> = Local::new(Cell::new(false));
 
 pub fn start_sample(table: Rel<'_>) {
-    let dead = if cache::facts(table).may_hold_stale() {
-        compat::dead_tuples(table)
+    let (facts, counted) = (cache::facts(table), compat::vacuum::counted(table));
+    let dead = if facts.may_hold_stale() {
+        counted.dead_tuples
     } else {
         0
     };
+    let has_skipped = facts.signals.is_none_or(Signals::has_skipped_indexes);
+    COUNT_IS_PARTIAL.set(counted.vacuums == 0 || has_skipped);
     DEAD_PER_PAGE.set(dead as f64 / f64::from(table.blocks().max(1)));
     PAGES_SAMPLED.set(0.0);
 }
@@ -39,7 +46,7 @@ pub unsafe fn sample(scan: TableScanDesc, dead: *mut f64, next: impl FnOnce() ->
     // SAFETY: heap keeps the page share-locked from its first row until it has no more.
     unsafe {
         let heap = scan.cast::<HeapScanDescData>();
-        if (*heap).rs_cindex == 1 {
+        if (*heap).rs_cindex == 1 && COUNT_IS_PARTIAL.get() {
             *dead += guarded(|| {
                 let pinned = Pinned::borrow((*heap).rs_cbuf);
                 pruned_chains_under_note(&ManuallyDrop::new(pinned.already_locked()))

@@ -97,14 +97,29 @@ impl Pinned {
         self.lock(pg_sys::BUFFER_LOCK_EXCLUSIVE)
     }
 
+    /// The exclusive lock, if it is free and nobody else has a pin. Only then may a page be pruned.
+    pub fn if_alone(&self) -> Option<Locked<'_, Exclusive>> {
+        lock_order::no_table_page_is_locked();
+        // SAFETY: the buffer is pinned, and the guard takes the lock over.
+        unsafe { pg_sys::ConditionalLockBufferForCleanup(self.buffer).then(|| self.just_locked()) }
+    }
+
     #[inline]
     fn lock<Mode>(&self, mode: u32) -> Locked<'_, Mode> {
         lock_order::no_table_page_is_locked();
         // SAFETY: the buffer is pinned, and the guard takes the lock over.
-        let mut lock = unsafe {
+        unsafe {
             pg_sys::LockBuffer(self.buffer, mode as i32);
-            self.already_locked()
-        };
+            self.just_locked()
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::already_locked`].
+    #[inline]
+    unsafe fn just_locked<Mode>(&self) -> Locked<'_, Mode> {
+        // SAFETY: the caller's promise.
+        let mut lock = unsafe { self.already_locked() };
         if cfg!(feature = "testing") && !lock.page().has_special_space() {
             lock.2 = Some(Held::table_page());
         }
@@ -121,8 +136,8 @@ impl Pinned {
     /// A table page's note, read without the lock.
     ///
     /// A note is written before the index entries that need it, its pointer
-    /// never moves, and it is removed only when no scan needs it. So a scan that
-    /// holds an entry finds the note that the entry needs.
+    /// never moves, and scans are warned before it is removed. So a scan that holds
+    /// an entry finds the note that the entry needs, or else the warning.
     #[inline]
     pub fn peek_note(&self) -> Mask {
         // SAFETY: the fields are aligned and inside the pinned page, and are

@@ -25,7 +25,7 @@ impl Storage {
 
     /// A value passed by value, as the server extends it from its stored bytes.
     #[inline]
-    fn extend(self, word: u64) -> u64 {
+    pub fn extend(self, word: u64) -> u64 {
         let unused = 64 - 8 * self.len as u32;
         ((word << unused) as i64 >> unused) as u64
     }
@@ -54,6 +54,12 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn datum(self) -> Datum {
         self.datum
+    }
+
+    /// The value, if it is passed by value.
+    #[inline]
+    pub fn word(self) -> Option<u64> {
+        (self.storage.by_value).then(|| self.storage.extend(self.datum.value() as u64))
     }
 
     /// Whether reading the value means fetching it from the TOAST table.
@@ -105,6 +111,25 @@ impl<'a> Value<'a> {
             }
         };
         Some(&self.stored()[skip..])
+    }
+
+    /// The bytes of a value passed by reference, less a varlena's header and compression.
+    #[inline]
+    pub fn content(self, _: &'a Scratch) -> &'a [u8] {
+        if !self.storage.is_varlena() {
+            return self.stored();
+        }
+        self.plain_content().unwrap_or_else(|| {
+            if self.is_external() {
+                lock_order::may_read_toast();
+            }
+            // SAFETY: the value is a varlena, and its plain copy lives in the scratch.
+            let plain = unsafe {
+                let copy = pg_sys::pg_detoast_datum(self.datum.cast_mut_ptr());
+                Self::new(copy.into(), self.storage)
+            };
+            plain.plain_content().expect("it was detoasted")
+        })
     }
 
     /// Whether both have the same content, however each is compressed or
@@ -268,8 +293,8 @@ impl<'a> Values<'a> {
     pub fn hash_short_values(&self, hasher: &mut impl Hasher) {
         const SHORT: usize = 256;
         for value in (0..self.len()).filter_map(|at| self.get(at)) {
-            if value.storage.by_value {
-                hasher.write_u64(value.storage.extend(value.datum.value() as u64));
+            if let Some(word) = value.word() {
+                hasher.write_u64(word);
             } else if !value.storage.is_varlena() {
                 hasher.write(value.stored());
             } else if let Some(content) = value.plain_content().filter(|c| c.len() <= SHORT) {

@@ -69,6 +69,7 @@ pub fn vacuum(table: Rel<'_>) {
         multixact_freeze_min_age: -1,
         multixact_freeze_table_age: -1,
         log_min_duration: -1,
+        nworkers: -1,
         index_cleanup: pg_sys::VacOptValue::VACOPTVALUE_ENABLED,
         truncate: pg_sys::VacOptValue::VACOPTVALUE_DISABLED,
         ..Default::default()

@@ -5,25 +5,38 @@ use pgrx::{PgSqlErrorCode, pg_sys};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-/// Maps the cluster's one array of `words` counters called `name`, which starts
-/// as zeroes and lasts until the server stops. `None` if there is no room.
+fn no_room(code: PgSqlErrorCode) -> bool {
+    matches!(
+        code,
+        PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
+            | PgSqlErrorCode::ERRCODE_DISK_FULL
+            | PgSqlErrorCode::ERRCODE_INSUFFICIENT_RESOURCES
+    )
+}
+
+/// The cluster's one array of `words` counters called `name`, which starts as zeroes and
+/// lasts until the server stops. The size is part of the name, so that two builds never
+/// disagree about it.
 ///
-/// Only the segment's handle takes space in the server's fixed shared memory.
-/// The size is part of the name, so that two builds never disagree about it.
+/// It takes some of the little fixed memory that the server has to spare. That is never
+/// given back, so either every process gets the array or none does.
+pub fn fixed_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
+    // SAFETY: new shared memory is zero and aligned, and stays mapped in every process.
+    attempt(no_room, || unsafe {
+        let size = words * size_of::<u64>();
+        let start = pg_sys::ShmemInitStruct(name.as_ptr(), size, &mut false);
+        std::slice::from_raw_parts(start.cast(), words)
+    })
+}
+
+/// The same for a larger array, in a segment of its own. One process may fail to map it
+/// while others succeed.
 pub fn shared_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
     // SAFETY: set once, when the process starts.
     if !unsafe { pg_sys::IsUnderPostmaster } {
         // A single-user server may not attach a segment, and has nobody to share with.
         return Some(Vec::from_iter((0..words).map(|_| AtomicU64::new(0))).leak());
     }
-    let no_room = |code| {
-        matches!(
-            code,
-            PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
-                | PgSqlErrorCode::ERRCODE_DISK_FULL
-                | PgSqlErrorCode::ERRCODE_INSUFFICIENT_RESOURCES
-        )
-    };
     // SAFETY: new shared memory is zero, so the handle starts as "none". A
     // segment is pinned before its handle is published, and our mapping is
     // pinned too, so the memory is valid for the rest of this process.
@@ -57,4 +70,16 @@ pub fn shared_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
 pub fn database() -> pg_sys::Oid {
     // SAFETY: set once, when the backend starts.
     unsafe { pg_sys::MyDatabaseId }
+}
+
+/// Names a table of this database throughout the cluster.
+#[inline]
+pub fn table_id(table: pg_sys::Oid) -> u64 {
+    u64::from(database().to_u32()) << 32 | u64::from(table.to_u32())
+}
+
+/// Where to start looking for a table in a shared array, before division by its length.
+#[inline]
+pub fn scatter(table_id: u64) -> usize {
+    (table_id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize
 }

@@ -1,12 +1,13 @@
 //! What becomes of row versions, and the visibility map.
 
-use super::buffer::{Locked, Pinned, Strategy};
+use super::buffer::{Exclusive, Locked, Pinned, Strategy};
 use super::compat;
 use super::relation::Rel;
 use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, HTSV_Result};
+use std::ops::Range;
 use warm_format::columns::Mask;
-use warm_format::page::Version;
+use warm_format::page::{ALL_VISIBLE, FLAGS_AT, Version};
 use warm_format::{Block, Tid, Xid};
 
 /// A version's state, whoever may still see it.
@@ -73,8 +74,13 @@ pub const FIRST_NORMAL_XID: Xid = 3;
 
 /// The next transaction id that will be assigned.
 pub fn next_xid() -> Xid {
+    next_full_xid() as Xid
+}
+
+/// The same with its epoch, so that it only grows.
+pub fn next_full_xid() -> u64 {
     // SAFETY: reads shared state under its own lock.
-    unsafe { pg_sys::ReadNextFullTransactionId().value as Xid }
+    unsafe { pg_sys::ReadNextFullTransactionId().value }
 }
 
 /// The newest transaction whose deletions a change takes from a standby's
@@ -117,7 +123,15 @@ pub fn heap_tuple(table: Rel<'_>, block: Block, version: Version<'_>) -> pg_sys:
     }
 }
 
-/// A reader of a table's visibility map, which keeps its last page pinned.
+/// That every snapshot sees all of a page's versions.
+#[derive(Clone, Copy)]
+pub struct AllVisible {
+    /// The newest of their inserters that is not frozen, or zero.
+    pub newest: Conflict,
+    pub is_frozen: bool,
+}
+
+/// A user of a table's visibility map, which keeps its last page pinned.
 #[derive(Default)]
 pub struct VisibilityMap(pg_sys::Buffer);
 
@@ -134,6 +148,39 @@ impl VisibilityMap {
         self.is_all_visible(table, block)
             && (lsn == u64::MAX || unsafe { Pinned::borrow(self.0) }.share().page().lsn() <= lsn)
     }
+
+    /// Pins the map's page for `block`, and makes it if need be. No buffer may be locked.
+    pub fn pin(&mut self, table: Rel<'_>, block: Block) {
+        // SAFETY: the buffer is invalid or our pin, which the server swaps.
+        unsafe { pg_sys::visibilitymap_pin(table.raw(), block, &mut self.0) }
+    }
+
+    /// Marks `page`, which is the `block` last [pinned](Self::pin), and records its free space:
+    /// the server's VACUUM may never read it again.
+    pub fn set(
+        &self,
+        table: Rel<'_>,
+        block: Block,
+        page: Locked<'_, Exclusive>,
+        visible: AllVisible,
+    ) {
+        let frozen = u32::from(visible.is_frozen) * pg_sys::VISIBILITYMAP_ALL_FROZEN;
+        let (bits, buffer) = (
+            pg_sys::VISIBILITYMAP_ALL_VISIBLE | frozen,
+            page.pinned().raw(),
+        );
+        // SAFETY: the page is locked, and is flagged and dirtied before its bit is set, which
+        // logs both. The server raises an error if the map's page is another.
+        unsafe {
+            *page.raw_page().add(FLAGS_AT).cast::<u16>() |= ALL_VISIBLE;
+            pg_sys::MarkBufferDirty(buffer);
+            let newest = visible.newest.0.into();
+            pg_sys::visibilitymap_set(table.raw(), block, buffer, 0, self.0, newest, bits as u8);
+            let room = pg_sys::PageGetHeapFreeSpace(page.raw_page().cast());
+            drop(page);
+            pg_sys::RecordPageWithFreeSpace(table.raw(), block, room);
+        }
+    }
 }
 
 impl Drop for VisibilityMap {
@@ -148,8 +195,12 @@ impl Drop for VisibilityMap {
 /// The blocks of `table` that are not all-visible: the only ones that can hold
 /// a note or a dead pointer.
 pub fn unsettled_blocks(table: Rel<'_>) -> impl Iterator<Item = Block> {
+    unsettled_among(table, 0..table.blocks())
+}
+
+pub fn unsettled_among(table: Rel<'_>, blocks: Range<Block>) -> impl Iterator<Item = Block> {
     let mut map = VisibilityMap::default();
-    (0..table.blocks()).filter(move |&block| {
+    blocks.filter(move |&block| {
         super::check_for_interrupts();
         !map.is_all_visible(table, block)
     })

@@ -61,6 +61,10 @@ CRASHES = [
     ("vacuum_after_collect", "VACUUM t"),
     ("vacuum_after_sweep", "VACUUM t"),
     ("vacuum_before_free", "VACUUM t"),
+    ("vacuum_between_passes", "VACUUM t"),
+    ("vacuum_beside_workers", "VACUUM t"),
+    ("vacuum_after_page", "VACUUM t"),
+    ("vacuum_before_last_pass", "VACUUM t"),
     ("build_page", "REINDEX INDEX t_a"),
     ("build_page", "REINDEX INDEX CONCURRENTLY t_a"),
     ("validate_page", "REINDEX INDEX CONCURRENTLY t_a"),
@@ -77,6 +81,7 @@ def test_crash_at_pause_point(start: Start, point: str, sql: str) -> None:
     session.run("BEGIN; INSERT INTO t (id, a) SELECT -n, n FROM generate_series(1, 50) n; ROLLBACK")
     before = contents(session)
 
+    session.run("SET warm.test_mode = 'collisions large'; SET min_parallel_index_scan_size = 0")
     session.run(f"SET warm.test_point = {point}; SET warm.test_action = crash")
     with pytest.raises(psycopg2.OperationalError):
         session.run(sql)

@@ -31,15 +31,6 @@ impl<'a> Key<'a> {
         bytes.get(..size).filter(|_| size >= HEADER_SIZE).map(Self)
     }
 
-    /// The keys that `append_to` laid end to end.
-    pub fn each_in(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || {
-            let key = Self::at_start_of(bytes)?;
-            bytes = &bytes[key.0.len()..];
-            Some(key)
-        })
-    }
-
     pub fn bytes(self) -> &'a [u8] {
         self.0
     }
@@ -67,13 +58,6 @@ impl<'a> Key<'a> {
         out.extend(info.to_le_bytes());
         out.extend(self.body());
     }
-}
-
-/// The entry of an index whose one column is `len` bytes passed by value.
-#[inline]
-pub fn word_entry(word: u64, len: usize) -> [u8; 16] {
-    let value = word & u64::MAX >> (64 - 8 * len);
-    (u128::from(value) << 64 | 16 << (8 * INFO_AT)).to_le_bytes()
 }
 
 /// What one line pointer of an index page leads to: a key and its addresses.
@@ -212,19 +196,10 @@ mod tests {
         let mut kept = Vec::new();
         item.key.append_to(&mut kept);
         item.key.append_to(&mut kept);
-        assert_eq!(
-            Key::each_in(&kept)
-                .filter(|key| key.same_bytes(item.key))
-                .count(),
-            2
-        );
+        let first = Key::at_start_of(&kept).unwrap();
+        let second = Key::at_start_of(&kept[first.bytes().len()..]).unwrap();
+        assert!(first.same_bytes(item.key) && second.same_bytes(item.key));
         assert_eq!(item.key.body(), [7, 0, 0, 0, 0, 0, 0, 0]);
-    }
-
-    #[test]
-    fn a_word_is_padded_with_zeroes_whatever_its_sign() {
-        let expected = [0, 0, 0, 0, 0, 0, 16, 0, 0xfe, 0xff, 0, 0, 0, 0, 0, 0];
-        assert_eq!(word_entry(-2i64 as u64, 2), expected);
     }
 
     #[test]

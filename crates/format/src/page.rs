@@ -35,6 +35,8 @@ const XMIN_INVALID: u16 = 0x0200;
 const XMIN_FROZEN: u16 = XMIN_COMMITTED | XMIN_INVALID;
 const XMAX_INVALID: u16 = 0x0800;
 const XMAX_IS_MULTI: u16 = 0x1000;
+/// Left by the VACUUM FULL of servers before 9.0.
+const MOVED: u16 = 0xc000;
 const FROZEN_XID: Xid = 2;
 
 const DEAD: u32 = 3 << 15;
@@ -140,6 +142,24 @@ impl Version<'_> {
         }
     }
 
+    /// Whether the inserter is marked as committed.
+    #[inline]
+    pub fn is_hinted_committed(&self) -> bool {
+        self.info() & XMIN_COMMITTED != 0
+    }
+
+    /// Whether the header alone shows that it is committed and was never deleted.
+    #[inline]
+    pub fn is_hinted_live(&self) -> bool {
+        self.is_hinted_committed() && self.info() & XMAX_INVALID != 0
+    }
+
+    /// The ids that freezing would look at. `None` if some are of another sort.
+    #[inline]
+    pub fn plain_xids(&self) -> Option<[Xid; 2]> {
+        (self.info() & (XMAX_IS_MULTI | MOVED) == 0).then(|| [self.xmin(), read_u32(self.bytes, 4)])
+    }
+
     /// No index entry points here: only the chain leads to this version.
     pub fn is_heap_only(&self) -> bool {
         self.bytes[CHAIN_FLAGS_AT] & HEAP_ONLY != 0
@@ -183,6 +203,11 @@ impl<'a> Page<'a> {
 
     pub fn flags(self) -> u16 {
         read_u16(self.bytes, FLAGS_AT)
+    }
+
+    /// Whether the table has been extended by it, and nothing more.
+    pub fn is_new(self) -> bool {
+        read_u16(self.bytes, UPPER_AT) == 0
     }
 
     /// Index pages have one, and table pages none.
@@ -239,6 +264,10 @@ impl<'a> Page<'a> {
             start,
             bytes,
         })
+    }
+
+    pub fn versions(self) -> impl Iterator<Item = Version<'a>> {
+        (1..=self.last_offset()).filter_map(move |offset| self.version(offset))
     }
 
     /// The transaction that updated or deleted `version`.

@@ -5,7 +5,7 @@
 use super::server::{has_deterministic_collation, support_function};
 use crate::catalog::definition::Definition;
 use crate::catalog::risk::Risk;
-use crate::index::kind::Matching;
+use crate::index::kind::{Likeness, Matching};
 use crate::pg::relation::Rel;
 use pgrx::pg_sys::*;
 
@@ -31,5 +31,17 @@ pub fn matching(index: &Definition, rel: Rel<'_>, at: usize) -> Matching {
         Matching::BytesDespiteEquality
     } else {
         Matching::Equality
+    }
+}
+
+/// Deduplication keeps one of several equal keys, if the operator class claims `equalimage`.
+pub fn likeness(rel: Rel<'_>, at: usize, matching: Matching) -> Likeness {
+    let order = support_function(rel, at, BTORDER_PROC).expect("a btree has an order");
+    if matching == Matching::Bytes || support_function(rel, at, BTEQUALIMAGE_PROC).is_none() {
+        Likeness::Exact
+    } else if matches!(order.0.to_u32(), F_BPCHARCMP | F_BTBPCHAR_PATTERN_CMP) {
+        Likeness::ButForBlanks
+    } else {
+        Likeness::Unknown
     }
 }

@@ -10,7 +10,7 @@ use crate::catalog::definition::Definition;
 use crate::index::entry::RowEntries;
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{
-    Collector, Deleter, Kind, Matching, Reservation, Scanned, Traits, Upkeep, Written,
+    Collector, Deleter, Kind, Likeness, Matching, Reservation, Scanned, Traits, Upkeep, Written,
 };
 use crate::index::refusal::Refusal;
 use crate::pg::datum::{Value, Values};
@@ -42,6 +42,10 @@ impl Kind for Btree {
         (0..definition.key_count())
             .map(|at| keys::matching(definition, rel, at))
             .collect()
+    }
+
+    fn likeness(&self, rel: Rel<'_>, at: usize, matching: Matching) -> Likeness {
+        keys::likeness(rel, at, matching)
     }
 
     fn refusal(&self, rel: Rel<'_>) -> Option<Refusal> {

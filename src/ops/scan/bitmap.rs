@@ -34,16 +34,15 @@ pub unsafe fn enter_page(scan: TableScanDesc) -> bool {
                 .copied();
             guarded(|| serializable::read_past(table, &page, visible, (*scan).rs_snapshot));
         }
-        // Replay may have removed a note since the bitmap was made.
-        let note = if (*(*scan).rs_snapshot).takenDuringRecovery {
-            Mask::ALL
-        } else {
-            page.peek_note()
-        };
-        !note.is_empty()
-            && guarded(|| {
-                note.meets(sifting::unchecked_sources(table, scan))
-                    && !testing::is_disabled("bitmap_recheck")
-            })
+        let found = page.peek_note();
+        guarded(|| {
+            // Replay or VACUUM may have removed a note since the bitmap was made.
+            let is_in_doubt =
+                (*(*scan).rs_snapshot).takenDuringRecovery || sifting::is_overtaken(table, scan);
+            let note = if is_in_doubt { Mask::ALL } else { found };
+            !note.is_empty()
+                && note.meets(sifting::unchecked_sources(table, scan))
+                && !testing::is_disabled("bitmap_recheck")
+        })
     }
 }

@@ -20,6 +20,7 @@ use crate::pg::relation::Rel;
 use crate::pg::row::{TableSlot, column_unguarded};
 use crate::pg::visibility::VisibilityMap;
 use crate::pg::{ServerTid, guarded, serializable, snapshot};
+use crate::signals::Watch;
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
@@ -39,8 +40,10 @@ pub struct Fetch {
     sole_key: Option<(Column, Storage, &'static dyn Kind)>,
     /// Where the current entry points.
     root: Tid,
+    /// Once VACUUM has overtaken the scan, the lack of a note means nothing.
+    watch: Watch,
     /// For a snapshot taken in recovery, how far replay was when the scan began.
-    /// Replay removes notes without waiting for scans, so on a page that has
+    /// Replay removes notes without warning scans, so on a page that has
     /// changed since then the lack of one means nothing.
     replayed: Option<u64>,
     /// Set if the scan reads the table in place of the index.
@@ -87,6 +90,7 @@ pub fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
             block: 0,
             offset: 0,
         },
+        watch: Watch::begin(None),
         replayed: None,
         detour: None,
         cleanup: None,
@@ -116,6 +120,7 @@ pub unsafe fn attach(scan: IndexScanDesc) {
             Rel::from_raw((*scan).indexRelation),
         );
         if fetch.scan == scan {
+            fetch.watch.restart();
             if let Some(detour) = &mut fetch.detour {
                 detour.restart();
             }
@@ -133,6 +138,7 @@ pub unsafe fn attach(scan: IndexScanDesc) {
             let kind = index.facts.kind;
             (fetch.scan, fetch.mask) = (scan, index.facts.mask);
             if index.facts.may_hold_stale() {
+                fetch.watch = Watch::begin(facts.signals);
                 kind.begin_scan(scan);
                 fetch.sole_key = index
                     .facts
@@ -190,6 +196,7 @@ pub unsafe fn fetch(
                 && !Pinned::borrow((*fetch).heap.xs_cbuf)
                     .peek_note()
                     .meets(mask)
+                && !(*fetch).watch.is_overtaken()
         {
             return found;
         }

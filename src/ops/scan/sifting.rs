@@ -5,6 +5,7 @@
 //! outside their index. A query that may have one gets bitmaps with no stale entry,
 //! so that it needs no recheck.
 
+use super::Fetch;
 use super::hidden::{Detour, is_too_new};
 use crate::catalog::format::is_warm;
 use crate::index::facts::{IndexFacts, TableFacts};
@@ -16,6 +17,7 @@ use crate::pg::relation::{Open, Rel};
 use crate::pg::row::TableSlot;
 use crate::pg::visibility::VisibilityMap;
 use crate::pg::{compat, index_row, is_in_parallel_mode, snapshot};
+use crate::signals::{Signals, Watch};
 use pgrx::pg_sys::{self, IndexScanDesc, MemoryContext, Oid, ScanDirection, TIDBitmap};
 use std::cell::RefCell;
 use warm_format::Tid;
@@ -28,13 +30,16 @@ struct Sources {
     table: Oid,
     /// The masks of the indexes whose entries were taken unchecked.
     unchecked: Mask,
+    /// Since before the first of them.
+    watch: Watch,
 }
 
 static SOURCES: Local<RefCell<Vec<Sources>>> = Local::new(RefCell::new(Vec::new()));
 
 /// # Safety
 /// `query` must be a live context.
-unsafe fn add_source(query: MemoryContext, table: Oid, unchecked: Mask) {
+unsafe fn add_source(query: MemoryContext, facts: &TableFacts, unchecked: Mask) {
+    let table = facts.oid;
     let mut all = SOURCES.borrow_mut();
     match all
         .iter_mut()
@@ -49,8 +54,40 @@ unsafe fn add_source(query: MemoryContext, table: Oid, unchecked: Mask) {
                 query,
                 table,
                 unchecked,
+                watch: Watch::begin(facts.signals),
             });
         }
+    }
+}
+
+/// What the query of `scan` knows of its own bitmaps: [`Sources::unchecked`] and its watch.
+///
+/// # Safety
+/// `scan` must be valid.
+unsafe fn own_sources(table: Rel<'_>, scan: pg_sys::TableScanDesc) -> Option<(Mask, Watch)> {
+    // SAFETY: the scan came from `palloc`.
+    let key = (
+        unsafe { pg_sys::GetMemoryChunkContext(scan.cast()) },
+        table.oid(),
+    );
+    let all = SOURCES.borrow();
+    let own = all.iter().rfind(|each| (each.query, each.table) == key)?;
+    Some((own.unchecked, own.watch))
+}
+
+/// Whether VACUUM may have removed notes since the bitmap of `scan` was made. Ask after
+/// looking for the note.
+///
+/// # Safety
+/// `scan` must be valid, with an MVCC snapshot.
+pub unsafe fn is_overtaken(table: Rel<'_>, scan: pg_sys::TableScanDesc) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let xmax = (*(*scan).rs_snapshot).xmax.into();
+        // In a parallel query, another process may have made the bitmap.
+        Signals::of(table.oid()).is_some_and(|signals| signals.may_have_freed_since(xmax))
+            && (is_in_parallel_mode()
+                || own_sources(table, scan).is_none_or(|(_, watch)| watch.is_overtaken()))
     }
 }
 
@@ -59,14 +96,8 @@ unsafe fn add_source(query: MemoryContext, table: Oid, unchecked: Mask) {
 /// # Safety
 /// `scan` must be valid.
 pub unsafe fn unchecked_sources(table: Rel<'_>, scan: pg_sys::TableScanDesc) -> Mask {
-    // SAFETY: the scan came from `palloc`.
-    let query = unsafe { pg_sys::GetMemoryChunkContext(scan.cast()) };
-    let key = (query, table.oid());
-    let own = SOURCES
-        .borrow()
-        .iter()
-        .rfind(|each| (each.query, each.table) == key)
-        .map(|each| each.unchecked);
+    // SAFETY: the caller's promise.
+    let own = unsafe { own_sources(table, scan) }.map(|(unchecked, _)| unchecked);
     if !is_in_parallel_mode() {
         own.unwrap_or(Mask::ALL)
     } else if delicate(&cache::facts(table)).any(is_in_use) {
@@ -113,7 +144,7 @@ pub unsafe fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TIDBitmap) -> Option
     let sifts = !mask.is_empty() && may_sift();
     // SAFETY: as above. Only an index that has entries may hold stale ones.
     unsafe {
-        add_source(query, table.oid(), if sifts { Mask::EMPTY } else { mask });
+        add_source(query, &facts, if sifts { Mask::EMPTY } else { mask });
         match index.filter(|&index| is_too_new(index, snapshot)) {
             None => sifts.then(|| sift(table, scan, bitmap, true)),
             Some(index) if may_sift() => {
@@ -164,7 +195,9 @@ unsafe fn sift(
                     std::ptr::null_mut(),
                 )
             };
-            if has_entries && map.is_all_visible_since(table, Tid::of(root).block, replayed)
+            if has_entries
+                && map.is_all_visible_since(table, Tid::of(root).block, replayed)
+                && !(*state.cast::<Fetch>()).watch.is_overtaken()
                 || pg_sys::ffi::pg_guard_ffi_boundary(fetch)
             {
                 pg_sys::tbm_add_tuples(bitmap, &mut root, 1, (*scan).xs_recheck);

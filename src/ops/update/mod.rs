@@ -19,6 +19,7 @@ use crate::pg::local::Local;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
+use crate::signals::Signals;
 use crate::stats::Counter;
 use crate::testing;
 pub use path::verdict_on;
@@ -83,13 +84,20 @@ fn make_warm(
     let plan = Plan::make(&change, &indexes)?;
 
     testing::reach("update_before_promote");
-    link(table, &page, old, new, plan.note)?;
+    link(&change, &page, old, new, plan.note)?;
     testing::reach("update_before_insert");
     Ok(write(&change, plan))
 }
 
 /// Joins the two versions in one chain, and adds `noted` to the page's note.
-fn link(table: Rel<'_>, page: &Pinned, old: Tid, new: Tid, noted: Mask) -> Result<(), Refusal> {
+fn link(
+    change: &Change<'_>,
+    page: &Pinned,
+    old: Tid,
+    new: Tid,
+    noted: Mask,
+) -> Result<(), Refusal> {
+    let (table, marker) = (change.table, change.facts.signals.map(Signals::marker));
     {
         let mut lock = page.exclusive();
         let (Some(first), Some(second)) = (
@@ -105,6 +113,9 @@ fn link(table: Rel<'_>, page: &Pinned, old: Tid, new: Tid, noted: Mask) -> Resul
         };
         let edit = Edit::link(lock.page(), first, second, mask).ok_or(Refusal::PageFull)?;
         let (xmin, size) = (second.xmin(), second.bytes.len());
+        if let Some(marker) = marker {
+            marker.mark(old.block);
+        }
         lock.apply(table, &edit);
         prune_before_overflow(&mut lock, old.block, xmin, size);
     }

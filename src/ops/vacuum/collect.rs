@@ -1,138 +1,92 @@
-//! Reading a table page into a round.
+//! The start of a round: pruning the table's pages, and remembering what the sweep must know.
 
-use super::Target;
-use super::round::{Needed, Remembered, Round};
-use crate::catalog::risk::Risk;
-use crate::index::facts::IndexFacts;
-use crate::index::stale::{Examiner, HeldLocks};
+use super::free::offer_to_map;
+use super::prints::Member;
+use super::round::Round;
+use super::work::Work;
 use crate::pg::buffer::Pinned;
-use crate::pg::datum::Storage;
-use crate::pg::vacuum::Vacuum;
-use crate::pg::visibility::{Fate, Horizon};
-use warm_format::columns::{Column, OffsetSet};
-use warm_format::index_page::{Key, word_entry};
-use warm_format::page::{Pointer, Version};
-use warm_format::{Block, Offset, Tid};
+use crate::pg::visibility::{VisibilityMap, unsettled_among};
+use std::ops::{ControlFlow, Range};
+use warm_format::Block;
+use warm_format::page::Pointer;
 
-/// A version that is physically in the chain of `root`, dead or not.
-struct Member<'p> {
-    root: Offset,
-    version: Version<'p>,
-    /// `None` if no index cares.
-    fate: Option<Fate>,
+/// How many pages are read between two looks at the failsafe.
+const FAILSAFE_INTERVAL: Block = 1 << 16;
+
+/// Reads the pages among `blocks` that are not all-visible, until the round has `limit` bytes.
+/// Returns the block at which to go on; `None` if the failsafe stopped it.
+pub fn collect(
+    work: &mut Work<'_>,
+    round: &mut Round,
+    blocks: Range<Block>,
+    limit: usize,
+) -> Option<Block> {
+    let (vacuum, mut map) = (work.vacuum, VisibilityMap::default());
+    let mut next = Some(blocks.end);
+    vacuum.read_each(unsettled_among(vacuum.table, blocks), |block, pinned| {
+        if work.report.pages_scanned.is_multiple_of(FAILSAFE_INTERVAL) && vacuum.failsafe_is_due() {
+            next = None;
+            return ControlFlow::Break(());
+        }
+        if round.bytes() >= limit {
+            next = Some(block);
+            return ControlFlow::Break(());
+        }
+        work.report.pages_scanned += 1;
+        work.progress.scanned(block + 1);
+        if !work.plan.server_goes_first {
+            work.report.pruned += vacuum.prune(pinned);
+        }
+        if !remember(work, round, block, pinned) && work.plan.map_ages.is_some() {
+            map.pin(vacuum.table, block);
+            offer_to_map(work, &map, block, pinned.exclusive());
+        }
+        ControlFlow::Continue(())
+    });
+    next
 }
 
-/// The column that is an index's whole entry, if it is passed by value. Such
-/// entries are formed here, at a fraction of the server's cost.
-fn word_key(index: &IndexFacts) -> Option<(Column, Storage)> {
-    let is_word = |(_, storage): &(Column, Storage)| storage.by_value && index.sources.len() == 1;
-    index.sole_key().filter(is_word)
-}
+/// False if the page has neither a note nor a dead pointer.
+fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinned) -> bool {
+    let lock = pinned.share();
+    work.vacuum.count(&lock, block, &mut work.report.census);
+    let (page, note) = (lock.page(), lock.page().note());
+    let dead = page
+        .pointers()
+        .filter(|(_, pointer)| *pointer == Pointer::Dead);
+    let dead: Vec<_> = dead.map(|(offset, _)| offset).collect();
+    if note.is_empty() && dead.is_empty() {
+        return false;
+    }
+    let mut members = Vec::with_capacity(page.last_offset().into());
+    for root in (1..=page.last_offset()).filter(|_| !note.is_empty()) {
+        Member::add_chain(&mut members, work.vacuum, &lock, block, root);
+    }
+    // Read last: setting hint bits above may have logged the page.
+    let lsn = lock.page().lsn();
+    drop(lock);
 
-pub fn collect(vacuum: &Vacuum<'_>, targets: &mut [Target<'_>], round: &mut Round, block: Block) {
-    let pinned = Pinned::read(vacuum.table, block, vacuum.strategy);
-    let mut members = Vec::with_capacity(64);
-    let (mut remembered, last_offset) = {
-        let lock = pinned.share();
-        let (page, mut dead) = (lock.page(), OffsetSet::EMPTY);
-        page.pointers()
-            .filter(|(_, pointer)| *pointer == Pointer::Dead)
-            .for_each(|(offset, _)| dead.insert(offset));
-        let note = page.note();
-        if note.is_empty() && dead.is_empty() {
-            return;
-        }
-        let asks_fate = targets.iter().any(|target| {
-            note.meets(target.index.facts.mask) && word_key(target.index.facts).is_none()
-        });
-        for root in (1..=page.last_offset()).filter(|_| !note.is_empty()) {
-            members.extend(page.chain(root).filter_map(|version| {
-                let fate = asks_fate.then(|| Horizon::of(vacuum.table).fate(&lock, block, version));
-                Some(Member {
-                    root,
-                    version: lock.keep(version.offset)?,
-                    fate,
-                })
-            }));
-        }
-        let mut roots = OffsetSet::EMPTY;
-        members.iter().for_each(|member| roots.insert(member.root));
-        let remembered = Remembered {
-            block,
-            dead,
-            note,
-            roots,
-            // Read last: setting hint bits above may have logged the page.
-            lsn: lock.page().lsn(),
-            is_settled: true,
-        };
-        (remembered, page.last_offset())
-    };
-    for (target, needed) in targets.iter_mut().zip(&mut round.needed) {
-        if let Some(examiner) = target
-            .examiner
+    let chains = || members.chunk_by(|a, b| a.root == b.root);
+    let number = round.add(
+        block,
+        lsn,
+        note,
+        dead.into_iter(),
+        chains().map(|chain| chain[0].root),
+    );
+    for (target, needed) in work.targets.iter_mut().zip(&mut round.needed) {
+        if let Some(printer) = target
+            .printer
             .as_mut()
-            .filter(|_| remembered.note.meets(target.index.facts.mask))
+            .filter(|_| note.meets(target.index.facts.mask))
         {
-            needed.begin_page(round.pages.len());
-            let mut rest = &members[..];
-            for root in 1..=last_offset {
-                let chain;
-                (chain, rest) =
-                    rest.split_at(rest.iter().take_while(|member| member.root == root).count());
-                remembered.is_settled &= add_keys(examiner, needed, block, chain);
+            needed.begin_page(number);
+            for chain in chains() {
+                let (keys, is_plain) = printer.of_chain(block, chain);
+                needed.push(keys);
+                round.pages[number].is_settled &= is_plain;
             }
         }
     }
-    round.add(remembered);
-}
-
-/// Remembers a chain's keys. True if all its versions are known to have the same
-/// entry or none, so that the sweep will leave it a plain HOT chain.
-fn add_keys(
-    examiner: &mut Examiner<'_>,
-    needed: &mut Needed,
-    block: Block,
-    chain: &[Member<'_>],
-) -> bool {
-    let (mut distinct, mut some_outside, mut is_known) = (0, false, true);
-    let word_key = word_key(examiner.maker.facts);
-    for member in chain {
-        if let Some((column, storage)) = word_key
-            && let Some(value) = examiner.row(block, member.version).get(column)
-        {
-            let entry = word_entry(value.datum().value() as u64, storage.len as usize);
-            distinct +=
-                usize::from(needed.add(Key::at_start_of(&entry).expect("it is whole"), false));
-            continue;
-        }
-        let added = examiner.with_entry_of(
-            block,
-            member.version,
-            member.fate == Some(Fate::Live),
-            HeldLocks::None,
-            |index, entry, scratch| {
-                let Some(entry) = entry else {
-                    some_outside = true;
-                    return Some(false);
-                };
-                // A version that the index never took may be too large for it.
-                let root = Tid {
-                    block,
-                    offset: member.root,
-                };
-                let key = index.rel.try_form_key(&entry, root, scratch)?;
-                let is_awaited = index.facts.has_expressions() && member.fate != Some(Fate::Dead);
-                Some(needed.add(key, is_awaited))
-            },
-        );
-        match added.flatten() {
-            Some(is_new) => distinct += usize::from(is_new),
-            None => is_known = false,
-        }
-    }
-    needed.end_root(is_known);
-    // Only steady code can be believed when it finds two versions alike.
-    let is_believed = chain.len() <= 1 || examiner.maker.facts.risk <= Risk::Zoned;
-    is_known && is_believed && distinct + usize::from(some_outside) <= 1
+    true
 }

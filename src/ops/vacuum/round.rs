@@ -1,141 +1,73 @@
 //! What one round of VACUUM remembers of the table: dead pointers, notes, and
-//! the keys that each chain under a note still needs.
+//! the chains under each note.
 
-use std::ops::Range;
-use warm_format::columns::{Mask, OffsetSet};
-use warm_format::index_page::Key;
+use super::needed::Needed;
+use crate::catalog::suspension;
+use crate::pg::relation::Rel;
+use crate::signals::{Marks, Signals};
+use warm_format::columns::Mask;
 use warm_format::{Block, Offset};
+
+/// The most memory that a round uses, which lets it count in 32 bits.
+pub const MOST_BYTES: usize = 8 << 30;
+
+/// What is known of the links made since a round began.
+#[derive(Clone, Copy)]
+pub enum Links {
+    /// There are none: the cheap path is suspended.
+    Suspended,
+    Marked(Marks),
+    Unknown,
+}
+
+impl Links {
+    /// No buffer may be locked.
+    pub fn from_now(table: Rel<'_>, signals: Option<Signals>) -> Self {
+        match signals {
+            _ if suspension::is_in_force(table.oid()) => Self::Suspended,
+            Some(signals) => Self::Marked(signals.marker().begin_round()),
+            None => Self::Unknown,
+        }
+    }
+
+    pub fn are_none(self) -> bool {
+        match self {
+            Self::Suspended => true,
+            Self::Marked(marks) => !marks.may_be_any(),
+            Self::Unknown => false,
+        }
+    }
+
+    /// Whether `page` has no new link. Every link moves its `lsn`, which is asked for only if
+    /// nothing else can tell.
+    #[inline]
+    pub fn are_none_on(self, page: &Remembered, lsn: impl FnOnce() -> u64) -> bool {
+        match self {
+            Self::Suspended => true,
+            Self::Marked(marks) if !marks.may_be_on(page.block) => true,
+            _ => lsn() == page.lsn,
+        }
+    }
+}
 
 /// A page with dead pointers or a note.
 pub struct Remembered {
     pub block: Block,
-    pub dead: OffsetSet,
     pub note: Mask,
-    /// The chains under the note. Nobody but VACUUM frees a root's pointer.
-    pub roots: OffsetSet,
-    /// Every link moves a page's LSN.
-    pub lsn: u64,
     /// So far, nothing speaks against removing the note.
     pub is_settled: bool,
+    lsn: u64,
+    /// Where its two sets of offsets begin among the round's bits, and their lengths in words:
+    /// the dead pointers, and the roots of the chains under the note. Nobody but VACUUM frees a
+    /// root's pointer.
+    first_word: u32,
+    dead_words: u8,
+    root_words: u8,
 }
 
-/// The keys that chains need in one index.
-#[derive(Default)]
-pub struct Needed {
-    /// For each remembered page, where its roots begin in `ends`.
-    first_root: Vec<u32>,
-    /// For each root, where its keys end, in words; or that they are unknown.
-    ends: Vec<u32>,
-    keys: Vec<u8>,
-}
-
-const UNKNOWN: u32 = 1 << 31;
-/// The most memory that a round uses, which keeps positions below `UNKNOWN`.
-pub const MOST_BYTES: usize = 8 << 30;
-
-/// A key has no use for the address in its header, so we keep two counts there.
-const AWAITED_AT: usize = 0;
-const STRANGERS_AT: usize = 1;
-
-/// Where the first key that `matches` starts, among some laid end to end.
-#[inline]
-fn position(keys: &[u8], mut matches: impl FnMut(Key<'_>) -> bool) -> Option<usize> {
-    let key = Key::each_in(keys).find(|&key| matches(key))?;
-    Some(key.bytes().as_ptr().addr() - keys.as_ptr().addr())
-}
-
-impl Needed {
-    /// Begins page number `page` of the round. Each of its offsets must follow.
-    pub fn begin_page(&mut self, page: usize) {
-        self.first_root.resize(page + 1, self.ends.len() as u32);
-    }
-
-    fn end_of(&self, root: Option<usize>) -> usize {
-        root.map_or(0, |root| (self.ends[root] & !UNKNOWN) as usize * 8)
-    }
-
-    /// Adds a key to the current root, unless it has it already; says whether it did.
-    /// If it `is_awaited`, the sweep must meet it before it trusts the root's keys.
-    pub fn add(&mut self, key: Key<'_>, is_awaited: bool) -> bool {
-        let start = self.end_of(self.ends.len().checked_sub(1));
-        let known = position(&self.keys[start..], |own| own.same_bytes(key));
-        let at = known.map_or(self.keys.len(), |at| start + at);
-        if known.is_none() {
-            key.append_to(&mut self.keys);
-        }
-        self.keys[at + AWAITED_AT] |= u8::from(is_awaited);
-        known.is_none()
-    }
-
-    /// Ticks off the first of a root's keys that `matches`; false if there is none.
-    #[inline]
-    pub fn meet(
-        &mut self,
-        page: usize,
-        root: Offset,
-        matches: impl FnMut(Key<'_>) -> bool,
-    ) -> bool {
-        let keys = self.range_of(page, root).map(|range| &mut self.keys[range]);
-        let met = keys.and_then(|keys| {
-            let at = position(keys, matches)?;
-            // Most keys are never awaited, and stay clean in the processor's cache.
-            if keys[at + AWAITED_AT] != 0 {
-                keys[at + AWAITED_AT] = 0;
-            }
-            Some(())
-        });
-        met.is_some()
-    }
-
-    /// Whether each awaited key of a root has been met.
-    pub fn is_witnessed(&self, page: usize, root: Offset) -> bool {
-        self.of(page, root)
-            .is_some_and(|mut keys| keys.all(|key| key.bytes()[AWAITED_AT] == 0))
-    }
-
-    /// Counts an entry that matched none of the keys of a root that has some.
-    pub fn add_stranger(&mut self, page: usize, root: Offset) {
-        if let Some(range) = self.range_of(page, root) {
-            let count = &mut self.keys[range][STRANGERS_AT];
-            *count = count.saturating_add(1);
-        }
-    }
-
-    /// Whether a root that needs one entry has shown just one, under another key.
-    pub fn has_lone_stranger(&self, page: usize, root: Offset) -> bool {
-        self.of(page, root).is_some_and(|mut keys| {
-            keys.next().is_some_and(|key| key.bytes()[..2] == [1, 1]) && keys.next().is_none()
-        })
-    }
-
-    pub fn end_root(&mut self, is_known: bool) {
-        self.ends
-            .push((self.keys.len() / 8) as u32 | if is_known { 0 } else { UNKNOWN });
-    }
-
-    /// A root's keys; `None` if some could not be formed, or the root is not here.
-    #[inline]
-    pub fn of(&self, page: usize, root: Offset) -> Option<impl Iterator<Item = Key<'_>>> {
-        self.keys_of(page, root).map(Key::each_in)
-    }
-
-    /// The same, end to end.
-    #[inline]
-    pub fn keys_of(&self, page: usize, root: Offset) -> Option<&[u8]> {
-        self.range_of(page, root).map(|range| &self.keys[range])
-    }
-
-    #[inline]
-    fn range_of(&self, page: usize, root: Offset) -> Option<Range<usize>> {
-        let at = *self.first_root.get(page)? as usize + usize::from(root).checked_sub(1)?;
-        let next_page = self.first_root.get(page + 1);
-        (at < next_page.map_or(self.ends.len(), |&first| first as usize)
-            && self.ends[at] & UNKNOWN == 0)
-            .then(|| self.end_of(at.checked_sub(1))..self.end_of(Some(at)))
-    }
-
-    fn bytes(&self) -> usize {
-        4 * (self.first_root.len() + self.ends.len()) + self.keys.len()
+impl Remembered {
+    pub fn has_dead(&self) -> bool {
+        self.dead_words > 0
     }
 }
 
@@ -143,35 +75,115 @@ pub struct Round {
     pub pages: Vec<Remembered>,
     /// For each index, in the order of the table's ready indexes.
     pub needed: Vec<Needed>,
+    pub links: Links,
     /// Every note's columns.
     pub notes: Mask,
+    pub dead_pages: usize,
     pub dead_pointers: usize,
+    bits: Vec<u32>,
     /// For each 64 blocks from the first page's: which of them are remembered,
     /// and how many pages come before.
     directory: Vec<(u64, u32)>,
 }
 
+/// An offset's word in a set, and its bit there.
+#[inline]
+fn place_of(offset: Offset) -> (usize, u32) {
+    let bit = offset.wrapping_sub(1);
+    (usize::from(bit / 32), 1 << (bit % 32))
+}
+
+fn offsets_in(set: &[u32]) -> impl Iterator<Item = Offset> {
+    (1..=32 * set.len() as Offset).filter(|&offset| contains(set, offset))
+}
+
+#[inline]
+fn contains(set: &[u32], offset: Offset) -> bool {
+    let (word, bit) = place_of(offset);
+    set.get(word).is_some_and(|word| word & bit != 0)
+}
+
 impl Round {
-    pub fn new(indexes: usize) -> Self {
+    pub fn new(indexes: usize, links: Links) -> Self {
         Self {
             pages: Vec::new(),
             needed: (0..indexes).map(|_| Needed::default()).collect(),
+            links,
             notes: Mask::EMPTY,
+            dead_pages: 0,
             dead_pointers: 0,
+            bits: Vec::new(),
             directory: Vec::new(),
         }
     }
 
-    /// Adds a page, beyond all earlier ones.
-    pub fn add(&mut self, page: Remembered) {
-        let distance = page.block - self.pages.first().map_or(page.block, |first| first.block);
+    /// Adds a page beyond all earlier ones, and returns its place in `pages`. Offsets must ascend.
+    pub fn add(
+        &mut self,
+        block: Block,
+        lsn: u64,
+        note: Mask,
+        dead: impl ExactSizeIterator<Item = Offset>,
+        roots: impl Iterator<Item = Offset>,
+    ) -> usize {
+        let distance = block - self.pages.first().map_or(block, |first| first.block);
         let group = distance as usize / 64;
         self.directory
             .resize(group + 1, (0, self.pages.len() as u32));
         self.directory[group].0 |= 1 << (distance % 64);
-        self.notes = self.notes.union(page.note);
-        self.dead_pointers += page.dead.len();
+        self.notes = self.notes.union(note);
+        self.dead_pages += usize::from(dead.len() > 0);
+        self.dead_pointers += dead.len();
+        let page = Remembered {
+            block,
+            note,
+            is_settled: true,
+            lsn,
+            first_word: self.bits.len() as u32,
+            dead_words: self.add_set(dead),
+            root_words: self.add_set(roots),
+        };
         self.pages.push(page);
+        self.pages.len() - 1
+    }
+
+    /// Returns its length in words.
+    fn add_set(&mut self, offsets: impl Iterator<Item = Offset>) -> u8 {
+        let start = self.bits.len();
+        for (word, bit) in offsets.map(place_of) {
+            self.bits.resize(start + word + 1, 0);
+            self.bits[start + word] |= bit;
+        }
+        (self.bits.len() - start) as u8
+    }
+
+    /// A page's dead pointers and its roots.
+    #[inline]
+    fn sets(&self, page: &Remembered) -> (&[u32], &[u32]) {
+        let (dead, rest) = self.bits[page.first_word as usize..].split_at(page.dead_words.into());
+        (dead, &rest[..page.root_words.into()])
+    }
+
+    pub fn dead(&self, page: &Remembered) -> impl Iterator<Item = Offset> {
+        offsets_in(self.sets(page).0)
+    }
+
+    #[inline]
+    pub fn is_dead(&self, page: &Remembered, offset: Offset) -> bool {
+        contains(self.sets(page).0, offset)
+    }
+
+    pub fn roots(&self, page: &Remembered) -> impl Iterator<Item = Offset> {
+        offsets_in(self.sets(page).1)
+    }
+
+    /// How many of a page's chains come before that of `root`, if it is one of them.
+    #[inline]
+    pub fn rank(&self, page: &Remembered, root: Offset) -> Option<usize> {
+        let (roots, (word, bit)) = (self.sets(page).1, place_of(root));
+        let own = roots.get(word).filter(|&own| own & bit != 0)?;
+        let before: u32 = roots[..word].iter().map(|word| word.count_ones()).sum();
+        Some((before + (own & (bit - 1)).count_ones()) as usize)
     }
 
     /// A block's place in `pages`.
@@ -185,6 +197,7 @@ impl Round {
 
     pub fn bytes(&self) -> usize {
         size_of_val(&self.pages[..])
+            + size_of_val(&self.bits[..])
             + size_of_val(&self.directory[..])
             + self.needed.iter().map(Needed::bytes).sum::<usize>()
     }
@@ -197,16 +210,9 @@ mod tests {
     #[test]
     fn blocks_are_found_across_gaps() {
         let blocks = [70, 71, 133, 134, 5000];
-        let mut round = Round::new(0);
+        let mut round = Round::new(0, Links::Unknown);
         for block in blocks {
-            round.add(Remembered {
-                block,
-                dead: OffsetSet::EMPTY,
-                note: Mask::EMPTY,
-                lsn: 0,
-                roots: OffsetSet::EMPTY,
-                is_settled: true,
-            });
+            round.add(block, 0, Mask::EMPTY, [].into_iter(), [].into_iter());
         }
         for block in 0..6000 {
             assert_eq!(
@@ -217,32 +223,30 @@ mod tests {
     }
 
     #[test]
-    fn each_root_has_its_own_distinct_keys_or_is_unknown() {
-        let entry = |value: u8| [0, 0, 0, 0, 0, 0, 16, 0, value, 0, 0, 0, 0, 0, 0, 0];
-        let mut needed = Needed::default();
-        needed.begin_page(2);
-        for (values, is_known) in [
-            (&[1, 2, 1][..], true),
-            (&[], true),
-            (&[3], false),
-            (&[1], true),
-        ] {
-            for &value in values {
-                needed.add(Key::at_start_of(&entry(value)).unwrap(), false);
-            }
-            needed.end_root(is_known);
+    fn each_page_has_its_own_dead_pointers_and_roots() {
+        let sets: [(&[Offset], &[Offset]); 3] =
+            [(&[1, 32, 291], &[2, 33, 64, 65]), (&[], &[7]), (&[33], &[])];
+        let mut round = Round::new(0, Links::Unknown);
+        for (block, (dead, roots)) in (0..).zip(sets) {
+            round.add(
+                block,
+                0,
+                Mask::ALL,
+                dead.iter().copied(),
+                roots.iter().copied(),
+            );
         }
-        let values = |root| {
-            needed
-                .of(2, root)
-                .map(|keys| keys.map(|key| key.body()[0]).collect::<Vec<_>>())
-        };
-        assert_eq!(
-            [1, 2, 3, 4].map(values),
-            [Some(vec![1, 2]), Some(vec![]), None, Some(vec![1])]
-        );
-        for (page, root) in [(1, 1), (2, 0), (2, 5), (3, 1)] {
-            assert!(needed.of(page, root).is_none());
+        assert_eq!((round.dead_pages, round.dead_pointers), (2, 4));
+        for (page, (dead, roots)) in round.pages.iter().zip(sets) {
+            assert_eq!(Vec::from_iter(round.dead(page)), dead);
+            assert_eq!(Vec::from_iter(round.roots(page)), roots);
+            for offset in 0..2048 {
+                assert_eq!(round.is_dead(page, offset), dead.contains(&offset));
+                assert_eq!(
+                    round.rank(page, offset),
+                    roots.iter().position(|&root| root == offset)
+                );
+            }
         }
     }
 }

@@ -1,27 +1,39 @@
 //! The pass over one index, which deletes dead and stale entries together.
 //!
-//! A key that an expression computed is believed only once the pass has met it in
-//! the index. The entries that came before their witness take a second pass.
+//! A second pass takes the entries that came before their witness, and those of contested chains.
 
+use super::needed::Match;
+use super::prints::{Member, Printer};
 use super::round::Round;
-use super::{Target, has_no_new_link};
+use super::work::Target;
 use crate::catalog::risk::Risk;
 use crate::index::kind::Collector;
-use crate::index::stale::{Examiner, HeldLocks};
+use crate::index::stale::HeldLocks;
 use crate::pg::buffer::Pinned;
-use crate::pg::memory::Scratch;
 use crate::pg::vacuum::{IndexStats, Vacuum};
 use crate::testing;
 use warm_format::Tid;
-use warm_format::index_page::{IndexPage, Item, Key};
+use warm_format::index_page::Key;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Needed,
     Stale,
     /// The entry stays, and so must the note.
     Doubt,
-    /// No version seems to need it, but a witness for that is still to come.
-    Unwitnessed,
+    /// The second pass will know more.
+    Later,
+}
+
+struct Sweep<'s> {
+    vacuum: &'s Vacuum<'s>,
+    round: &'s mut Round,
+    /// The index's place among the round's.
+    at: usize,
+    spare_bytes: usize,
+    is_first_pass: bool,
+    needs_second_pass: bool,
+    removed: usize,
 }
 
 /// Vacuums target number `at`, and returns how many stale entries went.
@@ -32,154 +44,166 @@ pub fn sweep(
     round: &mut Round,
     spare_bytes: usize,
 ) -> usize {
-    let (removed, is_complete) = pass(vacuum, target, at, round, spare_bytes, false);
-    match is_complete {
-        true => removed,
-        false => removed + pass(vacuum, target, at, round, spare_bytes, true).0,
+    let mut sweep = Sweep {
+        vacuum,
+        round,
+        at,
+        spare_bytes,
+        is_first_pass: true,
+        needs_second_pass: false,
+        removed: 0,
+    };
+    sweep.pass(target);
+    if let Some(printer) = target
+        .printer
+        .as_mut()
+        .filter(|_| sweep.round.needed[at].has_contest)
+    {
+        sweep.settle_contests(printer);
     }
+    if sweep.needs_second_pass {
+        testing::reach("vacuum_between_passes");
+        sweep.is_first_pass = false;
+        sweep.pass(target);
+    }
+    sweep.removed
 }
 
-/// Returns how many stale entries went, and whether it has judged them all.
-fn pass(
-    vacuum: &Vacuum<'_>,
-    target: &mut Target<'_>,
-    at: usize,
-    round: &mut Round,
-    spare_bytes: usize,
-    is_second: bool,
-) -> (usize, bool) {
-    let Target {
-        index,
-        examiner,
-        stats,
-    } = target;
-    let (mut removed, mut is_complete) = (0, true);
-    // An expression can't be evaluated under the leaf's lock. Entries of rows that
-    // keep changing get their turn afterwards, or they would never go.
-    let facts = index.facts;
-    let mut deferred = facts.kind.deleter(Collector::Sweep);
-    let has_keys = round.notes.meets(facts.mask);
-
-    // Our later rounds have dead pointers that are newer than the first.
-    if !facts.traits.resumes_bulk_delete {
-        *stats = IndexStats::NONE;
-    }
-    vacuum.bulk_delete(index.rel, stats, facts.traits.read_page, |mut candidate| {
-        let root = candidate.tid;
-        let Some(number) = round.find(root.block) else {
-            return false;
-        };
-        if has_keys {
-            candidate.on_new_page(|leaf| preload(round, at, leaf));
-            let is_needed = |key: Key<'_>, _: &Pinned| {
-                round.needed[at].meet(number, root.offset, |needed| needed.same_bytes(key))
+impl Sweep<'_> {
+    fn pass(
+        &mut self,
+        Target {
+            index,
+            printer,
+            stats,
+        }: &mut Target<'_>,
+    ) {
+        let (vacuum, facts) = (self.vacuum, index.facts);
+        // An expression can't be evaluated under the leaf's lock. Entries of rows that
+        // keep changing get their turn afterwards, or they would never go.
+        let mut deferred = facts.kind.deleter(Collector::Sweep);
+        // Our later rounds have dead pointers that are newer than the first.
+        if !facts.traits.resumes_bulk_delete {
+            *stats = IndexStats::NONE;
+        }
+        vacuum.bulk_delete(index.rel, stats, facts.traits.read_page, |mut candidate| {
+            let root = candidate.tid;
+            let Some(number) = self.round.find(root.block) else {
+                return false;
             };
-            if candidate.with_key(is_needed) == Some(true) {
+            let page = &self.round.pages[number];
+            if self.round.is_dead(page, root.offset) {
+                return true;
+            }
+            if !page.note.meets(facts.mask) || testing::is_disabled("sweep") {
                 return false;
             }
-        }
-        let page = &round.pages[number];
-        if page.dead.contains(root.offset) {
-            return true;
-        }
-        // Any other root is a new row. Its first entry is needed, and a second
-        // comes with a link, which moves the LSN and so keeps the note.
-        let is_covered = page.note.meets(facts.mask) && page.roots.contains(root.offset);
-        let Some(examiner) = examiner
-            .as_mut()
-            .filter(|_| is_covered && !testing::is_disabled("sweep"))
-        else {
-            return false;
-        };
-        let verdict = candidate.with_key(|key, leaf| {
-            let verdict = match judge_entry(vacuum, examiner, round, at, number, root, key) {
-                // Whatever its key, a row's only entry is the one that it needs.
-                Verdict::Unwitnessed
-                    if is_second && round.needed[at].has_lone_stranger(number, root.offset) =>
+            // Any other root is a new row. Its first entry is needed, and a second
+            // comes with a link, which keeps the note.
+            let Some((rank, printer)) = self.round.rank(page, root.offset).zip(printer.as_mut())
+            else {
+                return false;
+            };
+            let verdict = candidate.with_key(|key, leaf| {
+                let verdict = self.judge(printer, number, rank, root, key);
+                if verdict == Verdict::Doubt
+                    && let Some(deferred) = &mut deferred
+                    && deferred.bytes() < self.spare_bytes
                 {
-                    Verdict::Needed
+                    deferred.add(*index, leaf.block(), key, root, None);
                 }
-                Verdict::Unwitnessed if is_second => Verdict::Doubt,
-                verdict => verdict,
-            };
-            if matches!(verdict, Verdict::Doubt)
-                && let Some(deferred) = &mut deferred
-                && deferred.bytes() < spare_bytes
-            {
-                deferred.add(*index, leaf.block(), key, root, None);
+                verdict
+            });
+            match verdict.unwrap_or(Verdict::Doubt) {
+                Verdict::Needed => {}
+                Verdict::Stale => self.removed += 1,
+                Verdict::Doubt => self.round.pages[number].is_settled = false,
+                Verdict::Later => self.needs_second_pass = true,
             }
-            verdict
+            verdict == Some(Verdict::Stale)
         });
-        match verdict.unwrap_or(Verdict::Doubt) {
-            Verdict::Needed => return false,
-            Verdict::Stale => removed += 1,
-            Verdict::Unwitnessed => {
-                round.needed[at].add_stranger(number, root.offset);
-                is_complete = false;
-                return false;
-            }
-            Verdict::Doubt => {
-                round.pages[number].is_settled = false;
-                return false;
-            }
+        self.removed += deferred.map_or(0, |mut deferred| deferred.run(*index));
+    }
+
+    /// Judges an entry of chain number `rank` on page number `page`. This runs under the lock of
+    /// the entry's page, so no updater can start reusing it.
+    #[inline]
+    fn judge(
+        &mut self,
+        printer: &mut Printer<'_>,
+        page: usize,
+        rank: usize,
+        root: Tid,
+        key: Key<'_>,
+    ) -> Verdict {
+        let needed = &mut self.round.needed[self.at];
+        // Unsteady code may compute the key of a stale entry, so no witness will do.
+        let is_steady = printer.examiner.maker.facts.risk <= Risk::Zoned;
+        match needed.meet(
+            needed.slot(page, rank),
+            printer.of_key(key),
+            self.is_first_pass,
+        ) {
+            // Whatever its key, a row's only entry is the one that it needs.
+            Match::Wanted | Match::LoneStranger => Verdict::Needed,
+            Match::Other | Match::NoEntry if is_steady => self.confirm(printer, page, root, key),
+            Match::Unwitnessed if self.is_first_pass => Verdict::Later,
+            _ => Verdict::Doubt,
         }
-        true
-    });
-    removed += deferred.map_or(0, |mut deferred| deferred.run(*index));
-    (removed, is_complete)
-}
+    }
 
-/// Reads the keys that a page's entries will be compared with. In one tight loop,
-/// their cache misses overlap.
-fn preload(round: &Round, index: usize, leaf: IndexPage<'_>) {
-    let needed = &round.needed[index];
-    let roots = leaf.items().flat_map(Item::tids);
-    let places: Vec<_> = roots
-        .filter_map(|root| Some((round.find(root.block)?, root.offset)))
-        .collect();
-    let keys: Vec<_> = places
-        .iter()
-        .filter_map(|&(page, root)| needed.keys_of(page, root))
-        .collect();
-    std::hint::black_box(keys.iter().filter_map(|keys| keys.last()).max());
-}
+    /// An entry that the chain did not need is stale, unless a new link has taken it up.
+    fn confirm(&self, printer: &mut Printer<'_>, page: usize, root: Tid, key: Key<'_>) -> Verdict {
+        let read = || Pinned::read(self.vacuum.table, root.block, self.vacuum.strategy);
+        let (page, examiner) = (&self.round.pages[page], &mut printer.examiner);
+        if self
+            .round
+            .links
+            .are_none_on(page, || read().share().page().lsn())
+        {
+            return Verdict::Stale;
+        }
+        let entry = examiner.maker.stored(key);
+        match examiner.examine(&read(), root, &entry, HeldLocks::BulkDelete) {
+            Some(_) => Verdict::Stale,
+            None => Verdict::Doubt,
+        }
+    }
 
-/// Judges an entry whose bytes match no needed key. This runs under the lock of
-/// the entry's page, so no updater can start reusing it.
-fn judge_entry(
-    vacuum: &Vacuum<'_>,
-    examiner: &mut Examiner<'_>,
-    round: &mut Round,
-    index: usize,
-    page: usize,
-    root: Tid,
-    key: Key<'_>,
-) -> Verdict {
-    let (maker, entry) = (&examiner.maker, examiner.maker.stored(key));
-    let needed = &mut round.needed[index];
-    match needed.keys_of(page, root.offset) {
-        None => return Verdict::Doubt,
-        // Nothing can bear witness that a version has no entry.
-        Some([]) if maker.facts.risk > Risk::Zoned => return Verdict::Doubt,
-        Some(_) => {}
-    }
-    // Equal keys can differ in bytes, if only by how they were compressed.
-    let scratch = Scratch::enter();
-    if needed.meet(page, root.offset, |needed| {
-        maker.same_key(&maker.stored(needed), &entry, &scratch)
-    }) {
-        return Verdict::Needed;
-    }
-    // Unsteady code may compute the key of a stale entry, so no witness will do.
-    if maker.facts.risk > Risk::Zoned || !needed.is_witnessed(page, root.offset) {
-        return Verdict::Unwitnessed;
-    }
-    let pinned = Pinned::read(vacuum.table, root.block, vacuum.strategy);
-    if has_no_new_link(vacuum, round.pages[page].lsn, pinned.share().page().lsn()) {
-        return Verdict::Stale;
-    }
-    match examiner.examine(&pinned, root, &entry, HeldLocks::BulkDelete) {
-        Some(_) => Verdict::Stale,
-        None => Verdict::Doubt,
+    /// Reads the contested chains again, in block order, for their whole fingerprints.
+    ///
+    /// A pass also meets an entry twice when its page is split. On a busy table that is the likely
+    /// cause, and the notes are left to the next VACUUM, which is cheaper than a second pass.
+    fn settle_contests(&mut self, printer: &mut Printer<'_>) {
+        let (vacuum, round) = (self.vacuum, &mut *self.round);
+        let (mask, is_quiet) = (printer.examiner.maker.facts.mask, round.links.are_none());
+        let mut needed = std::mem::take(&mut round.needed[self.at]);
+        let most_bytes = needed.bytes() + self.spare_bytes;
+        for number in 0..round.pages.len() {
+            let page = &round.pages[number];
+            if !page.note.meets(mask) {
+                continue;
+            }
+            let (block, mut pinned, mut is_settled) = (page.block, None, true);
+            for (slot, root) in (needed.slot(number, 0)..).zip(round.roots(page)) {
+                if !needed.is_contested(slot) {
+                    continue;
+                }
+                if !is_quiet || needed.bytes() >= most_bytes {
+                    is_settled = false;
+                    break;
+                }
+                let pinned = pinned.get_or_insert_with(|| vacuum.read(block));
+                let mut chain = Vec::new();
+                Member::add_chain(&mut chain, vacuum, &pinned.share(), block, root);
+                let (keys, is_plain) = printer.of_chain(block, &chain);
+                needed.settle_contest(slot, keys);
+                is_settled &= is_plain;
+                self.needs_second_pass = true;
+            }
+            round.pages[number].is_settled &= is_settled;
+        }
+        needed.end_contests();
+        round.needed[self.at] = needed;
     }
 }

@@ -3,12 +3,12 @@
 use super::Vacuum;
 use crate::pg::ServerTid;
 use crate::pg::buffer::{Locked, Pinned, Share, buffer_holding};
-use crate::pg::compat;
+use crate::pg::compat::vacuum as compat;
 use crate::pg::relation::Rel;
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
-use warm_format::index_page::{IndexPage, Key, ReadPage};
+use warm_format::index_page::{Key, ReadPage};
 use warm_format::{Offset, Tid};
 
 impl Vacuum<'_> {
@@ -71,7 +71,7 @@ impl Vacuum<'_> {
 }
 
 /// What an index's vacuum routines carry from call to call.
-pub struct IndexStats(*mut pg_sys::IndexBulkDeleteResult);
+pub struct IndexStats(pub(super) *mut pg_sys::IndexBulkDeleteResult);
 
 impl IndexStats {
     pub const NONE: Self = Self(std::ptr::null_mut());
@@ -97,49 +97,30 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// Shows `look` the btree or hash page of this entry, if it is the first asked
-    /// about there.
-    #[inline]
-    pub fn on_new_page(&mut self, look: impl FnOnce(IndexPage<'_>)) {
-        let last = self.cursor.buffer;
-        if buffer_holding(self.address, last) != Some(last) {
-            self.cursor.offset = 0;
-            self.with_page(|page, _, _| look(page));
-        }
-    }
-
     /// Shows `look` the key of a btree or hash entry, and its page.
     ///
     /// The callback is told only the address, but by a pointer into the entry
     /// itself, on its locked page. `None` if a server should ever pass a copy.
     #[inline]
     pub fn with_key<R>(&mut self, look: impl FnOnce(Key<'_>, &Pinned) -> R) -> Option<R> {
-        let address = self.address;
-        self.with_page(|page, pinned, offset| {
-            let at = |offset| page.item(offset).filter(|item| item.holds(address));
-            let item = at(*offset + 1)
-                .or_else(|| (*offset..=*page.offsets().end()).find_map(at))
-                .or_else(|| page.offsets().find_map(at))?;
-            *offset = item.offset;
-            Some(look(item.key, pinned))
-        })?
-    }
-
-    #[inline]
-    fn with_page<R>(
-        &mut self,
-        look: impl FnOnce(IndexPage<'_>, &Pinned, &mut Offset) -> R,
-    ) -> Option<R> {
         let cursor = &mut *self.cursor;
         let read_page = cursor.read_page?;
-        cursor.buffer = buffer_holding(self.address, cursor.buffer)?;
+        let buffer = buffer_holding(self.address, cursor.buffer)?;
+        if buffer != cursor.buffer {
+            (cursor.buffer, cursor.offset) = (buffer, 0);
+        }
         // SAFETY: the index has the page pinned and locked during the callback.
         let pinned = unsafe { Pinned::borrow(cursor.buffer) };
         // SAFETY: as above.
         let lock: ManuallyDrop<Locked<'_, Share>> =
             ManuallyDrop::new(unsafe { pinned.already_locked() });
         let page = read_page(lock.bytes());
-        Some(look(page, &pinned, &mut cursor.offset))
+        let at = |offset| page.item(offset).filter(|item| item.holds(self.address));
+        let item = at(cursor.offset + 1)
+            .or_else(|| (cursor.offset..=*page.offsets().end()).find_map(at))
+            .or_else(|| page.offsets().find_map(at))?;
+        cursor.offset = item.offset;
+        Some(look(item.key, &pinned))
     }
 }
 

@@ -1,18 +1,24 @@
 //! One VACUUM's options, and the server's passes over the table.
 
 mod indexes;
+mod pages;
+mod parallel;
 mod progress;
 
 pub use indexes::IndexStats;
+pub use pages::Census;
+pub use parallel::Team;
 pub use progress::{Phase, Progress, set_progress};
 
 use super::buffer::{Pinned, Strategy};
-use super::compat;
+use super::compat::vacuum::{self as compat, Cutoffs};
 use super::memory::Context;
 use super::relation::Rel;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::{self, VacOptValue};
+use std::cell::OnceCell;
 use std::time::Duration;
+use warm_format::Block;
 use warm_format::page::Pointer;
 
 /// One VACUUM of one table, as it was asked for.
@@ -21,6 +27,8 @@ pub struct Vacuum<'a> {
     pub strategy: Strategy,
     params: pg_sys::VacuumParams,
     oldest_ids: (pg_sys::TransactionId, pg_sys::MultiXactId),
+    start: pg_sys::TimestampTz,
+    cutoffs: OnceCell<Cutoffs>,
 }
 
 /// What the `INDEX_CLEANUP` option says.
@@ -47,7 +55,22 @@ impl<'a> Vacuum<'a> {
             strategy,
             params,
             oldest_ids,
+            // SAFETY: reads the clock.
+            start: unsafe { pg_sys::GetCurrentTimestamp() },
+            cutoffs: OnceCell::new(),
         }
+    }
+
+    fn cutoffs(&self) -> &Cutoffs {
+        self.cutoffs
+            .get_or_init(|| Cutoffs::of(self.table, &self.params))
+    }
+
+    /// Whether its first duty is to freeze.
+    pub fn is_aggressive(&self) -> bool {
+        self.cutoffs().is_aggressive
+            || self.params.is_wraparound
+            || self.params.options & pg_sys::VACOPT_DISABLE_PAGE_SKIPPING != 0
     }
 
     pub fn index_cleanup(&self) -> IndexCleanup {
@@ -89,17 +112,29 @@ impl<'a> Vacuum<'a> {
         self.run_server(self.params);
     }
 
-    /// The server's pass: it prunes, freezes and sets the visibility map. With
-    /// indexes it frees no line pointer, so notes survive.
-    ///
-    /// Only a pass that `is_last` truncates. That takes an exclusive lock, which
-    /// a standby keeps until this VACUUM commits.
-    pub fn server_pass(&self, is_last: bool) {
+    /// The server's pass as the whole VACUUM. It prunes, freezes, sets the visibility map and
+    /// truncates. With indexes it frees no line pointer, so notes survive.
+    pub fn only_pass(&self) {
+        self.run_server(self.without_indexes());
+    }
+
+    /// The same before our part. It does not truncate: that takes an exclusive lock, which a
+    /// standby keeps until this VACUUM commits.
+    pub fn first_pass(&self) {
+        self.run_uncounted(pg_sys::VacuumParams {
+            truncate: VacOptValue::VACOPTVALUE_DISABLED,
+            ..self.without_indexes()
+        });
+    }
+
+    /// The same after our part. It logs nothing if it `is_second`.
+    pub fn last_pass(&self, is_second: bool) {
         let mut params = self.without_indexes();
-        if !is_last {
-            params.truncate = VacOptValue::VACOPTVALUE_DISABLED;
+        if is_second {
+            params.options &= !(pg_sys::VACOPT_VERBOSE | pg_sys::VACOPT_DISABLE_PAGE_SKIPPING);
+            params.log_min_duration = -1;
         }
-        self.run_server(params);
+        self.run_uncounted(params);
     }
 
     /// Whether truncating is allowed, and the table ends in an empty page.
@@ -115,8 +150,28 @@ impl<'a> Vacuum<'a> {
             && self.table.blocks().checked_sub(1).is_some_and(is_empty)
     }
 
-    /// The last pass, unreported: to the statistics this is one VACUUM.
-    pub fn silent_server_pass(&self) {
+    /// The table's rows, as the latest of the server's passes has recorded them.
+    pub fn recorded_rows(&self) -> f64 {
+        class_row(self.table).reltuples.into()
+    }
+
+    /// The rows in the table's `pages`, if `live` were found on the `scanned` ones.
+    pub fn estimate_rows(&self, pages: Block, scanned: Block, live: usize) -> f64 {
+        // SAFETY: the table is open.
+        unsafe { pg_sys::vac_estimate_reltuples(self.table.raw(), pages, scanned, live as f64) }
+    }
+
+    /// Ends a VACUUM whose passes were not counted. Until now, autovacuum would come back.
+    pub fn record(&self, rows: f64, dead: usize) {
+        let size = pg_sys::FormData_pg_class {
+            reltuples: rows as f32,
+            ..class_row(self.table)
+        };
+        compat::update_size(self.table, &size);
+        compat::report(self.table, rows.max(0.0) as i64, dead as i64, self.start);
+    }
+
+    fn run_uncounted(&self, params: pg_sys::VacuumParams) {
         struct Restore(bool);
         impl Drop for Restore {
             fn drop(&mut self) {
@@ -124,21 +179,9 @@ impl<'a> Vacuum<'a> {
                 unsafe { pg_sys::pgstat_track_counts = self.0 }
             }
         }
-        let rows = class_row(self.table).reltuples;
         // SAFETY: the setting is off only for the length of this call.
         let _restore = Restore(unsafe { (&raw mut pg_sys::pgstat_track_counts).replace(false) });
-        self.run_server(pg_sys::VacuumParams {
-            options: self.params.options
-                & !(pg_sys::VACOPT_VERBOSE | pg_sys::VACOPT_DISABLE_PAGE_SKIPPING),
-            log_min_duration: -1,
-            ..self.without_indexes()
-        });
-        // It took the pages that have just been emptied for a sample of the table.
-        let size = pg_sys::FormData_pg_class {
-            reltuples: rows,
-            ..class_row(self.table)
-        };
-        compat::update_size(self.table, &size);
+        self.run_server(params);
     }
 
     fn without_indexes(&self) -> pg_sys::VacuumParams {

@@ -1,6 +1,6 @@
 //! Reporting progress to the server's views.
 
-use crate::pg::compat;
+use crate::pg::compat::vacuum as compat;
 use crate::pg::relation::Rel;
 use pgrx::pg_sys;
 use warm_format::Block;

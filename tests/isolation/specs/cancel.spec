@@ -14,6 +14,10 @@ step in_recheck { CALL at_point('fetch_before_recheck'); }
 step after_collect { CALL at_point('vacuum_after_collect'); }
 step after_sweep { CALL at_point('vacuum_after_sweep'); }
 step before_free { CALL at_point('vacuum_before_free'); }
+step between_passes { SET warm.test_mode = collisions; CALL at_point('vacuum_between_passes'); }
+step beside_workers { SET min_parallel_index_scan_size = 0; CALL at_point('vacuum_beside_workers'); }
+step after_page { SET warm.test_mode = large; CALL at_point('vacuum_after_page'); }
+step before_last_pass { SET warm.test_mode = large; CALL at_point('vacuum_before_last_pass'); }
 step in_build { CALL at_point('build_page'); }
 step in_validation { CALL at_point('validate_page'); }
 step update { UPDATE t SET a = id, b = -b; }
@@ -42,6 +46,10 @@ permutation hold in_recheck scan cancel go_on vacuum swept
 permutation hold after_collect vacuum cancel go_on vacuum swept
 permutation hold after_sweep vacuum cancel go_on vacuum swept
 permutation hold before_free vacuum cancel go_on vacuum swept
+permutation hold between_passes vacuum cancel go_on vacuum swept
+permutation hold beside_workers vacuum cancel go_on vacuum swept
+permutation hold after_page vacuum cancel go_on vacuum swept
+permutation hold before_last_pass vacuum cancel go_on vacuum swept
 permutation hold in_build reindex cancel go_on vacuum swept
 permutation hold in_build reindex_concurrently cancel drop_leftover go_on vacuum swept
 permutation hold in_validation reindex_concurrently cancel drop_leftover go_on vacuum swept

@@ -12,7 +12,7 @@ setup {
 teardown { CALL finish(); }
 
 session cleaner
-setup { CALL new_session(); SET maintenance_work_mem = '1MB'; CALL at_point('vacuum_before_free'); }
+setup { CALL new_session(); SET warm.test_mode = short_rounds; CALL at_point('vacuum_before_free'); }
 step vacuum { VACUUM (INDEX_CLEANUP on) t; }
 step done { CALL yields($$counter('t', 'n_stale_removed_vacuum') > 11000$$); }
 

@@ -12,7 +12,7 @@ setup {
 teardown { CALL finish(); }
 
 session cleaner
-setup { CALL new_session(); SET maintenance_work_mem = '1MB'; CALL at_point('vacuum_after_sweep'); }
+setup { CALL new_session(); SET warm.test_mode = short_rounds; CALL at_point('vacuum_after_sweep'); }
 step vacuum { VACUUM t; }
 
 session first

@@ -37,12 +37,12 @@ impl Run<'_> {
         Ok(format!("VACUUM ({option}, TRUNCATE {truncate}) $twin.t"))
     }
 
-    /// Vacuums the warm twin with the least memory, and plays `actions` each time it reaches `point`.
+    /// Vacuums the warm twin in short rounds, and plays `actions` each time it reaches `point`.
     pub fn vacuum_beside(&mut self, point: &str, actions: &[Action]) -> Checked {
         self.end(Blockers::Lockers)?;
         self.sessions[0].end("COMMIT")?;
         let settings = format!(
-            "LOAD 'warm_am'; SET maintenance_work_mem = '1MB'; \
+            "LOAD 'warm_am'; SET warm.test_mode = short_rounds; \
              SET warm.test_point = {point}; SET warm.test_action = wait"
         );
         let vacuum = "VACUUM (INDEX_CLEANUP ON) warm_twin.t";

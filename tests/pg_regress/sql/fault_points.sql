@@ -14,6 +14,14 @@
 :prepare CALL at_point('vacuum_after_collect', 'error'); VACUUM t; :recover :go_on
 :prepare CALL at_point('vacuum_after_sweep', 'error'); VACUUM t; :recover :go_on
 :prepare CALL at_point('vacuum_before_free', 'error'); VACUUM t; :recover :go_on
+SET warm.test_mode = 'collisions large';
+SET min_parallel_index_scan_size = 0;
+:prepare CALL at_point('vacuum_between_passes', 'error'); VACUUM t; :recover :go_on
+:prepare CALL at_point('vacuum_beside_workers', 'error'); VACUUM t; :recover :go_on
+:prepare CALL at_point('vacuum_after_page', 'error'); VACUUM t; :recover :go_on
+:prepare CALL at_point('vacuum_before_last_pass', 'error'); VACUUM t; :recover :go_on
+RESET warm.test_mode;
+RESET min_parallel_index_scan_size;
 :prepare CALL at_point('build_page', 'error'); REINDEX INDEX t_a; :recover :go_on
 :prepare CALL at_point('validate_page', 'error'); REINDEX INDEX CONCURRENTLY t_a; :recover DROP INDEX t_a_ccnew; :go_on
 
@@ -57,6 +65,15 @@ SET enable_bitmapscan = off;
 :prepare CALL at_point('vacuum_after_collect', 'invalidate'); VACUUM t; CALL swept('t'); :recover
 :prepare CALL at_point('vacuum_after_sweep', 'invalidate'); VACUUM t; CALL swept('t'); :recover
 :prepare CALL at_point('vacuum_before_free', 'invalidate'); VACUUM t; CALL swept('t'); :recover
+SET warm.test_mode = 'collisions large';
+SET min_parallel_index_scan_size = 0;
+\set delete 'CALL twins($$INSERT INTO t VALUES (5, 5, 5); DELETE FROM t WHERE id = 5$$);'
+:prepare :delete CALL at_point('vacuum_between_passes', 'invalidate'); VACUUM t; CALL swept('t'); :recover
+:prepare :delete CALL at_point('vacuum_beside_workers', 'invalidate'); VACUUM t; CALL swept('t'); :recover
+:prepare :delete CALL at_point('vacuum_after_page', 'invalidate'); VACUUM t; CALL swept('t'); :recover
+:prepare :delete CALL at_point('vacuum_before_last_pass', 'invalidate'); VACUUM t; CALL swept('t'); :recover
+RESET warm.test_mode;
+RESET min_parallel_index_scan_size;
 :prepare CALL at_point('build_page', 'invalidate'); REINDEX TABLE t; :recover
 :prepare CALL at_point('validate_page', 'invalidate'); REINDEX TABLE CONCURRENTLY t; :recover
 CALL finish();

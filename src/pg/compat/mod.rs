@@ -1,5 +1,7 @@
 //! What differs between the server versions. Each test means "this one or later".
 
+pub mod vacuum;
+
 use super::relation::Rel;
 use pgrx::pg_sys::{self, Oid};
 use warm_format::Xid;
@@ -35,9 +37,6 @@ pub mod update_indexes {
     /// Only BRIN indexes, if the executor can be told so.
     pub const SUMMARIZING: Option<Type> = Some(TU_Summarizing);
 }
-
-/// Whether the progress view measures VACUUM's memory in bytes and counts indexes.
-pub const PROGRESS_IN_BYTES: bool = MAJOR >= 17;
 
 /// Whether a unique violation must be left to the executor: from 18, logical
 /// replication reports and counts it as a conflict.
@@ -227,74 +226,4 @@ pub unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<pg_sys::D
         }
     };
     found.then_some(value)
-}
-
-/// Sleeps as the cost-based delay asks, and raises a pending cancel.
-pub fn vacuum_delay_point() {
-    // SAFETY: may be called at any time in a transaction.
-    unsafe {
-        cfg_select! {
-            since_pg18 => pg_sys::vacuum_delay_point(false),
-            _ => pg_sys::vacuum_delay_point(),
-        }
-    }
-}
-
-/// Whether a table with these oldest ids is so near wraparound that VACUUM
-/// should do nothing but freeze.
-pub fn failsafe_is_due(
-    relfrozenxid: pg_sys::TransactionId,
-    relminmxid: pg_sys::MultiXactId,
-) -> bool {
-    // SAFETY: the check reads these two fields alone.
-    unsafe {
-        cfg_select! {
-            not(since_pg16) => pg_sys::vacuum_xid_failsafe_check(relfrozenxid, relminmxid),
-            _ => pg_sys::vacuum_xid_failsafe_check(&pg_sys::VacuumCutoffs { relfrozenxid, relminmxid, ..Default::default() }),
-        }
-    }
-}
-
-/// Tells an index's vacuum routines their table, where they ask for it.
-pub fn set_vacuumed_table(info: &mut pg_sys::IndexVacuumInfo, table: Rel<'_>) {
-    cfg_select! {
-        not(since_pg16) => { let _ = (info, table); }
-        _ => { info.heaprel = table.raw(); }
-    }
-}
-
-/// Records in `pg_class` the counts of pages and rows that `size` has.
-pub fn update_size(rel: Rel<'_>, size: &pg_sys::FormData_pg_class) {
-    let (no_xid, none) = (pg_sys::TransactionId::INVALID, std::ptr::null_mut());
-    let (pages, rows, visible) = (
-        size.relpages as u32,
-        size.reltuples.into(),
-        size.relallvisible as u32,
-    );
-    // SAFETY: the relation is open, and VACUUM holds its table's lock.
-    unsafe {
-        cfg_select! {
-            since_pg18 => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relallfrozen as u32, size.relhasindex, no_xid, no_xid, none, none, false),
-            _ => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relhasindex, no_xid, no_xid, none, none, false),
-        }
-    }
-}
-
-/// The statistics' count of a table's dead tuples, with what this backend has
-/// yet to report.
-pub fn dead_tuples(table: Rel<'_>) -> i64 {
-    // SAFETY: the entries are null or valid. Fetching without the cache leaves
-    // what this transaction sees of the statistics as it was.
-    unsafe {
-        let consistency = pg_sys::pgstat_fetch_consistency;
-        pg_sys::pgstat_fetch_consistency =
-            pg_sys::PgStat_FetchConsistency::PGSTAT_FETCH_CONSISTENCY_NONE as i32;
-        let shared = pg_sys::pgstat_fetch_stat_tabentry_ext(false, table.oid()).as_ref();
-        pg_sys::pgstat_fetch_consistency = consistency;
-        let pending = (*table.raw()).pgstat_info.as_ref();
-        cfg_select! {
-            not(since_pg16) => shared.map_or(0, |s| s.n_dead_tuples) + pending.map_or(0, |p| p.t_counts.t_delta_dead_tuples),
-            _ => shared.map_or(0, |s| s.dead_tuples) + pending.map_or(0, |p| p.counts.delta_dead_tuples),
-        }
-    }
 }

@@ -1,0 +1,283 @@
+//! The keys that a round's chains need in one index, at three bytes for a chain.
+//!
+//! Nearly every chain needs one key, and keeps 21 bits of its fingerprint. An entry that differs
+//! in those is not that key's. If only one entry matches it is, since the index has one for the
+//! key. If two match, the chain is *contested* until its whole fingerprint is listed.
+
+use crate::testing;
+
+/// A key that some version has.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub print: u64,
+    /// The sweep must meet it before it believes that other keys are not needed.
+    pub is_awaited: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Unknown,
+    NoEntry,
+    /// One key, which no entry has matched yet, and which is not awaited.
+    Unmet,
+    /// The same if it is awaited, with no other entry so far, or one, or several.
+    Awaited,
+    Stranger,
+    Strangers,
+    Met,
+    /// Its keys are in the list. Until they are, it is contested.
+    Listed,
+}
+
+#[derive(Clone, Copy)]
+struct Slot([u8; 3]);
+
+impl Slot {
+    #[inline]
+    fn new(state: State, print: u64) -> Self {
+        let [a, b, c, _] = (Self::shorten(print) << 3 | state as u32).to_le_bytes();
+        Self([a, b, c])
+    }
+
+    #[inline]
+    fn shorten(print: u64) -> u32 {
+        if testing::is_mode("collisions") {
+            0
+        } else {
+            (print >> 43) as u32
+        }
+    }
+
+    #[inline]
+    fn matches(self, print: u64) -> bool {
+        let [a, b, c] = self.0;
+        u32::from_le_bytes([a, b, c, 0]) >> 3 == Self::shorten(print)
+    }
+
+    #[inline]
+    fn state(self) -> State {
+        use State::*;
+        [
+            Unknown, NoEntry, Unmet, Awaited, Stranger, Strangers, Met, Listed,
+        ][usize::from(self.0[0] & 7)]
+    }
+
+    #[inline]
+    fn set(&mut self, state: State) {
+        self.0[0] = self.0[0] & !7 | state as u8;
+    }
+}
+
+/// What a chain's keys say of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Match {
+    /// It is the entry of a key, or a contest is yet to show that it is not.
+    Wanted,
+    /// The chain's keys are not known.
+    Unknown,
+    /// No version has an entry.
+    NoEntry,
+    /// It has none of the keys, and the awaited ones have been met.
+    Other,
+    /// It has none of them, but some witness is missing.
+    Unwitnessed,
+    /// The same, and the first pass met no other entry of a chain that needs one.
+    LoneStranger,
+}
+
+#[derive(Default)]
+pub struct Needed {
+    /// For each remembered page, the slot of its first chain.
+    first_slot: Vec<u32>,
+    slots: Vec<Slot>,
+    /// In the order of their slots, up to `sorted`. The rest are on their way in.
+    list: Vec<(u32, Wanted)>,
+    sorted: usize,
+    /// Some chain is contested.
+    pub has_contest: bool,
+}
+
+impl Needed {
+    /// Begins page number `page` of the round. Each of its chains must follow.
+    pub fn begin_page(&mut self, page: usize) {
+        self.first_slot.resize(page + 1, self.slots.len() as u32);
+    }
+
+    /// The slot of a page's chain number `rank`.
+    #[inline]
+    pub fn slot(&self, page: usize, rank: usize) -> usize {
+        self.first_slot[page] as usize + rank
+    }
+
+    /// Adds a chain with these different keys.
+    #[inline]
+    pub fn push(&mut self, keys: Option<&[Wanted]>) {
+        let slot = match keys {
+            Some(&[key]) if key.is_awaited => Slot::new(State::Awaited, key.print),
+            Some(&[key]) => Slot::new(State::Unmet, key.print),
+            _ => self.add_to_list(self.slots.len(), keys),
+        };
+        self.slots.push(slot);
+        self.sorted = self.list.len();
+    }
+
+    fn add_to_list(&mut self, slot: usize, keys: Option<&[Wanted]>) -> Slot {
+        self.list
+            .extend(keys.into_iter().flatten().map(|&key| (slot as u32, key)));
+        let state = match keys {
+            None => State::Unknown,
+            Some([]) => State::NoEntry,
+            Some(_) => State::Listed,
+        };
+        Slot::new(state, 0)
+    }
+
+    fn listed(&mut self, slot: usize) -> &mut [(u32, Wanted)] {
+        let list = &mut self.list[..self.sorted];
+        let from = list.partition_point(|&(own, _)| (own as usize) < slot);
+        let count = list[from..]
+            .iter()
+            .take_while(|&&(own, _)| own as usize == slot)
+            .count();
+        &mut list[from..from + count]
+    }
+
+    /// Compares an entry with a chain's keys. The first pass also counts it.
+    #[inline]
+    pub fn meet(&mut self, slot: usize, print: u64, is_first_pass: bool) -> Match {
+        let own = &mut self.slots[slot];
+        let (found, next) = match (own.state(), own.matches(print)) {
+            (State::Unknown, _) => return Match::Unknown,
+            (State::NoEntry, _) => return Match::NoEntry,
+            (State::Listed, is_match) => return self.meet_listed(slot, print, is_match),
+            (State::Met, true) if testing::is_disabled("contest") => return Match::Wanted,
+            (State::Met, true) => (Match::Wanted, State::Listed),
+            (_, true) => (Match::Wanted, State::Met),
+            (State::Unmet | State::Met, false) => return Match::Other,
+            (State::Awaited, false) => (Match::Unwitnessed, State::Stranger),
+            (State::Stranger, false) if !is_first_pass => return Match::LoneStranger,
+            (State::Stranger | State::Strangers, false) => (Match::Unwitnessed, State::Strangers),
+        };
+        if is_first_pass {
+            own.set(next);
+            self.has_contest |= next == State::Listed;
+        }
+        found
+    }
+
+    fn meet_listed(&mut self, slot: usize, print: u64, matches_slot: bool) -> Match {
+        let keys = self.listed(slot);
+        if keys.is_empty() {
+            return if matches_slot {
+                Match::Wanted
+            } else {
+                Match::Other
+            };
+        }
+        if let Some((_, key)) = keys.iter_mut().find(|(_, key)| key.print == print) {
+            key.is_awaited = false;
+            Match::Wanted
+        } else if keys.iter().any(|(_, key)| key.is_awaited) {
+            Match::Unwitnessed
+        } else {
+            Match::Other
+        }
+    }
+
+    pub fn is_contested(&mut self, slot: usize) -> bool {
+        self.slots[slot].state() == State::Listed && self.listed(slot).is_empty()
+    }
+
+    /// Gives a contested chain its keys in full, which count after [`Self::end_contests`]. It has
+    /// had its witness.
+    pub fn settle_contest(&mut self, slot: usize, keys: Option<&[Wanted]>) {
+        let first = self.list.len();
+        self.slots[slot] = self.add_to_list(slot, keys);
+        self.list[first..]
+            .iter_mut()
+            .for_each(|(_, key)| key.is_awaited = false);
+    }
+
+    pub fn end_contests(&mut self) {
+        self.list.sort_unstable_by_key(|&(slot, _)| slot);
+        (self.sorted, self.has_contest) = (self.list.len(), false);
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.first_slot[..])
+            + size_of_val(&self.slots[..])
+            + size_of_val(&self.list[..])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Match::*;
+    use super::{Needed, Wanted as Key};
+
+    const A: u64 = 1 << 60;
+    /// Differs from `A` only in the bits that a slot drops.
+    const LIKE_A: u64 = A + 1;
+    const B: u64 = 2 << 60;
+    const C: u64 = 3 << 60;
+
+    fn keys(prints: &[u64], is_awaited: bool) -> Vec<Key> {
+        Vec::from_iter(prints.iter().map(|&print| Key { print, is_awaited }))
+    }
+
+    fn chains(all: &[&[u64]], is_awaited: bool) -> Needed {
+        let mut needed = Needed::default();
+        all.iter()
+            .for_each(|prints| needed.push(Some(&keys(prints, is_awaited))));
+        needed
+    }
+
+    #[test]
+    fn each_chain_has_its_own_keys_or_is_unknown() {
+        let mut needed = chains(&[&[A, B], &[], &[B], &[B, C]], false);
+        needed.push(None);
+        let found = [0, 1, 2, 3, 4].map(|slot| needed.meet(slot, A, true));
+        assert_eq!(found, [Wanted, NoEntry, Other, Other, Unknown]);
+        assert_eq!(needed.meet(0, LIKE_A, true), Other);
+        assert!(!needed.has_contest);
+    }
+
+    #[test]
+    fn a_second_match_is_a_contest_that_the_whole_print_settles() {
+        let mut needed = chains(&[&[A], &[A], &[B, C]], false);
+        let found = [LIKE_A, A, B].map(|print| needed.meet(0, print, true));
+        assert_eq!(found, [Wanted, Wanted, Other]);
+        needed.meet(1, A, true);
+        assert_eq!(
+            [0, 1, 2].map(|slot| needed.is_contested(slot)),
+            [true, false, false]
+        );
+        needed.settle_contest(0, Some(&keys(&[A], true)));
+        needed.end_contests();
+        assert_eq!(
+            [LIKE_A, A].map(|print| needed.meet(0, print, false)),
+            [Other, Wanted]
+        );
+        assert_eq!(
+            [(1, A), (2, C)].map(|(slot, print)| needed.meet(slot, print, false)),
+            [Wanted; 2]
+        );
+        assert!(!needed.is_contested(1));
+    }
+
+    #[test]
+    fn an_awaited_key_must_be_met_before_another_is_given_up() {
+        let mut needed = chains(&[&[A], &[A], &[A], &[A, C]], true);
+        for (slot, prints) in [&[B, A][..], &[B], &[B, C], &[B, A]]
+            .into_iter()
+            .enumerate()
+        {
+            for &print in prints {
+                let expected = if print == A { Wanted } else { Unwitnessed };
+                assert_eq!(needed.meet(slot, print, true), expected);
+            }
+        }
+        let found = [0, 1, 2, 3].map(|slot| needed.meet(slot, B, false));
+        assert_eq!(found, [Other, LoneStranger, Unwitnessed, Unwitnessed]);
+    }
+}

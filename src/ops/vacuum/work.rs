@@ -1,0 +1,194 @@
+//! Our part of a VACUUM: rounds of collecting, sweeping and freeing.
+
+use super::prints::Printer;
+use super::report::Report;
+use super::round::{self, Links, Round};
+use super::{Plan, collect, free, sweep};
+use crate::catalog::risk::Risk;
+use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::pg::relation::Open;
+use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
+use crate::testing;
+use pgrx::pg_sys;
+
+/// Dead pointers on fewer than one page in so many are, as on heap, not worth
+/// reading every index for.
+const BYPASS_RATIO: usize = 50;
+
+/// An index to vacuum.
+pub struct Target<'a> {
+    pub index: OpenIndex<'a>,
+    /// Present if the index can hold stale entries.
+    pub printer: Option<Printer<'a>>,
+    pub stats: IndexStats,
+}
+
+pub struct Work<'a> {
+    pub vacuum: &'a Vacuum<'a>,
+    pub plan: Plan,
+    /// The table's ready indexes, in the order of their oids.
+    pub targets: Vec<Target<'a>>,
+    pub progress: Progress,
+    pub report: &'a mut Report,
+    memory_limit: usize,
+    arm: fn(&IndexFacts),
+}
+
+pub fn run(
+    vacuum: &Vacuum<'_>,
+    facts: &TableFacts,
+    plan: Plan,
+    arm: fn(&IndexFacts),
+    report: &mut Report,
+) {
+    let table = vacuum.table;
+    let ready = facts.indexes.iter().filter(|index| index.is_ready);
+    let open: Vec<_> = ready
+        .map(|index| (index, Open::index(index.oid, pg_sys::RowExclusiveLock)))
+        .collect();
+    let targets = open.iter().map(|(index, open)| {
+        let index = OpenIndex {
+            table,
+            table_facts: facts,
+            rel: open.rel(),
+            facts: index,
+        };
+        Target {
+            index,
+            printer: index.facts.may_hold_stale().then(|| Printer::new(index)),
+            stats: IndexStats::NONE,
+        }
+    });
+    let mut work = Work {
+        vacuum,
+        plan,
+        targets: targets.collect(),
+        progress: Progress::start(table, vacuum.memory_limit()),
+        report,
+        memory_limit: match testing::is_mode("short_rounds") {
+            true => 32 * 1024,
+            false => vacuum.memory_limit().min(round::MOST_BYTES),
+        },
+        arm,
+    };
+    work.report.is_complete = work.run_rounds();
+    if work.report.is_complete {
+        work.finish_indexes();
+    }
+}
+
+impl Work<'_> {
+    /// What a round leaves free for the sweep's doubtful entries.
+    fn spare_bytes(&self) -> usize {
+        self.memory_limit / 16
+    }
+
+    /// False if the failsafe stopped it.
+    fn run_rounds(&mut self) -> bool {
+        let (mut next, pages) = (0, self.report.pages);
+        while next < pages {
+            self.progress.phase(Phase::ScanningHeap);
+            let links = Links::from_now(self.vacuum.table, self.plan.signals);
+            let (mut round, is_first) = (Round::new(self.targets.len(), links), next == 0);
+            let limit = self.memory_limit - self.spare_bytes();
+            let Some(reached) = collect::collect(self, &mut round, next..pages, limit) else {
+                return false;
+            };
+            next = reached;
+            self.report.bytes = self.report.bytes.max(round.bytes());
+            self.progress.scanned(next);
+            self.progress.collected(round.dead_pointers, round.bytes());
+            let is_only_round = is_first && next == pages;
+            let frees_dead = round.dead_pointers > 0 && !(is_only_round && self.may_bypass(&round));
+            testing::reach("vacuum_after_collect");
+            if !self.sweep_indexes(&mut round, frees_dead) {
+                return false;
+            }
+            testing::reach("vacuum_after_sweep");
+            free::free(self, &round, frees_dead);
+        }
+        true
+    }
+
+    fn may_bypass(&self, round: &Round) -> bool {
+        self.vacuum.index_cleanup() == IndexCleanup::Auto
+            && round.dead_pages < self.report.pages as usize / BYPASS_RATIO
+    }
+
+    /// Reads every index if dead pointers are to be freed, and otherwise only
+    /// those that a note names. False if the failsafe stopped it.
+    fn sweep_indexes(&mut self, round: &mut Round, frees_dead: bool) -> bool {
+        self.progress.phase(Phase::VacuumingIndexes);
+        let (vacuum, total) = (self.vacuum, self.targets.len());
+        let is_named = |&at: &usize| round.notes.meets(self.targets[at].index.facts.mask);
+        let named: Vec<_> = (0..total).filter(is_named).collect();
+        let due = if frees_dead {
+            (0..total).collect()
+        } else {
+            named.clone()
+        };
+        if !(frees_dead && !vacuum.failsafe_is_due() && self.sweep_in_parallel(round, &named)) {
+            for &at in &due {
+                if vacuum.failsafe_is_due() {
+                    return false;
+                }
+                self.progress.indexes(at, total);
+                self.sweep(round, at);
+            }
+        }
+        self.report.index_scans += due.len();
+        self.report.rounds += usize::from(!due.is_empty());
+        self.progress.rounds(self.report.rounds);
+        true
+    }
+
+    fn sweep(&mut self, round: &mut Round, at: usize) {
+        let spare = self.spare_bytes();
+        self.report.stale_removed +=
+            sweep::sweep(self.vacuum, &mut self.targets[at], at, round, spare);
+    }
+
+    /// Sweeps the `named` indexes while workers take the others. False if it has done nothing.
+    fn sweep_in_parallel(&mut self, round: &mut Round, named: &[usize]) -> bool {
+        let indexes: Vec<_> = self.targets.iter().map(|target| target.index).collect();
+        // A user's code is tried in a subtransaction, which parallel mode forbids.
+        if named.len() == indexes.len()
+            || named.iter().any(|&at| indexes[at].facts.risk == Risk::User)
+        {
+            return false;
+        }
+        named.iter().for_each(|&at| (self.arm)(indexes[at].facts));
+        let rels: Vec<_> = indexes.iter().map(|index| index.rel).collect();
+        let spare = (self.memory_limit - self.spare_bytes()).saturating_sub(round.bytes());
+        let dead = (round.dead_pages, round.dead_pointers);
+        let Some(mut team) = Team::new(self.vacuum, &rels, dead, spare) else {
+            return false;
+        };
+        for page in round.pages.iter().filter(|page| page.has_dead()) {
+            team.add_dead(page.block, &Vec::from_iter(round.dead(page)));
+        }
+        self.progress.indexes(0, rels.len());
+        let results = team.run(named, |at| {
+            testing::reach("vacuum_beside_workers");
+            self.sweep(round, at);
+        });
+        for (target, result) in self.targets.iter_mut().zip(results) {
+            if let Some(stats) = result {
+                target.stats = stats;
+            }
+        }
+        true
+    }
+
+    /// Lets each index tidy up.
+    fn finish_indexes(&mut self) {
+        self.progress.phase(Phase::CleaningUpIndexes);
+        let total = self.targets.len();
+        for (at, Target { index, stats, .. }) in self.targets.drain(..).enumerate() {
+            self.progress.indexes(at, total);
+            if let Some(size) = self.vacuum.finish_index(index.rel, stats) {
+                self.report.indexes.push((index.rel.name(), size));
+            }
+        }
+    }
+}
