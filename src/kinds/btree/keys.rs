@@ -2,7 +2,7 @@
 
 #![deny(unsafe_code)]
 
-use super::server::{has_deterministic_collation, support_function};
+use super::server::{has_deterministic_collation, may_deduplicate, support_function};
 use crate::catalog::definition::Definition;
 use crate::catalog::risk::Risk;
 use crate::index::kind::{Likeness, Matching};
@@ -34,10 +34,10 @@ pub fn matching(index: &Definition, rel: Rel<'_>, at: usize) -> Matching {
     }
 }
 
-/// Deduplication keeps one of several equal keys, if the operator class claims `equalimage`.
+/// Deduplication keeps one of several equal keys.
 pub fn likeness(rel: Rel<'_>, at: usize, matching: Matching) -> Likeness {
     let order = support_function(rel, at, BTORDER_PROC).expect("a btree has an order");
-    if matching == Matching::Bytes || support_function(rel, at, BTEQUALIMAGE_PROC).is_none() {
+    if matching == Matching::Bytes || !may_deduplicate(rel) {
         Likeness::Exact
     } else if matches!(order.0.to_u32(), F_BPCHARCMP | F_BTBPCHAR_PATTERN_CMP) {
         Likeness::ButForBlanks

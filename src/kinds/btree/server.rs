@@ -19,10 +19,19 @@ use warm_format::{Block, Offset, Tid};
 /// Whether the address is part of the key, as in every btree built since
 /// version 12. Only then does one descent find a row's entry.
 pub fn orders_by_address(index: Rel<'_>) -> bool {
+    built_with(index).0
+}
+
+/// Whether equal keys may share one stored copy. The operator classes said so at the build.
+pub fn may_deduplicate(index: Rel<'_>) -> bool {
+    built_with(index).1
+}
+
+fn built_with(index: Rel<'_>) -> (bool, bool) {
     let (mut heapkeyspace, mut allequalimage) = (false, false);
     // SAFETY: the index is an open, locked btree.
     unsafe { pg_sys::_bt_metaversion(index.raw(), &mut heapkeyspace, &mut allequalimage) };
-    heapkeyspace
+    (heapkeyspace, allequalimage)
 }
 
 /// One of the functions of key column `at`'s operator class.
@@ -237,6 +246,20 @@ impl Leaf<'_> {
             assert_eq!(added, place.offset);
         });
         true
+    }
+
+    /// Whether the last entry may go. VACUUM drops an empty leaf along with its neighbour, unseen. It
+    /// would then wait for no scan's pin, nor follow a split that it has yet to notice.
+    pub fn may_be_emptied(&self) -> bool {
+        // SAFETY: the leaf is locked, and ends in a btree's special space. A split also asks for
+        // the running VACUUM's number under a leaf's lock.
+        unsafe {
+            let special = warm_format::PAGE_SIZE - size_of::<pg_sys::BTPageOpaqueData>();
+            let special = self.bytes().as_ptr().add(special);
+            let split_in = (*special.cast::<pg_sys::BTPageOpaqueData>()).btpo_cycleid;
+            pg_sys::IsBufferCleanupOK(self.lock.pinned().raw())
+                && (split_in == 0 || split_in != pg_sys::_bt_vacuum_cycleid(self.index.raw()))
+        }
     }
 
     /// Deletes `entries`, which are in the page's order, with WAL.

@@ -110,9 +110,10 @@ fn delete_from(
     keys: &[u8],
 ) -> usize {
     let mut confirmed = Vec::with_capacity(batch.len());
-    let mut conflict = Conflict::default();
+    let (mut conflict, mut entries) = (Conflict::default(), 0);
     for item in leaf.page().items() {
         for root in item.tids() {
+            entries += 1;
             let from = batch.partition_point(|doomed| doomed.root < root);
             let proof = batch[from..]
                 .iter()
@@ -127,6 +128,9 @@ fn delete_from(
                 conflict.add(proof.conflict);
             }
         }
+    }
+    if confirmed.len() == entries && !leaf.may_be_emptied() && !testing::is_disabled("last_entry") {
+        confirmed.pop();
     }
     leaf.delete(examiner.maker.table, &confirmed, conflict);
     confirmed.len()
