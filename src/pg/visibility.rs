@@ -137,9 +137,14 @@ pub struct VisibilityMap(pg_sys::Buffer);
 
 impl VisibilityMap {
     pub fn is_all_visible(&mut self, table: Rel<'_>, block: Block) -> bool {
+        self.is_frozen_if_visible(table, block).is_some()
+    }
+
+    pub fn is_frozen_if_visible(&mut self, table: Rel<'_>, block: Block) -> Option<bool> {
         // SAFETY: the buffer is invalid or our pin, which the server swaps.
         let status = unsafe { pg_sys::visibilitymap_get_status(table.raw(), block, &mut self.0) };
-        u32::from(status) & pg_sys::VISIBILITYMAP_ALL_VISIBLE != 0
+        let has = |bit| u32::from(status) & bit != 0;
+        has(pg_sys::VISIBILITYMAP_ALL_VISIBLE).then(|| has(pg_sys::VISIBILITYMAP_ALL_FROZEN))
     }
 
     /// Whether the page is all-visible, and was so already at `lsn`.

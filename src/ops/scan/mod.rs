@@ -138,7 +138,11 @@ pub unsafe fn attach(scan: IndexScanDesc) {
             let kind = index.facts.kind;
             (fetch.scan, fetch.mask) = (scan, index.facts.mask);
             if index.facts.may_hold_stale() {
-                fetch.watch = Watch::begin(facts.signals);
+                // CLUSTER keeps VACUUM out, and must not be made to recheck by another table's
+                // signal: it would lose the versions that are older than the index.
+                if (*(*scan).xs_snapshot).snapshot_type != SnapshotType::SNAPSHOT_ANY {
+                    fetch.watch = Watch::begin(facts.signals);
+                }
                 kind.begin_scan(scan);
                 fetch.sole_key = index
                     .facts

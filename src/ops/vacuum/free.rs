@@ -88,6 +88,7 @@ pub fn offer_to_map(
 ) {
     if let Some(ages) = work.plan.map_ages
         && let Some(visible) = work.vacuum.all_visible(&lock, block, ages)
+        && (visible.is_frozen || !work.plan.maps_only_frozen)
     {
         map.set(work.vacuum.table, block, lock, visible);
         work.report.pages_mapped += 1;

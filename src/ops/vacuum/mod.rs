@@ -17,12 +17,13 @@ use crate::index::facts::{IndexFacts, TableFacts};
 use crate::ops::cache;
 use crate::pg::compat::vacuum::{Ages, has_bitmap_scan_fix};
 use crate::pg::error::with_context;
-use crate::pg::vacuum::{IndexCleanup, Vacuum};
+use crate::pg::vacuum::{IndexCleanup, Survey, Vacuum};
 use crate::pg::visibility::next_xid;
 use crate::signals::Signals;
 use crate::stats::Counter;
 use crate::testing;
 use report::Report;
+use warm_format::Block;
 
 /// How one VACUUM goes about its work.
 #[derive(Clone, Copy)]
@@ -33,6 +34,8 @@ struct Plan {
     server_goes_first: bool,
     /// Present if we put pages into the visibility map, so that the server's last pass skips them.
     map_ages: Option<Ages>,
+    /// Only frozen ones: the server must read the others to advance `relfrozenxid`.
+    maps_only_frozen: bool,
 }
 
 impl Plan {
@@ -47,6 +50,7 @@ impl Plan {
             // Freezing must neither wait for our part nor fail with it.
             server_goes_first: signals.is_none() || vacuum.is_aggressive(),
             map_ages: (vacuum.outgrows_cache() || testing::is_mode("large")).then(|| ages(vacuum)),
+            maps_only_frozen: false,
         }
     }
 }
@@ -87,7 +91,7 @@ pub fn run(vacuum: &Vacuum<'_>, arm: fn(&IndexFacts)) {
 }
 
 fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), report: &mut Report) {
-    let (table, plan) = (vacuum.table, Plan::of(vacuum, facts));
+    let (table, mut plan) = (vacuum.table, Plan::of(vacuum, facts));
     let first_count = plan.server_goes_first.then(|| {
         vacuum.first_pass();
         vacuum.recorded_rows()
@@ -97,10 +101,16 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
         table.schema(),
         table.name()
     );
-    with_context(context, || work::run(vacuum, facts, plan, arm, report));
     // The last pass will take the few pages that we have left for a sample of the table.
-    let estimate = (plan.map_ages)
-        .map(|_| vacuum.estimate_rows(report.pages, report.pages_scanned, report.census.live));
+    let is_estimated = plan.map_ages.is_some() && !plan.server_goes_first;
+    let survey = with_context(context, || {
+        let survey = is_estimated.then(|| vacuum.survey());
+        plan.maps_only_frozen = survey.as_ref().is_some_and(|survey| !survey.skips_unfrozen)
+            && vacuum.are_oldest_ids_overdue();
+        work::run(vacuum, facts, plan, arm, report);
+        survey
+    });
+    let estimate = survey.map(|survey| Estimate::of(vacuum, report, &survey));
 
     testing::reach("vacuum_before_last_pass");
     let has_freed = report.pointers_freed + report.notes_removed > 0;
@@ -109,22 +119,40 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
         vacuum.last_pass(plan.server_goes_first);
         report.truncated = Some((before, table.blocks())).filter(|(before, after)| after < before);
     }
-    let rows = first_count
-        .or(estimate.map(|rows| less_truncated(rows, report)))
-        .unwrap_or_else(|| vacuum.recorded_rows());
-    vacuum.record(rows, report.census.dead);
+    match first_count.or(estimate.map(|estimate| estimate.less_truncated(report))) {
+        Some(rows) => vacuum.record(report.pages, rows, report.census.dead),
+        None => vacuum.record(Block::MAX, vacuum.recorded_rows(), report.census.dead),
+    }
 }
 
-/// An estimate puts rows on every page that was not scanned, but those that were cut off had none.
-fn less_truncated(rows: f64, report: &Report) -> f64 {
-    let (live, unscanned) = (
-        report.census.live as f64,
-        report.pages - report.pages_scanned,
-    );
-    match report.truncated {
-        Some((_, left)) if left < unscanned => {
-            live + (rows - live) * f64::from(left) / f64::from(unscanned)
+/// The table's rows, from the pages that we have read.
+struct Estimate {
+    rows: f64,
+    counted: f64,
+    uncounted_pages: Block,
+}
+
+impl Estimate {
+    fn of(vacuum: &Vacuum<'_>, report: &Report, survey: &Survey) -> Self {
+        let live = report.census.live + survey.live;
+        // A page that changed after the survey has been counted twice.
+        let (seen, pages) = (report.pages_scanned + survey.pages, report.pages);
+        let counted = live as f64 * (f64::from(pages) / f64::from(seen.max(1))).min(1.0);
+        Self {
+            rows: vacuum.estimate_rows(pages, seen, counted),
+            counted,
+            uncounted_pages: pages.saturating_sub(seen),
         }
-        _ => rows,
+    }
+
+    /// It puts rows on every page that was not counted, but those that were cut off had none.
+    fn less_truncated(&self, report: &Report) -> f64 {
+        let left = report.truncated.map_or(Block::MAX, |(_, left)| left);
+        if left < self.uncounted_pages {
+            let share = f64::from(left) / f64::from(self.uncounted_pages);
+            self.counted + (self.rows - self.counted) * share
+        } else {
+            self.rows
+        }
     }
 }

@@ -4,7 +4,8 @@
 //! in those is not that key's. If only one entry matches it is, since the index has one for the
 //! key. If two match, the chain is *contested* until its whole fingerprint is listed.
 
-use crate::testing;
+/// How many of a fingerprint's highest bits a chain keeps.
+pub const SHORT_BITS: u32 = 21;
 
 /// A key that some version has.
 #[derive(Clone, Copy)]
@@ -41,11 +42,7 @@ impl Slot {
 
     #[inline]
     fn shorten(print: u64) -> u32 {
-        if testing::is_mode("collisions") {
-            0
-        } else {
-            (print >> 43) as u32
-        }
+        (print >> (64 - SHORT_BITS)) as u32
     }
 
     #[inline]
@@ -150,7 +147,6 @@ impl Needed {
             (State::Unknown, _) => return Match::Unknown,
             (State::NoEntry, _) => return Match::NoEntry,
             (State::Listed, is_match) => return self.meet_listed(slot, print, is_match),
-            (State::Met, true) if testing::is_disabled("contest") => return Match::Wanted,
             (State::Met, true) => (Match::Wanted, State::Listed),
             (_, true) => (Match::Wanted, State::Met),
             (State::Unmet | State::Met, false) => return Match::Other,

@@ -2,7 +2,7 @@
 //!
 //! They are seeded anew for each VACUUM, so no two keys collide every time.
 
-use super::needed::Wanted;
+use super::needed::{SHORT_BITS, Wanted};
 use crate::catalog::risk::Risk;
 use crate::index::facts::OpenIndex;
 use crate::index::kind::Likeness;
@@ -12,6 +12,7 @@ use crate::pg::datum::{Storage, Values};
 use crate::pg::memory::Scratch;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::visibility::Fate;
+use crate::testing;
 use foldhash::quality::RandomState;
 use std::hash::{BuildHasher, Hasher};
 use warm_format::columns::Column;
@@ -52,6 +53,11 @@ struct Hashing {
     likeness: Vec<Likeness>,
 }
 
+#[inline]
+fn finish(hasher: &impl Hasher) -> u64 {
+    hasher.finish() >> (u32::from(testing::is_mode("collisions")) * SHORT_BITS)
+}
+
 impl Hashing {
     #[inline]
     fn of_entry(&self, entry: &Values<'_>, scratch: &Scratch) -> u64 {
@@ -69,7 +75,7 @@ impl Hashing {
                 hasher.write(content);
             }
         }
-        hasher.finish()
+        finish(&hasher)
     }
 
     /// The same for a key of one column that is passed by value, and is not null.
@@ -78,7 +84,7 @@ impl Hashing {
         let mut hasher = self.seed.build_hasher();
         hasher.write_u8(1);
         hasher.write_u64(word);
-        hasher.finish()
+        finish(&hasher)
     }
 }
 

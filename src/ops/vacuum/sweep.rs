@@ -57,7 +57,7 @@ pub fn sweep(
     if let Some(printer) = target
         .printer
         .as_mut()
-        .filter(|_| sweep.round.needed[at].has_contest)
+        .filter(|_| sweep.round.needed[at].has_contest && !testing::is_disabled("contest"))
     {
         sweep.settle_contests(printer);
     }

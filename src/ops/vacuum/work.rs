@@ -66,7 +66,7 @@ pub fn run(
         progress: Progress::start(table, vacuum.memory_limit()),
         report,
         memory_limit: match testing::is_mode("short_rounds") {
-            true => 32 * 1024,
+            true => 4 * 1024,
             false => vacuum.memory_limit().min(round::MOST_BYTES),
         },
         arm,

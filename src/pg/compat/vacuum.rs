@@ -74,7 +74,7 @@ pub fn update_size(rel: Rel<'_>, size: &pg_sys::FormData_pg_class) {
     // SAFETY: the relation is open, and VACUUM holds its table's lock.
     unsafe {
         cfg_select! {
-            since_pg18 => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relallfrozen as u32, size.relhasindex, no_xid, no_xid, none, none, false),
+            since_pg18 => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, visible.min(size.relallfrozen as u32), size.relhasindex, no_xid, no_xid, none, none, false),
             _ => pg_sys::vac_update_relstats(rel.raw(), pages, rows, visible, size.relhasindex, no_xid, no_xid, none, none, false),
         }
     }
@@ -91,6 +91,9 @@ pub struct Ages {
 /// How a VACUUM that begins now prunes and freezes.
 pub struct Cutoffs {
     pub ages: Ages,
+    /// The same two for multixacts.
+    pub oldest_multi: Xid,
+    pub multi_limit: Xid,
     /// It must read every page that is not frozen.
     pub is_aggressive: bool,
     #[cfg(since_pg17)]
@@ -121,6 +124,8 @@ impl Cutoffs {
                 oldest_xmin: oldest.into(),
                 freeze_limit: limit.into(),
             },
+            oldest_multi: oldest_multi.into(),
+            multi_limit: multi_limit.into(),
             is_aggressive,
         }
     }
@@ -135,6 +140,8 @@ impl Cutoffs {
                 oldest_xmin: all.OldestXmin.into(),
                 freeze_limit: all.FreezeLimit.into(),
             },
+            oldest_multi: all.OldestMxact.into(),
+            multi_limit: all.MultiXactCutoff.into(),
             is_aggressive,
             #[cfg(since_pg17)]
             all,

@@ -4,22 +4,25 @@ mod indexes;
 mod pages;
 mod parallel;
 mod progress;
+mod survey;
 
 pub use indexes::IndexStats;
 pub use pages::Census;
 pub use parallel::Team;
 pub use progress::{Phase, Progress, set_progress};
+pub use survey::Survey;
 
 use super::buffer::{Pinned, Strategy};
-use super::compat::vacuum::{self as compat, Cutoffs};
+use super::compat::vacuum::{self as compat, Ages, Cutoffs};
 use super::memory::Context;
 use super::relation::Rel;
+use super::visibility::follows;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::{self, VacOptValue};
 use std::cell::OnceCell;
 use std::time::Duration;
-use warm_format::Block;
 use warm_format::page::Pointer;
+use warm_format::{Block, Xid};
 
 /// One VACUUM of one table, as it was asked for.
 pub struct Vacuum<'a> {
@@ -28,6 +31,8 @@ pub struct Vacuum<'a> {
     params: pg_sys::VacuumParams,
     oldest_ids: (pg_sys::TransactionId, pg_sys::MultiXactId),
     start: pg_sys::TimestampTz,
+    /// What the statistics said at the start.
+    dead_before: i64,
     cutoffs: OnceCell<Cutoffs>,
 }
 
@@ -57,6 +62,7 @@ impl<'a> Vacuum<'a> {
             oldest_ids,
             // SAFETY: reads the clock.
             start: unsafe { pg_sys::GetCurrentTimestamp() },
+            dead_before: compat::counted(table).dead_tuples,
             cutoffs: OnceCell::new(),
         }
     }
@@ -71,6 +77,20 @@ impl<'a> Vacuum<'a> {
         self.cutoffs().is_aggressive
             || self.params.is_wraparound
             || self.params.options & pg_sys::VACOPT_DISABLE_PAGE_SKIPPING != 0
+    }
+
+    /// Whether the table's oldest ids are half as old again as those that are due to be frozen.
+    pub fn are_oldest_ids_overdue(&self) -> bool {
+        let (cutoffs, (xid, multi)) = (self.cutoffs(), self.oldest_ids);
+        let is_overdue = |id: Xid, newest: Xid, limit: Xid| {
+            follows(limit.wrapping_sub(newest.wrapping_sub(limit) / 2), id)
+        };
+        let Ages {
+            oldest_xmin,
+            freeze_limit,
+        } = cutoffs.ages;
+        is_overdue(xid.into(), oldest_xmin, freeze_limit)
+            || is_overdue(multi.into(), cutoffs.oldest_multi, cutoffs.multi_limit)
     }
 
     pub fn index_cleanup(&self) -> IndexCleanup {
@@ -130,6 +150,9 @@ impl<'a> Vacuum<'a> {
     /// The same after our part. It logs nothing if it `is_second`.
     pub fn last_pass(&self, is_second: bool) {
         let mut params = self.without_indexes();
+        if !self.may_truncate() {
+            params.truncate = VacOptValue::VACOPTVALUE_DISABLED;
+        }
         if is_second {
             params.options &= !(pg_sys::VACOPT_VERBOSE | pg_sys::VACOPT_DISABLE_PAGE_SKIPPING);
             params.log_min_duration = -1;
@@ -137,7 +160,8 @@ impl<'a> Vacuum<'a> {
         self.run_uncounted(params);
     }
 
-    /// Whether truncating is allowed, and the table ends in an empty page.
+    /// Whether truncating is allowed, and may gain what the server thinks worth an exclusive lock.
+    /// Its own pass can't tell, as it takes the pages that it skips for empty.
     pub fn may_truncate(&self) -> bool {
         let is_empty = |block| {
             let pinned = Pinned::read(self.table, block, self.strategy);
@@ -146,8 +170,10 @@ impl<'a> Vacuum<'a> {
                 .pointers()
                 .all(|(_, pointer)| pointer == Pointer::Unused)
         };
+        let blocks = self.table.blocks();
+        let ends = [1, (blocks / 16).clamp(1, 1000)];
         self.params.truncate != VacOptValue::VACOPTVALUE_DISABLED
-            && self.table.blocks().checked_sub(1).is_some_and(is_empty)
+            && (ends.into_iter()).all(|back| blocks.checked_sub(back).is_some_and(is_empty))
     }
 
     /// The table's rows, as the latest of the server's passes has recorded them.
@@ -156,19 +182,23 @@ impl<'a> Vacuum<'a> {
     }
 
     /// The rows in the table's `pages`, if `live` were found on the `scanned` ones.
-    pub fn estimate_rows(&self, pages: Block, scanned: Block, live: usize) -> f64 {
+    pub fn estimate_rows(&self, pages: Block, scanned: Block, live: f64) -> f64 {
         // SAFETY: the table is open.
-        unsafe { pg_sys::vac_estimate_reltuples(self.table.raw(), pages, scanned, live as f64) }
+        unsafe { pg_sys::vac_estimate_reltuples(self.table.raw(), pages, scanned, live) }
     }
 
     /// Ends a VACUUM whose passes were not counted. Until now, autovacuum would come back.
-    pub fn record(&self, rows: f64, dead: usize) {
-        let size = pg_sys::FormData_pg_class {
-            reltuples: rows as f32,
-            ..class_row(self.table)
-        };
+    ///
+    /// The `rows` were counted on so many `pages`, and the table may have grown since.
+    pub fn record(&self, pages: Block, rows: f64, dead: usize) {
+        let mut size = class_row(self.table);
+        size.reltuples = rows as f32;
+        size.relpages = pages.min(size.relpages as Block) as i32;
+        size.relallvisible = size.relallvisible.min(size.relpages);
+        // No later ANALYZE could find the stale entries of the updates made meanwhile.
+        let dead = (compat::counted(self.table).dead_tuples - self.dead_before).max(dead as i64);
         compat::update_size(self.table, &size);
-        compat::report(self.table, rows.max(0.0) as i64, dead as i64, self.start);
+        compat::report(self.table, rows.max(0.0) as i64, dead, self.start);
     }
 
     fn run_uncounted(&self, params: pg_sys::VacuumParams) {
@@ -204,17 +234,26 @@ impl<'a> Vacuum<'a> {
 /// caches may not have heard.
 fn class_row(table: Rel<'_>) -> pg_sys::FormData_pg_class {
     let mode = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
-    // SAFETY: the table is locked, so it has a row, of which we get a copy.
+    let (mut key, equal) = (
+        pg_sys::ScanKeyData::default(),
+        pg_sys::BTEqualStrategyNumber,
+    );
+    // SAFETY: the table is locked, so it has a row, which is copied before the scan ends.
     unsafe {
-        let catalog = pg_sys::table_open(pg_sys::RelationRelationId, mode);
-        let row = pg_sys::get_catalog_object_by_oid(
-            catalog,
-            pg_sys::Anum_pg_class_oid as i16,
-            table.oid(),
+        let (catalog, by_oid) = (
+            pg_sys::table_open(pg_sys::RelationRelationId, mode),
+            pg_sys::ClassOidIndexId.into(),
         );
-        pg_sys::table_close(catalog, mode);
+        let (column, oid) = (pg_sys::Anum_pg_class_oid as i16, table.oid().into());
+        pg_sys::ScanKeyInit(&mut key, column, equal as u16, pg_sys::F_OIDEQ.into(), oid);
+        let scan =
+            pg_sys::systable_beginscan(catalog, by_oid, true, std::ptr::null_mut(), 1, &mut key);
+        let row = pg_sys::systable_getnext(scan);
         assert!(!row.is_null());
-        *pg_sys::heap_tuple_get_struct(row)
+        let class = *pg_sys::heap_tuple_get_struct(row);
+        pg_sys::systable_endscan(scan);
+        pg_sys::table_close(catalog, mode);
+        class
     }
 }
 

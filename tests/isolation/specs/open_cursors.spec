@@ -25,7 +25,7 @@ step await_vacuum_and_rest {
 step idle { SELECT count(*) FROM t WHERE a > 0; }
 step in_recheck { CALL at_point('fetch_before_recheck'); }
 step read { CALL finds('SELECT a FROM t WHERE a BETWEEN 1 AND 40', '19 rows', 'index'); }
-step read_sifted { CALL finds('SELECT a FROM t WHERE a + 0 IN (20, 22, 24, 38, 40, 41) AND b > 0', '41', 'bitmap'); }
+step read_sifted { CALL finds('SELECT a FROM t WHERE a + 0 IN (20, 22, 24, 38, 40, 41) AND b <> 0', '41', 'bitmap'); }
 step commit { COMMIT; }
 
 session cleaner
@@ -37,7 +37,7 @@ step vacuum { VACUUM t; }
 session control
 setup { CALL new_session(); }
 step add_guarded_index {
-    CALL twins('CREATE INDEX t_guarded ON t ((a + 0)) WHERE b > 0; UPDATE t SET a = a - 1 WHERE id > 0');
+    CALL twins('CREATE INDEX t_guarded ON t ((a + 0)) WHERE b <> 0; UPDATE t SET a = a - 1 WHERE id > 0');
 }
 step prune { VACUUM t; }
 step update_again { CALL cheap('UPDATE t SET a = a + 1 WHERE id > 0'); }

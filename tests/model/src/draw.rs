@@ -302,7 +302,7 @@ pub fn with_migrations() -> impl Strategy<Value = Case> {
     case(schema(indexes), vec(step, 0..80))
 }
 
-/// The wide index's keys fill VACUUM's memory several times, once most pages have a note.
+/// The table fills several short rounds of VACUUM, once most pages have a note.
 pub fn with_rounds() -> impl Strategy<Value = Case> {
     // The first column of the first index, and of the second.
     const TAGS: Pick = Pick(0);

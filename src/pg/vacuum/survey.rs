@@ -1,0 +1,69 @@
+//! What the server's VACUUM would make of the pages that are already all-visible.
+//!
+//! It skips them only in long runs, and counts the rows of the others. We skip them all, and so
+//! count a sample: the pages that change are often denser than their neighbours.
+
+use super::{Census, Vacuum};
+use crate::pg::relation::Rel;
+use crate::pg::visibility::VisibilityMap;
+use std::ops::{ControlFlow, Range};
+use warm_format::Block;
+
+/// The shortest run that the server skips.
+const LONG_RUN: usize = 32;
+/// So many pages of short runs are all read, and then one in [`STRIDE`].
+const IN_FULL: usize = 64;
+const STRIDE: usize = 31;
+
+#[derive(Default)]
+pub struct Survey {
+    /// The pages in short runs that the sample stands for, and their rows.
+    pub pages: Block,
+    pub live: usize,
+    /// A long run has a page that is not frozen, so `relfrozenxid` would stay as it is.
+    pub skips_unfrozen: bool,
+}
+
+/// Each run of all-visible pages, and whether they are all frozen.
+fn runs(table: Rel<'_>) -> impl Iterator<Item = (Range<Block>, bool)> {
+    let (mut map, mut blocks) = (VisibilityMap::default(), 0..table.blocks());
+    std::iter::from_fn(move || {
+        let (mut run, mut is_frozen) = (None::<Range<Block>>, true);
+        for block in blocks.by_ref() {
+            crate::pg::check_for_interrupts();
+            match map.is_frozen_if_visible(table, block) {
+                Some(frozen) => {
+                    run.get_or_insert(block..block).end += 1;
+                    is_frozen &= frozen;
+                }
+                None if run.is_some() => break,
+                None => {}
+            }
+        }
+        Some((run?, is_frozen))
+    })
+}
+
+impl Vacuum<'_> {
+    pub fn survey(&self) -> Survey {
+        let (mut survey, mut skips_unfrozen, mut read) = (Survey::default(), false, 0);
+        let short = runs(self.table).filter_map(|(run, is_frozen)| {
+            skips_unfrozen |= run.len() >= LONG_RUN && !is_frozen;
+            (run.len() < LONG_RUN).then_some(run)
+        });
+        let sample = (short.flatten().enumerate())
+            .filter(|(at, _)| *at < IN_FULL || (at + 1 - IN_FULL).is_multiple_of(STRIDE));
+        self.read_each(sample.map(|(_, block)| block), |block, page| {
+            let (weight, mut census) = (if read < IN_FULL { 1 } else { STRIDE }, Census::default());
+            self.count(&page.share(), block, &mut census);
+            read += 1;
+            survey.pages += weight as Block;
+            survey.live += weight * census.live;
+            ControlFlow::Continue(())
+        });
+        Survey {
+            skips_unfrozen,
+            ..survey
+        }
+    }
+}
