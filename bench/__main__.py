@@ -55,7 +55,7 @@ def _run(scenarios: Sequence[Scenario], options: Options, folder: Path) -> list[
             result = run_scenario(server, scenario, options)
             result.save(folder)
             write_plot(result, folder)
-            print(f"\n{tables.speed_table(result)}\n\n{tables.conditions_table(result)}\n")
+            print(f"\n{tables.scenario_tables(result)}\n")
             print(f"{scenario.name} took {result.seconds:.0f} s\n", flush=True)
     return results.load(folder, [scenario.name for scenario in scenarios])
 

@@ -12,7 +12,7 @@ from bench.memory import MemoryWatch
 from bench.results import Sample, Tick
 from bench.server import Server
 from bench.session import Session
-from bench.workload import Step, Table
+from bench.workload import Profile, Step, Table
 from harness.cluster import ClusterError
 
 _PROGRESS = re.compile(r"progress: ([\d.]+) s, ([\d.]+) tps")
@@ -38,6 +38,12 @@ class Meter:
             "SELECT sum(pg_prewarm(oid)) FROM pg_class"
             " WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')"
         )
+
+    def prepare(self, sql: str) -> int:
+        """Run statements unmeasured, and return how many of their updates were WARM."""
+        before = self._paths()[0]
+        self._session.query(sql)
+        return self._paths()[0] - before
 
     def sizes(self) -> list[int]:
         """Bytes in the table, and in its indexes."""
@@ -145,6 +151,11 @@ class Meter:
             "updates": f"pg_stat_get_tuples_updated({self._relid})",
             "autovacuums": f"pg_stat_get_autovacuum_count({self._relid})",
         }
+        if self._server.profile is Profile.COLD:
+            vacuums = "FROM pg_stat_statements WHERE query LIKE 'VACUUM%'"
+            for name in ("read", "dirtied"):
+                total = f"coalesce(sum(shared_blks_{name}), 0)"
+                expressions[f"blocks_{name}"] = f"(SELECT {total} {vacuums})"
         values = self._numbers(f"SELECT {', '.join(expressions.values())}")
         return {
             **dict(zip(expressions, values, strict=True)),

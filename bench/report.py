@@ -44,7 +44,7 @@ def _conditions(results: Sequence[Result]) -> str:
 
 def _section(result: Result, docs: Path) -> str:
     parts = [f"### {result.title} (`{result.scenario}`)", *result.notes]
-    parts += [tables.speed_table(result), tables.conditions_table(result)]
+    parts.append(tables.scenario_tables(result))
     if plot := write_plot(result, docs / "plots"):
         parts.append(f"![Throughput and WARM share over time]({plot.relative_to(docs)})")
     return "\n\n".join(parts)

@@ -38,6 +38,8 @@ class Sample:
     index_growth: int
     peak_memory: int
     trace: list[Tick]
+    blocks_read: int = 0  # These two are counted for a VACUUM on a cold server.
+    blocks_dirtied: int = 0
 
 
 Metric = Callable[[Sample], float]
@@ -79,20 +81,20 @@ class Figure:
     def median(self, variant: Variant, metric: Metric) -> float:
         return median(map(metric, self.samples[variant]))
 
-    def _ratio(self, over: Variant, under: Variant, metric: Metric) -> Ratio | None:
+    def ratio(self, over: Variant, under: Variant, metric: Metric) -> Ratio | None:
         # Pairing within a round cancels slow drift. A limit may have run in the first rounds only.
         pairs = zip(self.samples.get(over, []), self.samples.get(under, []), strict=False)
         ratios = [metric(a) / metric(b) for a, b in pairs if metric(b)]
         return Ratio(median(ratios), min(ratios), max(ratios)) if ratios else None
 
     def speedup(self, variant: Variant = Variant.WARM) -> Ratio | None:
-        return self._ratio(variant, Variant.HEAP, rate)
+        return self.ratio(variant, Variant.HEAP, rate)
 
     def wal_saving(self, variant: Variant = Variant.WARM) -> Ratio | None:
         """How many times less WAL than heap; None for a step that only reads."""
         if self.median(Variant.HEAP, wal_each) < 1:
             return None
-        return self._ratio(Variant.HEAP, variant, wal_each)
+        return self.ratio(Variant.HEAP, variant, wal_each)
 
     def warm_share(self) -> float | None:
         return warm_share(self.samples[Variant.WARM])

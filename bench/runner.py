@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 
@@ -71,7 +71,8 @@ def _run_case(server: Server, case: Case, options: Options) -> list[Figure]:
     scripts = {variant: case.table.script(variant, options.warm_method) for _, variant in runs}
     server.set_autovacuum(False)
     server.unload_all_but(scripts.values())
-    templates = {variant: server.load(script) for variant, script in scripts.items()}
+    with server.preparing():
+        templates = {variant: server.load(script) for variant, script in scripts.items()}
     server.set_autovacuum(case.autovacuum)
     figures = {
         step.name: Figure(case.name, step.name, step.unit, case.table.rows, step.clients)
@@ -87,22 +88,31 @@ def _run_case(server: Server, case: Case, options: Options) -> list[Figure]:
 def _run_round(
     server: Server, dbname: str, case: Case, variant: Variant, number: int, options: Options
 ) -> Iterator[tuple[Step, Sample]]:
-    with ExitStack() as stack:
-        meter = stack.enter_context(closing(Meter(server, dbname, case.table)))
-        if server.profile is Profile.CACHED:
+    def new_meter() -> closing[Meter]:
+        return closing(Meter(server, dbname, case.table))
+
+    is_warm = variant is Variant.WARM and server.with_extension
+    can_be_cheap = is_warm and case.table.fillfactor < 100 and case.table.changed
+
+    def require_cheap(step: Step, warm_updates: int) -> None:
+        if can_be_cheap and not warm_updates:
+            raise ClusterError(f"no update of '{case.name}: {step.name}' took the cheap path")
+
+    if server.profile is Profile.CACHED:
+        with new_meter() as meter:
             meter.prewarm()
-        if case.hold_snapshot:
-            stack.enter_context(held_snapshot(server.cluster, dbname))
+    with held_snapshot(server.cluster, dbname) if case.hold_snapshot else nullcontext():
         for step in steps_of(case, variant):
+            if step.before:
+                with server.preparing(), new_meter() as meter:
+                    require_cheap(step, meter.prepare(step.before))
             label = f"  {case.name}: {step.name}, round {number}, {variant:7}"
             seed = 100 * number + case.steps.index(step)
-            sample = meter.run(step, options.length_of(step), seed, partial(_show_tick, label))
+            with new_meter() as meter:
+                sample = meter.run(step, options.length_of(step), seed, partial(_show_tick, label))
             _show(f"{label} {rate(sample):11,.0f}/s {wal_each(sample):9,.0f} B of WAL each", "\n")
-            is_warm = variant is Variant.WARM and server.with_extension
-            has_room = case.table.fillfactor < 100
-            must_be_cheap = is_warm and has_room and step.cheap and case.table.changed
-            if must_be_cheap and not sample.warm_updates:
-                raise ClusterError(f"no update of '{case.name}: {step.name}' took the cheap path")
+            if step.cheap:
+                require_cheap(step, sample.warm_updates)
             yield step, sample
 
 

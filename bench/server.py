@@ -33,6 +33,13 @@ SETTINGS: dict[Profile, dict[str, str]] = {
         "full_page_writes": "on",
         "autovacuum_naptime": "2s",
     },
+    Profile.COLD: {
+        **_IN_MEMORY,
+        "debug_io_direct": "data",
+        "shared_buffers": "32MB",
+        "full_page_writes": "on",
+        "shared_preload_libraries": "pg_stat_statements",
+    },
     Profile.DEMO: {**_IN_MEMORY, "shared_buffers": "1GB", "full_page_writes": "on"},
 }
 _ALWAYS = {
@@ -86,6 +93,14 @@ class Server:
         if profile is not self.profile:
             self.control.close()
             self._start(profile)
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """For work that is not measured, which a cold server would take hours over."""
+        profile = self.profile
+        self.use(Profile.CACHED if profile is Profile.COLD else profile)
+        yield
+        self.use(profile)
 
     def version(self) -> str:
         number = self.control.query("SHOW server_version").split()[0]

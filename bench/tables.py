@@ -77,6 +77,36 @@ def conditions_table(result: Result) -> str:
     return table(header, rows)
 
 
+def costs_table(result: Result) -> str:
+    """What each VACUUM cost, and how many times less than heap's."""
+
+    def cost(figure: Figure, name: str, form: str = ",.0f", unit: float = 1) -> str:
+        saving = figure.ratio(Variant.HEAP, Variant.WARM, attrgetter(name))
+        both = _both(figure, attrgetter(name), form, unit)
+        return f"{both} ({saving.median:.1f}×)" if saving else both
+
+    header = ["Case (heap / warm)", "Rounds", "Blocks read", "Blocks dirtied", "WAL MB", "Seconds"]
+    rows = [
+        [
+            f.label,
+            str(len(f.samples[Variant.HEAP])),
+            cost(f, "blocks_read"),
+            cost(f, "blocks_dirtied"),
+            cost(f, "wal_bytes", unit=2**20),
+            cost(f, "seconds", ".1f"),
+            *(_megabytes(f, name) for name in ("peak_memory", "table_bytes", "index_bytes")),
+        ]
+        for f in result.figures
+    ]
+    return table([*header, "Peak memory MB", "Table MB", "Indexes MB"], rows)
+
+
+def scenario_tables(result: Result) -> str:
+    if any(f.median(Variant.HEAP, attrgetter("blocks_read")) for f in result.figures):
+        return costs_table(result)
+    return f"{speed_table(result)}\n\n{conditions_table(result)}"
+
+
 def targets_table(results: Sequence[Result]) -> str:
     """Targets beside what was measured. Quick runs are too short to be judged."""
     judged = {result.scenario for result in results if result.preset != "quick"}

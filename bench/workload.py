@@ -25,6 +25,7 @@ class Profile(StrEnum):
 
     CACHED = "cached"
     BEYOND_CACHE = "beyond the cache"
+    COLD = "cold"  # Each step starts with an empty cache, and its blocks are counted.
     DEMO = "demo"
 
 
@@ -86,6 +87,7 @@ class Step:
     cheap: bool = True  # Its updates suit the cheap path: the limits run it, and warm must take it.
     traced: bool = False  # Plot it over time.
     session: str = ""  # Settings of the clients' sessions, as in PGOPTIONS.
+    before: str = ""  # Cheap updates to make first. They are not measured.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Every scenario by name, in running order: first those that have a target."""
 
-from bench.scenarios import applications, classic, overheads, proposal, sizes
+from bench.scenarios import applications, classic, overheads, proposal, sizes, vacuum_scale
 
 SCENARIOS = {
     scenario.name: scenario
@@ -12,6 +12,7 @@ SCENARIOS = {
         overheads.PARITY,
         overheads.STALE_SCANS,
         overheads.VACUUM,
+        vacuum_scale.VACUUM_SCALE,
         proposal.CACHED,
         proposal.BEYOND_CACHE_FULL_PAGES,
         classic.TPCB,

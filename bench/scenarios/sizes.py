@@ -8,7 +8,9 @@ from bench.workload import Case, Scenario, Step, Table, scaled
 _BUMP = a.PICK + "UPDATE counters SET n = n + :delta WHERE id = :aid;"
 
 
-def _counters(rows: int, others: int, padding: int = 0, fillfactor: int = 90) -> Table:
+def counters(
+    rows: int, others: int, padding: int = 0, fillfactor: int = 90, start: str = "0"
+) -> Table:
     """A key, an indexed counter, `others` indexed columns that never change, and padding."""
     names = [f"c{n}" for n in range(others)]
     values = [f"hashint8(i * 64 + {n})" for n in range(others)]
@@ -17,7 +19,7 @@ def _counters(rows: int, others: int, padding: int = 0, fillfactor: int = 90) ->
         columns=", ".join(["id int", "n int", *(f"{name} int" for name in names), "pad text"]),
         key="id",
         rows=rows,
-        load=", ".join(["SELECT i", "0", *values, f"repeat('x', {padding})"]),
+        load=", ".join(["SELECT i", start, *values, f"repeat('x', {padding})"]),
         changed=("(n)",),
         unchanged=tuple(f"({name})" for name in names),
         fillfactor=fillfactor,
@@ -29,7 +31,7 @@ def _indexes(scale: float) -> list[Case]:
     return [
         Case(
             f"1 of {count} indexes",
-            _counters(rows, count - 2, padding=4 * (64 - count)),  # Rows of one width.
+            counters(rows, count - 2, padding=4 * (64 - count)),  # Rows of one width.
             [Step("updates", _BUMP, seconds=seconds, clients=4)],
             rounds,
         )
@@ -41,7 +43,7 @@ def _width(scale: float) -> list[Case]:
     rows = scaled(10_000, scale)
     step = Step("updates", _BUMP, transactions=rows // 4, clients=1)
     return [
-        Case(f"{width} unchanged bytes", _counters(rows, 2, width, fillfactor=70), [step], 1)
+        Case(f"{width} unchanged bytes", counters(rows, 2, width, fillfactor=70), [step], 1)
         for width in (10, 100, 500, 1500)
     ]
 
