@@ -25,6 +25,8 @@ pub enum Counter {
     RemovedByScan,
     RemovedByInsert,
     RemovedByVacuum,
+    /// WARM updates whose old version is yet to be pruned. Not shown, and never reset.
+    Credits,
 }
 
 const COUNTERS: usize = Counter::RemovedByVacuum as usize + 1;
@@ -72,6 +74,7 @@ impl<'a> Board<'a> {
             let slot = idlest.expect("there are candidates");
             if slot[OWNER].swap(owner, Relaxed) != owner {
                 clear(slot);
+                slot[FIRST_COUNTER + Counter::Credits as usize].store(0, Relaxed);
             }
             slot[LAST_USED].store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
             slot
@@ -88,14 +91,15 @@ impl<'a> Board<'a> {
 }
 
 fn clear(slot: &Slot) {
-    slot[FIRST_COUNTER..]
+    slot[FIRST_COUNTER..][..COUNTERS]
         .iter()
         .for_each(|counter| counter.store(0, Relaxed));
 }
 
+static BOARD: Local<OnceCell<Option<Board<'static>>>> = Local::new(OnceCell::new());
+
 /// `None` if the server has no shared memory to spare; nothing is counted then.
 fn board() -> Option<Board<'static>> {
-    static BOARD: Local<OnceCell<Option<Board<'static>>>> = Local::new(OnceCell::new());
     *BOARD.get_or_init(|| {
         shmem::shared_words(c"warm_am counters 16384x16", (SLOTS + 1) * 16).map(Board::over)
     })
@@ -115,11 +119,12 @@ impl Counters {
         }
     }
 
-    /// No buffer lock may be held: the first call maps the shared memory.
+    /// False if nothing was counted. No buffer lock may be held: the first call maps the
+    /// shared memory.
     #[inline]
-    pub fn add(&self, counter: Counter, count: usize) {
+    pub fn add(&self, counter: Counter, count: usize) -> bool {
         let Some(board) = Some(count).filter(|&count| count > 0).and_then(|_| board()) else {
-            return;
+            return false;
         };
         let kept = self
             .slot
@@ -129,7 +134,23 @@ impl Counters {
         self.slot.set(Some(slot));
         slot[FIRST_COUNTER + counter as usize].fetch_add(count as u64, Relaxed);
         slot[LAST_USED].store(board.clock.load(Relaxed), Relaxed);
+        true
     }
+}
+
+/// Lowers a counter `to` a function of its value, and returns by how much.
+pub fn lower(table: Oid, counter: Counter, may_map: bool, to: impl Fn(u64) -> u64) -> u64 {
+    let mapped = if may_map {
+        board()
+    } else {
+        BOARD.get().copied().flatten()
+    };
+    let slot = mapped.and_then(|board| board.slots_of(shmem::table_id(table)).next());
+    slot.map_or(0, |slot| {
+        let word = &slot[FIRST_COUNTER + counter as usize];
+        let old = word.update(Relaxed, Relaxed, &to);
+        old - to(old)
+    })
 }
 
 pub fn read(table: Oid) -> [u64; COUNTERS] {

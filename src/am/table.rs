@@ -3,7 +3,7 @@
 use super::arming::ensure_armed;
 use crate::kinds;
 use crate::ops::build::{self, Request, cluster, validate};
-use crate::ops::{analyze, cache, scan, update, vacuum};
+use crate::ops::{analyze, cache, dead_count, scan, update, vacuum};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
 use crate::pg::relation::Rel;
@@ -23,6 +23,7 @@ pub fn routine() -> TableAmRoutine {
     let mut warm = TableAmRoutine {
         slot_callbacks: Some(slot_callbacks),
         scan_begin: Some(scan_begin),
+        scan_end: Some(scan_end),
         scan_analyze_next_tuple: Some(scan_analyze_next_tuple),
         index_fetch_begin: Some(index_fetch_begin),
         index_fetch_tuple: Some(index_fetch_tuple),
@@ -62,10 +63,19 @@ unsafe extern "C-unwind" fn scan_begin(
 ) -> TableScanDesc {
     // SAFETY: the server's own arguments.
     unsafe {
-        if flags & pg_sys::ScanOptions::SO_TYPE_ANALYZE != 0 {
-            guarded(|| analyze::start_sample(Rel::from_raw(table)));
-        }
+        guarded(|| match flags & pg_sys::ScanOptions::SO_TYPE_ANALYZE {
+            0 => dead_count::at_table_scan(Rel::from_raw(table), true),
+            _ => analyze::start_sample(Rel::from_raw(table)),
+        });
         heap!(scan_begin)(table, snapshot, key_count, keys, parallel, flags)
+    }
+}
+
+unsafe extern "C-unwind" fn scan_end(scan: TableScanDesc) {
+    // SAFETY: the server's own argument.
+    unsafe {
+        guarded(|| dead_count::at_table_scan(Rel::from_raw((*scan).rs_rd), false));
+        heap!(scan_end)(scan);
     }
 }
 

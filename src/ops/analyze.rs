@@ -46,10 +46,10 @@ pub unsafe fn sample(scan: TableScanDesc, dead: *mut f64, next: impl FnOnce() ->
     // SAFETY: heap keeps the page share-locked from its first row until it has no more.
     unsafe {
         let heap = scan.cast::<HeapScanDescData>();
-        if (*heap).rs_cindex == 1 && COUNT_IS_PARTIAL.get() {
+        if (*heap).rs_cindex == 1 {
             *dead += guarded(|| {
                 let pinned = Pinned::borrow((*heap).rs_cbuf);
-                pruned_chains_under_note(&ManuallyDrop::new(pinned.already_locked()))
+                correction(&ManuallyDrop::new(pinned.already_locked()))
             });
         }
         let found = next();
@@ -61,13 +61,17 @@ pub unsafe fn sample(scan: TableScanDesc, dead: *mut f64, next: impl FnOnce() ->
     }
 }
 
-/// Each may have left a stale entry, and has no dead version left to count.
-fn pruned_chains_under_note(lock: &Locked<'_, Share>) -> f64 {
+/// What to add to heap's count for a page, which takes its note for a dead tuple.
+fn correction(lock: &Locked<'_, Share>) -> f64 {
     let page = lock.page();
     if page.note().is_empty() {
-        return 0.0;
+        0.0
+    } else if COUNT_IS_PARTIAL.get() {
+        // Each pruned chain may have left a stale entry, and has no dead version left to count.
+        let is_pruned = |(_, pointer): &(_, Pointer)| matches!(pointer, Pointer::Redirect(_));
+        page.pointers().filter(is_pruned).count() as f64
+    } else {
+        // The note need not stand in for a version that is still there.
+        -f64::from(page.versions().any(|version| version.is_hot_updated()))
     }
-    page.pointers()
-        .filter(|(_, pointer)| matches!(pointer, Pointer::Redirect(_)))
-        .count() as f64
 }

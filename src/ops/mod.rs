@@ -7,6 +7,7 @@
 pub mod analyze;
 pub mod build;
 pub mod cache;
+pub mod dead_count;
 pub mod scan;
 pub mod unique;
 pub mod update;

@@ -86,6 +86,12 @@ pub fn is_in_parallel_mode() -> bool {
     unsafe { pg_sys::IsInParallelMode() }
 }
 
+/// False once the transaction or subtransaction has failed.
+pub fn is_in_transaction() -> bool {
+    // SAFETY: reads the transaction's state.
+    unsafe { pg_sys::IsTransactionState() }
+}
+
 /// The cells of a server list, which may be null.
 ///
 /// # Safety

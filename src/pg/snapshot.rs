@@ -53,7 +53,7 @@ pub unsafe fn replay_position(scan: pg_sys::IndexScanDesc) -> Option<u64> {
 pub unsafe fn if_able_to_evaluate(snapshot: Snapshot, work: impl FnOnce()) {
     // SAFETY: what is pushed is popped here, or by the abort after an error.
     unsafe {
-        if !pg_sys::IsTransactionState() {
+        if !super::is_in_transaction() {
         } else if pg_sys::ActiveSnapshotSet() {
             work();
         } else if is_mvcc(snapshot) {

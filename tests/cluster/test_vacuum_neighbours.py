@@ -138,8 +138,7 @@ def test_updates_during_a_vacuum_call_for_the_next(start: Start, method: str) ->
     with vacuum_held_at(server, 10):
         update(session, "a = a + 2 WHERE id % 2 = 0")
     session.run("SELECT count(*) FROM t; ANALYZE t")
-    # A WARM update counts twice until its old version is pruned.
-    assert 40_000 < session.value("SELECT pg_stat_get_dead_tuples('t'::regclass)") <= 100_000
+    assert 40_000 < session.value("SELECT pg_stat_get_dead_tuples('t'::regclass)") < 60_000
 
 
 @on_both

@@ -8,6 +8,7 @@ pub mod standby;
 
 pub use recheck::Recheck;
 
+use super::dead_count::{self, Before};
 use super::{cache, unique};
 use crate::catalog::format::is_warm;
 use crate::index::kind::{Deleter, Kind, Scanned};
@@ -46,6 +47,7 @@ pub struct Fetch {
     /// Replay removes notes without warning scans, so on a page that has
     /// changed since then the lack of one means nothing.
     replayed: Option<u64>,
+    dead_before: Before,
     /// Set if the scan reads the table in place of the index.
     detour: Option<Detour>,
     cleanup: Option<Attached<Box<dyn Deleter>>>,
@@ -92,6 +94,7 @@ pub fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
         },
         watch: Watch::begin(None),
         replayed: None,
+        dead_before: Before::scan_of(table),
         detour: None,
         cleanup: None,
         standby_check: None,
@@ -236,15 +239,16 @@ pub unsafe fn end(state: *mut IndexFetchTableData) {
     let fetch = state.cast::<Fetch>();
     // SAFETY: the state's scan and index are still open.
     unsafe {
+        let table = Rel::from_raw((*state).rel);
+        if let Some(pruned) = (*fetch).dead_before.pruned(table) {
+            guarded(|| dead_count::restore(table, pruned));
+        }
         if (*fetch).cleanup.is_some() || (*fetch).standby_check.is_some() {
             guarded(|| {
                 (*fetch).standby_check = None;
                 if let Some(mut cleanup) = (*fetch).cleanup.take() {
                     let scan = &*(*fetch).scan;
-                    let (table, index) = (
-                        Rel::from_raw((*state).rel),
-                        Rel::from_raw(scan.indexRelation),
-                    );
+                    let index = Rel::from_raw(scan.indexRelation);
                     snapshot::if_able_to_evaluate(scan.xs_snapshot, || {
                         clean_up(&mut **cleanup.get(), table, index)
                     });

@@ -8,7 +8,7 @@
 
 mod path;
 
-use super::scan;
+use super::{dead_count, scan};
 use crate::index::facts::TableFacts;
 use crate::index::kind::Written;
 use crate::index::refusal::Refusal;
@@ -119,10 +119,8 @@ fn link(
         lock.apply(table, &edit);
         prune_before_overflow(&mut lock, old.block, xmin, size);
     }
-    // Pruning will take this update's dead version off the count, but its stale
-    // entry stays, and autovacuum must come for that.
     if !noted.is_empty() {
-        table.add_dead_tuples(1);
+        dead_count::credit(table, change.facts);
     }
     Ok(())
 }

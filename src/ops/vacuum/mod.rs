@@ -14,7 +14,7 @@ mod work;
 
 use crate::catalog::format::Format;
 use crate::index::facts::{IndexFacts, TableFacts};
-use crate::ops::cache;
+use crate::ops::{cache, dead_count};
 use crate::pg::compat::vacuum::{Ages, has_bitmap_scan_fix};
 use crate::pg::error::with_context;
 use crate::pg::vacuum::{IndexCleanup, Survey, Vacuum};
@@ -119,10 +119,11 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
         vacuum.last_pass(plan.server_goes_first);
         report.truncated = Some((before, table.blocks())).filter(|(before, after)| after < before);
     }
-    match first_count.or(estimate.map(|estimate| estimate.less_truncated(report))) {
+    let dead = match first_count.or(estimate.map(|estimate| estimate.less_truncated(report))) {
         Some(rows) => vacuum.record(report.pages, rows, report.census.dead),
         None => vacuum.record(Block::MAX, vacuum.recorded_rows(), report.census.dead),
-    }
+    };
+    dead_count::after_vacuum(table, dead);
 }
 
 /// The table's rows, from the pages that we have read.

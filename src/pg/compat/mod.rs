@@ -227,3 +227,14 @@ pub unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<pg_sys::D
     };
     found.then_some(value)
 }
+
+/// The change in a table's count of dead tuples that this backend has yet to report.
+#[inline]
+pub fn unreported_dead_tuples(table: Rel<'_>) -> i64 {
+    // SAFETY: an open relation's pending counts are null or valid.
+    let pending = unsafe { (*table.raw()).pgstat_info.as_ref() };
+    cfg_select! {
+        not(since_pg16) => pending.map_or(0, |pending| pending.t_counts.t_delta_dead_tuples),
+        _ => pending.map_or(0, |pending| pending.counts.delta_dead_tuples),
+    }
+}

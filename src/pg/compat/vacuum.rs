@@ -316,14 +316,14 @@ pub fn counted(table: Rel<'_>) -> Counted {
         let shared = pg_sys::pgstat_fetch_stat_tabentry_ext(false, table.oid()).as_ref();
         pg_sys::pgstat_fetch_consistency = consistency;
         let shared = shared.copied().unwrap_or_default();
-        let pending = (*table.raw()).pgstat_info.as_ref();
+        let pending = super::unreported_dead_tuples(table);
         cfg_select! {
             not(since_pg16) => Counted {
-                dead_tuples: shared.n_dead_tuples + pending.map_or(0, |p| p.t_counts.t_delta_dead_tuples),
+                dead_tuples: shared.n_dead_tuples + pending,
                 vacuums: shared.vacuum_count + shared.autovac_vacuum_count,
             },
             _ => Counted {
-                dead_tuples: shared.dead_tuples + pending.map_or(0, |p| p.counts.delta_dead_tuples),
+                dead_tuples: shared.dead_tuples + pending,
                 vacuums: shared.vacuum_count + shared.autovacuum_count,
             },
         }

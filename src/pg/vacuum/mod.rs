@@ -189,8 +189,9 @@ impl<'a> Vacuum<'a> {
 
     /// Ends a VACUUM whose passes were not counted. Until now, autovacuum would come back.
     ///
-    /// The `rows` were counted on so many `pages`, and the table may have grown since.
-    pub fn record(&self, pages: Block, rows: f64, dead: usize) {
+    /// The `rows` were counted on so many `pages`, and the table may have grown since. Returns
+    /// the new count of dead tuples.
+    pub fn record(&self, pages: Block, rows: f64, dead: usize) -> u64 {
         let mut size = class_row(self.table);
         size.reltuples = rows as f32;
         size.relpages = pages.min(size.relpages as Block) as i32;
@@ -199,6 +200,7 @@ impl<'a> Vacuum<'a> {
         let dead = (compat::counted(self.table).dead_tuples - self.dead_before).max(dead as i64);
         compat::update_size(self.table, &size);
         compat::report(self.table, rows.max(0.0) as i64, dead, self.start);
+        dead as u64
     }
 
     fn run_uncounted(&self, params: pg_sys::VacuumParams) {

@@ -33,4 +33,26 @@ CALL yields($$pg_stat_get_live_tuples('t'::regclass)$$, '1000');
 VACUUM t;
 :flush
 CALL yields($$pg_stat_get_dead_tuples('t'::regclass)$$, '0');
+
+-- An update counts once, before its old version is pruned and after, whichever scan prunes it.
+-- The last page has room and would not be pruned, so its rows are left alone.
+CALL fresh_t(1100);
+VACUUM t;
+CALL cheap('UPDATE t SET a = -a WHERE id % 10 = 0 AND id <= 1000');
+:flush
+CALL yields($$pg_stat_get_dead_tuples('t'::regclass)$$, '100');
+SELECT scan('warm', 'index', 'SELECT sum(a) FROM t WHERE id < 300') AS pruned \gset
+SELECT scan('warm', 'bitmap', 'SELECT sum(a) FROM t WHERE id < 600') AS pruned \gset
+SELECT sum(a) AS pruned FROM t \gset
+CALL yields($$SELECT (count(*) FILTER (WHERE kind = 'redirect') > 0, count(*) FILTER (WHERE state = 'dead'))
+              FROM warm_chains('t', 1)$$, '(t,0)');
+:flush
+CALL yields($$pg_stat_get_dead_tuples('t'::regclass)$$, '100');
+ANALYZE t;
+CALL yields($$pg_stat_get_dead_tuples('t'::regclass)$$, '100');
+-- A HOT update's version comes off the count.
+CALL twins($$UPDATE t SET pad = 'hot' WHERE id % 10 = 1 AND id <= 1000$$);
+SELECT sum(a) AS pruned FROM t \gset
+:flush
+CALL yields($$pg_stat_get_dead_tuples('t'::regclass)$$, '100');
 CALL finish();
