@@ -11,7 +11,7 @@ _STATEMENTS = "CREATE EXTENSION pg_stat_statements"
 
 
 def _update(one_in: int, remainder: int) -> str:
-    return f"UPDATE counters SET n = hashint4(n + id) WHERE id % {one_in} = {remainder};"
+    return f"UPDATE counters SET n = hashint4(n # id) WHERE id % {one_in} = {remainder};"
 
 
 _CHANGES = {
