@@ -148,7 +148,7 @@ pub trait Kind: Sync {
     }
 
     /// What in the index's own pages keeps it from being given stale entries.
-    fn refusal(&self, _rel: Rel<'_>) -> Option<Refusal> {
+    fn refusal(&self, _rel: Rel<'_>, _matching: &[Matching]) -> Option<Refusal> {
         None
     }
 

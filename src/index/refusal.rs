@@ -32,6 +32,8 @@ pub enum Refusal {
     LostAttribute,
     /// One descent would not find a row's entry.
     OldBtree,
+    /// Its keys are told apart by their bytes, but a row may be stored under an equal one.
+    Deduplicated,
     OldFormat,
     EntryClash,
 }
@@ -75,6 +77,10 @@ impl Refusal {
             Self::OldBtree => (
                 Ineligible,
                 "it was built before PostgreSQL 12, and needs a REINDEX",
+            ),
+            Self::Deduplicated => (
+                Ineligible,
+                "its operator class no longer allows deduplication, so it needs a REINDEX",
             ),
             Self::OldFormat => (Ineligible, "it needs ALTER EXTENSION warm_am UPDATE"),
             Self::EntryClash => (EntryClash, "one of the row's earlier entries is in the way"),

@@ -48,8 +48,12 @@ impl Kind for Btree {
         keys::likeness(rel, at, matching)
     }
 
-    fn refusal(&self, rel: Rel<'_>) -> Option<Refusal> {
-        (!server::orders_by_address(rel)).then_some(Refusal::OldBtree)
+    fn refusal(&self, rel: Rel<'_>, matching: &[Matching]) -> Option<Refusal> {
+        if !server::orders_by_address(rel) {
+            return Some(Refusal::OldBtree);
+        }
+        (matching.contains(&Matching::BytesDespiteEquality) && server::may_deduplicate(rel))
+            .then_some(Refusal::Deduplicated)
     }
 
     fn equal(&self, rel: Rel<'_>, at: usize, a: Value<'_>, b: Value<'_>) -> bool {

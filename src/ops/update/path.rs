@@ -31,7 +31,7 @@ pub fn verdict_on(
     match index
         .refusal
         .or(invalid)
-        .or_else(|| index.kind.refusal(readable?))
+        .or_else(|| index.kind.refusal(readable?, &index.matching))
     {
         Some(refusal) => Err(refusal),
         None => Ok(index.is_unique.then_some(Refusal::UniqueKey)),
