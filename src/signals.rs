@@ -19,7 +19,7 @@ const SLOTS: usize = 256;
 const STAMPS: usize = 1 << 17;
 
 /// A stamp is the clock's value at a link. The clock ticks when a round of VACUUM begins.
-type Slot = [AtomicU64; 5];
+type Slot = [AtomicU64; 4];
 /// Grows before notes are removed.
 const GENERATION: usize = 0;
 /// The next transaction id when it last did.
@@ -28,12 +28,10 @@ const FREED_AT: usize = 1;
 const LINKED: usize = 2;
 /// The same, by an updater that could not stamp its block.
 const LINKED_SOMEWHERE: usize = 3;
-/// The table whose latest VACUUM left its indexes alone.
-const SKIPPED: usize = 4;
 
 fn board() -> Option<&'static [AtomicU64]> {
     static BOARD: Local<OnceCell<Option<&'static [AtomicU64]>>> = Local::new(OnceCell::new());
-    *BOARD.get_or_init(|| shmem::fixed_words(c"warm_am signals 256x5+1", SLOTS * 5 + 1))
+    *BOARD.get_or_init(|| shmem::fixed_words(c"warm_am signals 256x4+1", SLOTS * 4 + 1))
 }
 
 fn block_stamps() -> Option<&'static [AtomicU64]> {
@@ -86,17 +84,6 @@ impl Signals {
         fence(Acquire);
         let freed_at = self.slot[FREED_AT].load(Relaxed);
         freed_at != 0 && !follows(xmax, freed_at as Xid)
-    }
-
-    /// Records whether a VACUUM has left the table's indexes alone.
-    pub fn set_skipped_indexes(self, has_skipped: bool) {
-        if has_skipped || self.has_skipped_indexes() {
-            self.slot[SKIPPED].store(if has_skipped { self.table } else { 0 }, Relaxed);
-        }
-    }
-
-    pub fn has_skipped_indexes(self) -> bool {
-        self.slot[SKIPPED].load(Relaxed) == self.table
     }
 }
 

@@ -9,6 +9,7 @@ use crate::pg::local::Local;
 use crate::pg::shmem;
 use pgrx::pg_sys::Oid;
 use std::cell::{Cell, OnceCell};
+use std::ops::Index;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// What is counted, in the order of the columns of `warm_stat_tables`.
@@ -25,8 +26,13 @@ pub enum Counter {
     RemovedByScan,
     RemovedByInsert,
     RemovedByVacuum,
-    /// WARM updates whose old version is yet to be pruned. Not shown, and never reset.
-    Credits,
+    // The rest are neither shown nor reset.
+    /// Updates whose stale entries await VACUUM.
+    Unswept,
+    /// Those of them whose pruned version was put back on the count of dead tuples.
+    Restored,
+    /// VACUUMs that swept the indexes.
+    Sweeps,
 }
 
 const COUNTERS: usize = Counter::RemovedByVacuum as usize + 1;
@@ -73,8 +79,7 @@ impl<'a> Board<'a> {
                 .min_by_key(|slot| slot[LAST_USED].load(Relaxed));
             let slot = idlest.expect("there are candidates");
             if slot[OWNER].swap(owner, Relaxed) != owner {
-                clear(slot);
-                slot[FIRST_COUNTER + Counter::Credits as usize].store(0, Relaxed);
+                clear(&slot[FIRST_COUNTER..]);
             }
             slot[LAST_USED].store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
             slot
@@ -90,10 +95,8 @@ impl<'a> Board<'a> {
     }
 }
 
-fn clear(slot: &Slot) {
-    slot[FIRST_COUNTER..][..COUNTERS]
-        .iter()
-        .for_each(|counter| counter.store(0, Relaxed));
+fn clear(counters: &[AtomicU64]) {
+    (counters.iter()).for_each(|counter| counter.store(0, Relaxed));
 }
 
 static BOARD: Local<OnceCell<Option<Board<'static>>>> = Local::new(OnceCell::new());
@@ -138,19 +141,27 @@ impl Counters {
     }
 }
 
-/// Lowers a counter `to` a function of its value, and returns by how much.
-pub fn lower(table: Oid, counter: Counter, may_map: bool, to: impl Fn(u64) -> u64) -> u64 {
-    let mapped = if may_map {
-        board()
-    } else {
-        BOARD.get().copied().flatten()
-    };
-    let slot = mapped.and_then(|board| board.slots_of(shmem::table_id(table)).next());
-    slot.map_or(0, |slot| {
-        let word = &slot[FIRST_COUNTER + counter as usize];
-        let old = word.update(Relaxed, Relaxed, &to);
-        old - to(old)
-    })
+/// A table's counters, for changes other than adding.
+pub struct Words(&'static Slot);
+
+impl Words {
+    /// `None` if nothing has been counted, or if the memory is not mapped yet and `may_map`
+    /// is false.
+    pub fn of(table: Oid, may_map: bool) -> Option<Self> {
+        let board = match may_map {
+            true => board(),
+            false => *BOARD.get()?,
+        };
+        board?.slots_of(shmem::table_id(table)).next().map(Self)
+    }
+}
+
+impl Index<Counter> for Words {
+    type Output = AtomicU64;
+
+    fn index(&self, counter: Counter) -> &AtomicU64 {
+        &self.0[FIRST_COUNTER + counter as usize]
+    }
 }
 
 pub fn read(table: Oid) -> [u64; COUNTERS] {
@@ -162,7 +173,7 @@ pub fn reset() {
     let slots = board().map_or(&[][..], |board| board.slots);
     let is_here =
         |slot: &&Slot| slot[OWNER].load(Relaxed) >> 32 == u64::from(shmem::database().to_u32());
-    slots.iter().filter(is_here).for_each(clear);
+    (slots.iter().filter(is_here)).for_each(|slot| clear(&slot[FIRST_COUNTER..][..COUNTERS]));
 }
 
 #[cfg(test)]

@@ -64,7 +64,7 @@ unsafe extern "C-unwind" fn scan_begin(
     // SAFETY: the server's own arguments.
     unsafe {
         guarded(|| match flags & pg_sys::ScanOptions::SO_TYPE_ANALYZE {
-            0 => dead_count::at_table_scan(Rel::from_raw(table), true),
+            0 => dead_count::at_table_scan(Rel::from_raw(table)),
             _ => analyze::start_sample(Rel::from_raw(table)),
         });
         heap!(scan_begin)(table, snapshot, key_count, keys, parallel, flags)
@@ -74,7 +74,7 @@ unsafe extern "C-unwind" fn scan_begin(
 unsafe extern "C-unwind" fn scan_end(scan: TableScanDesc) {
     // SAFETY: the server's own argument.
     unsafe {
-        guarded(|| dead_count::at_table_scan(Rel::from_raw((*scan).rs_rd), false));
+        guarded(|| dead_count::at_table_scan(Rel::from_raw((*scan).rs_rd)));
         heap!(scan_end)(scan);
     }
 }

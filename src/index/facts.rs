@@ -158,8 +158,6 @@ pub struct TableFacts {
     /// False once no suspension was found: a new one invalidates these facts.
     may_be_suspended: Cell<bool>,
     pub counters: Counters,
-    /// The unreported change in the count of dead tuples, while the table itself is being scanned.
-    pub dead_before_scan: Cell<Option<i64>>,
     pub signals: Option<Signals>,
     pub readers: Pool<RowReader>,
     /// Our hooks are in all its indexes. Should one lose them, these facts are dropped.
@@ -185,7 +183,6 @@ impl TableFacts {
             is_repack_copy: table.schema() == "repack" && table.name().starts_with("table_"),
             may_be_suspended: Cell::new(true),
             counters: Counters::of(table.oid()),
-            dead_before_scan: Cell::new(None),
             signals: Signals::of(table.oid()),
             readers: Pool::new(),
             is_armed: Cell::new(false),

@@ -1,23 +1,52 @@
 //! Keeping stale entries in the statistics' count of dead tuples, which autovacuum goes by.
 //!
 //! The server counts the old version of a WARM update, and takes it off again when a scan prunes
-//! it, though its entry stays. So each such update leaves a credit, and a scan that has pruned
-//! uses credits to put the count back. A HOT update leaves none.
+//! it, though its entry stays. So such updates are tallied until VACUUM, and a scan that has
+//! pruned puts the count back, as far as the tally reaches. What a scan misses, as when it fails,
+//! [ANALYZE](super::analyze) makes up.
 
 #![deny(unsafe_code)]
 
-use super::cache;
 use crate::index::facts::TableFacts;
 use crate::pg::buffer::lock_may_be_held;
+use crate::pg::local::Local;
 use crate::pg::relation::Rel;
 use crate::pg::{compat, is_in_transaction};
-use crate::stats::{self, Counter};
+use crate::stats::{Counter, Words};
+use pgrx::pg_sys::Oid;
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// After an update that may have left a stale entry.
 #[inline]
-pub fn credit(table: Rel<'_>, facts: &TableFacts) {
-    if !facts.counters.add(Counter::Credits, 1) {
+pub fn tally(table: Rel<'_>, facts: &TableFacts) {
+    if !facts.counters.add(Counter::Unswept, 1) {
         table.add_dead_tuples(1);
+    }
+}
+
+fn words(table: Rel<'_>) -> Option<Words> {
+    Words::of(table.oid(), is_in_transaction() && !lock_may_be_held())
+}
+
+/// The updates that no VACUUM has cleaned up after.
+pub fn unswept(table: Rel<'_>) -> u64 {
+    words(table).map_or(0, |words| words[Counter::Unswept].load(Relaxed))
+}
+
+/// False if the tally may have begun with stale entries in place, as after a restart.
+pub fn is_tally_whole(table: Rel<'_>) -> bool {
+    words(table).is_some_and(|words| words[Counter::Sweeps].load(Relaxed) > 0)
+}
+
+/// A VACUUM has swept the indexes. It found so many updates `unswept` when it began, and had to
+/// leave so many old versions `unpruned`, committed or not.
+pub fn after_vacuum(table: Rel<'_>, facts: &TableFacts, unswept: u64, unpruned: u64) {
+    facts.counters.add(Counter::Sweeps, 1);
+    if let Some(words) = words(table) {
+        let swept = unswept.saturating_sub(unpruned);
+        words[Counter::Unswept].update(Relaxed, Relaxed, |n| n.saturating_sub(swept));
+        words[Counter::Restored].store(0, Relaxed);
     }
 }
 
@@ -28,6 +57,7 @@ pub struct Before(i64);
 impl Before {
     #[inline]
     pub fn scan_of(table: Rel<'_>) -> Self {
+        table.find_statistics();
         Self(compat::unreported_dead_tuples(table))
     }
 
@@ -39,32 +69,27 @@ impl Before {
     }
 }
 
-/// Puts back as many of the `pruned` versions as there are credits for.
+/// Puts back those of the `pruned` versions that may have left an entry.
 pub fn restore(table: Rel<'_>, pruned: u64) {
-    let may_map = is_in_transaction() && !lock_may_be_held();
-    let taken = stats::lower(table.oid(), Counter::Credits, may_map, |credits| {
-        credits.saturating_sub(pruned.min(i32::MAX as u64))
-    });
-    table.add_dead_tuples(taken as i32);
-}
-
-/// A scan of the table itself has no state of ours, so those of one table share theirs.
-pub fn at_table_scan(table: Rel<'_>, is_beginning: bool) {
-    if let Some(facts) = cache::cached(table.oid()) {
-        if let Some(pruned) = facts
-            .dead_before_scan
-            .get()
-            .and_then(|n| Before(n).pruned(table))
-        {
-            restore(table, pruned);
-        }
-        (facts.dead_before_scan).set(is_beginning.then(|| Before::scan_of(table).0));
+    if let Some(words) = words(table) {
+        let unswept = words[Counter::Unswept].load(Relaxed);
+        let due = |restored| (unswept.saturating_sub(restored).min(pruned)).min(i32::MAX as u64);
+        let restored = words[Counter::Restored].update(Relaxed, Relaxed, |n| n + due(n));
+        table.add_dead_tuples(due(restored) as i32);
     }
 }
 
-/// VACUUM has left so many `dead` versions. No other will be pruned.
-pub fn after_vacuum(table: Rel<'_>, dead: u64) {
-    stats::lower(table.oid(), Counter::Credits, true, |credits| {
-        credits.min(dead)
-    });
+/// Where a scan of the table itself begins or ends. It has no state of ours, so each call
+/// accounts for the time since the last one in this transaction.
+pub fn at_table_scan(table: Rel<'_>) {
+    type Latest = Cell<Option<((Oid, u32), Before)>>;
+    static LATEST: Local<[Latest; 61]> = Local::new([const { Cell::new(None) }; _]);
+
+    let key = (table.oid(), compat::own_local_xid());
+    let latest = &LATEST[key.0.to_u32() as usize % LATEST.len()];
+    let before = latest.get().filter(|(of, _)| *of == key);
+    if let Some(pruned) = before.and_then(|(_, before)| before.pruned(table)) {
+        restore(table, pruned);
+    }
+    latest.set(Some((key, Before::scan_of(table))));
 }

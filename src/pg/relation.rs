@@ -142,6 +142,15 @@ impl Rel<'_> {
         unsafe { pg_sys::pgstat_update_heap_dead_tuples(self.0, -count) }
     }
 
+    /// A new cache entry knows nothing of this backend's unreported statistics until it adds to them.
+    #[inline]
+    pub fn find_statistics(self) {
+        // SAFETY: the relation is open.
+        if unsafe { (*self.0).pgstat_info.is_null() } {
+            self.add_dead_tuples(0);
+        }
+    }
+
     /// The entry that this btree or hash index stores for `values` and `tid`.
     pub fn form_key<'s>(self, values: &Values<'_>, tid: Tid, _: &'s Scratch) -> Key<'s> {
         assert_eq!(values.len(), usize::from(self.column_count()));

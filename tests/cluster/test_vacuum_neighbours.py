@@ -7,34 +7,18 @@ from contextlib import contextmanager
 import pytest
 from client import Session
 from conftest import Start
+from roomy_table import create, of_class, on_both, update
 
 from harness.cluster import Cluster, wait_until
 
 BY_INDEX = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off"
 LEAF = 366  # Entries on a newly built leaf.
 
-on_both = pytest.mark.parametrize("method", ["heap", "warm"])
 
-
-def create(server: Cluster, method: str, rows: int) -> Session:
-    session = Session(server)
+def use_ids(session: Session, count: int) -> None:
     session.run(
-        f"CREATE TABLE t (id int, a int) USING {method} WITH (fillfactor = 40);"
-        f"INSERT INTO t SELECT n, 10 * n FROM generate_series(1, {rows}) n;"
-        "CREATE INDEX t_a ON t (a)"
+        f"DO $$BEGIN FOR n IN 1..{count} LOOP PERFORM txid_current(); COMMIT; END LOOP; END$$"
     )
-    session.run("VACUUM ANALYZE t")
-    return session
-
-
-def update(session: Session, clauses: str) -> None:
-    before = session.counter("n_tup_warm_upd")
-    session.run(f"UPDATE t SET {clauses}; SELECT pg_stat_force_next_flush()")
-    assert session.access_method() == "heap" or session.counter("n_tup_warm_upd") > before
-
-
-def of_class(session: Session, expression: str) -> float:
-    return float(session.value(f"SELECT {expression} FROM pg_class WHERE oid = 't'::regclass"))
 
 
 @contextmanager
@@ -109,12 +93,32 @@ def test_cluster_keeps_old_versions_beside_other_vacuums(start: Start, method: s
 @on_both
 def test_relfrozenxid_advances_with_no_aggressive_vacuum(start: Start, method: str) -> None:
     session = create(start(vacuum_freeze_min_age=1500), method, 100_000)
-    use_ids = "DO $$BEGIN FOR n IN 1..1000 LOOP PERFORM txid_current(); COMMIT; END LOOP; END$$"
     for _ in range(5):
-        session.run(use_ids)
+        use_ids(session, 1000)
         update(session, "a = a + 1")
         session.run("VACUUM t")
         assert of_class(session, "age(relfrozenxid)") < 1.5 * 1500
+
+
+@on_both
+def test_relfrozenxid_advances_under_scattered_updates(start: Start, method: str) -> None:
+    session = create(start(vacuum_freeze_min_age=1000), method, 100_000)
+    for n in range(4):
+        use_ids(session, 2000)
+        update(session, f"a = a + 1 WHERE id % 900 = {1 + 90 * n}")
+        session.run("VACUUM t")
+        assert of_class(session, "age(relfrozenxid)") < 1.5 * 1000
+
+
+@on_both
+def test_late_truncation_keeps_the_count_of_rows(start: Start, method: str) -> None:
+    session = create(start(), method, 200_000)
+    session.run("DELETE FROM t WHERE id > 20000")
+    session.run("VACUUM (TRUNCATE off) t")
+    pages = of_class(session, "relpages")
+    session.run("VACUUM t")
+    assert of_class(session, "relpages") < pages / 9
+    assert of_class(session, "reltuples") == pytest.approx(20_000, rel=0.05)
 
 
 @on_both
@@ -182,3 +186,27 @@ def test_an_index_may_deduplicate_against_its_operator_class(start: Start, metho
     session.run("VACUUM t")
     session.run(BY_INDEX)
     assert session.value("SELECT count(id) FROM t WHERE a = '1 day'") == 300
+
+
+@on_both
+def test_your_own_operator_class_may_do_the_same(start: Start, method: str) -> None:
+    server = start()
+    Session(server).run(
+        "CREATE FUNCTION yes(oid) RETURNS bool LANGUAGE sql RETURN true;"
+        "CREATE FUNCTION cmp(interval, interval) RETURNS int IMMUTABLE RETURN interval_cmp($1, $2);"
+        "CREATE OPERATOR CLASS own FOR TYPE interval USING btree AS OPERATOR 1 <, OPERATOR 2 <=,"
+        " OPERATOR 3 =, OPERATOR 4 >=, OPERATOR 5 >, FUNCTION 1 cmp(interval, interval);"
+        "ALTER OPERATOR FAMILY own USING btree ADD FUNCTION 4 (interval, interval) yes(oid);"
+        f"CREATE TABLE t (id int, a interval) USING {method} WITH (fillfactor = 40);"
+        "INSERT INTO t SELECT n, CASE n WHEN 5 THEN interval '1 hour' ELSE '1 day' END"
+        " FROM generate_series(1, 300) n; CREATE INDEX ON t (a own);"
+        "ALTER OPERATOR FAMILY own USING btree DROP FUNCTION 4 (interval, interval)"
+    )
+    session = Session(server)
+    session.run(f"UPDATE t SET a = '24 hours' WHERE id = 5; {BY_INDEX}")
+    assert session.value("SELECT count(id) FROM t WHERE a = '1 day'") == 300
+    if method == "warm":
+        assert "needs a REINDEX" in session.value("SELECT reason FROM warm_indexes('t')")
+    session.run("REINDEX TABLE t")
+    update(session, "a = '0' WHERE id = 8")
+    assert session.value("SELECT count(id) FROM t WHERE a = '1 day'") == 299

@@ -120,7 +120,7 @@ fn link(
         prune_before_overflow(&mut lock, old.block, xmin, size);
     }
     if !noted.is_empty() {
-        dead_count::credit(table, change.facts);
+        dead_count::tally(table, change.facts);
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use crate::index::facts::{IndexFacts, TableFacts};
 use crate::ops::{cache, dead_count};
 use crate::pg::compat::vacuum::{Ages, has_bitmap_scan_fix};
 use crate::pg::error::with_context;
-use crate::pg::vacuum::{IndexCleanup, Survey, Vacuum};
+use crate::pg::vacuum::{IndexCleanup, Survey, Unfrozen, Vacuum};
 use crate::pg::visibility::next_xid;
 use crate::signals::Signals;
 use crate::stats::Counter;
@@ -53,6 +53,16 @@ impl Plan {
             maps_only_frozen: false,
         }
     }
+
+    /// Leaves it to the server's last pass to read each unfrozen page, if on heap it would.
+    fn let_oldest_ids_advance(&mut self, survey: &Survey) {
+        match survey.unfrozen {
+            Unfrozen::Nowhere => self.maps_only_frozen = true,
+            // Any page that we mapped could join two of them into a long one.
+            Unfrozen::InShortRuns => self.map_ages = None,
+            Unfrozen::InLongRun => {}
+        }
+    }
 }
 
 fn ages(vacuum: &Vacuum<'_>) -> Ages {
@@ -72,22 +82,16 @@ pub fn run(vacuum: &Vacuum<'_>, arm: fn(&IndexFacts)) {
     if !facts.may_hold_stale() {
         return vacuum.leave_to_server();
     }
-    let has_vacuumed_indexes =
-        if vacuum.index_cleanup() == IndexCleanup::Off || vacuum.failsafe_is_due() {
-            vacuum.only_pass();
-            false
-        } else {
-            let mut report = Report::begin(table);
-            run_passes(vacuum, &facts, arm, &mut report);
-            facts
-                .counters
-                .add(Counter::RemovedByVacuum, report.stale_removed);
-            report.send(vacuum);
-            report.is_complete
-        };
-    if let Some(signals) = facts.signals {
-        signals.set_skipped_indexes(!has_vacuumed_indexes);
+    if vacuum.index_cleanup() == IndexCleanup::Off || vacuum.failsafe_is_due() {
+        return vacuum.only_pass();
     }
+    let (mut report, unswept) = (Report::begin(table), dead_count::unswept(table));
+    run_passes(vacuum, &facts, arm, &mut report);
+    (facts.counters).add(Counter::RemovedByVacuum, report.stale_removed);
+    if report.is_complete {
+        dead_count::after_vacuum(table, &facts, unswept, report.census.linked as u64);
+    }
+    report.send(vacuum);
 }
 
 fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), report: &mut Report) {
@@ -105,12 +109,13 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
     let is_estimated = plan.map_ages.is_some() && !plan.server_goes_first;
     let survey = with_context(context, || {
         let survey = is_estimated.then(|| vacuum.survey());
-        plan.maps_only_frozen = survey.as_ref().is_some_and(|survey| !survey.skips_unfrozen)
-            && vacuum.are_oldest_ids_overdue();
+        if let Some(survey) = survey.as_ref().filter(|_| vacuum.are_oldest_ids_overdue()) {
+            plan.let_oldest_ids_advance(survey);
+        }
         work::run(vacuum, facts, plan, arm, report);
         survey
     });
-    let estimate = survey.map(|survey| Estimate::of(vacuum, report, &survey));
+    let estimate = survey.map(|survey| estimate_rows(vacuum, report, &survey));
 
     testing::reach("vacuum_before_last_pass");
     let has_freed = report.pointers_freed + report.notes_removed > 0;
@@ -119,41 +124,17 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
         vacuum.last_pass(plan.server_goes_first);
         report.truncated = Some((before, table.blocks())).filter(|(before, after)| after < before);
     }
-    let dead = match first_count.or(estimate.map(|estimate| estimate.less_truncated(report))) {
+    match first_count.or(estimate) {
         Some(rows) => vacuum.record(report.pages, rows, report.census.dead),
         None => vacuum.record(Block::MAX, vacuum.recorded_rows(), report.census.dead),
-    };
-    dead_count::after_vacuum(table, dead);
+    }
 }
 
 /// The table's rows, from the pages that we have read.
-struct Estimate {
-    rows: f64,
-    counted: f64,
-    uncounted_pages: Block,
-}
-
-impl Estimate {
-    fn of(vacuum: &Vacuum<'_>, report: &Report, survey: &Survey) -> Self {
-        let live = report.census.live + survey.live;
-        // A page that changed after the survey has been counted twice.
-        let (seen, pages) = (report.pages_scanned + survey.pages, report.pages);
-        let counted = live as f64 * (f64::from(pages) / f64::from(seen.max(1))).min(1.0);
-        Self {
-            rows: vacuum.estimate_rows(pages, seen, counted),
-            counted,
-            uncounted_pages: pages.saturating_sub(seen),
-        }
-    }
-
-    /// It puts rows on every page that was not counted, but those that were cut off had none.
-    fn less_truncated(&self, report: &Report) -> f64 {
-        let left = report.truncated.map_or(Block::MAX, |(_, left)| left);
-        if left < self.uncounted_pages {
-            let share = f64::from(left) / f64::from(self.uncounted_pages);
-            self.counted + (self.rows - self.counted) * share
-        } else {
-            self.rows
-        }
-    }
+fn estimate_rows(vacuum: &Vacuum<'_>, report: &Report, survey: &Survey) -> f64 {
+    let live = report.census.live + survey.live;
+    // A page that changed after the survey has been counted twice.
+    let (seen, pages) = (report.pages_scanned + survey.pages, report.pages);
+    let counted = live as f64 * (f64::from(pages) / f64::from(seen.max(1))).min(1.0);
+    vacuum.estimate_rows(pages, seen, counted)
 }

@@ -299,14 +299,9 @@ pub fn report(table: Rel<'_>, live: i64, dead: i64, start: pg_sys::TimestampTz) 
     }
 }
 
-/// What the statistics have counted for a table.
-pub struct Counted {
-    /// With what this backend has yet to report.
-    pub dead_tuples: i64,
-    pub vacuums: i64,
-}
-
-pub fn counted(table: Rel<'_>) -> Counted {
+/// The statistics' count of dead tuples, with what this backend has yet to report.
+pub fn dead_tuples(table: Rel<'_>) -> i64 {
+    table.find_statistics();
     // SAFETY: the entries are null or valid. Fetching without the cache leaves
     // what this transaction sees of the statistics as it was.
     unsafe {
@@ -318,14 +313,8 @@ pub fn counted(table: Rel<'_>) -> Counted {
         let shared = shared.copied().unwrap_or_default();
         let pending = super::unreported_dead_tuples(table);
         cfg_select! {
-            not(since_pg16) => Counted {
-                dead_tuples: shared.n_dead_tuples + pending,
-                vacuums: shared.vacuum_count + shared.autovac_vacuum_count,
-            },
-            _ => Counted {
-                dead_tuples: shared.dead_tuples + pending,
-                vacuums: shared.vacuum_count + shared.autovacuum_count,
-            },
+            not(since_pg16) => shared.n_dead_tuples + pending,
+            _ => shared.dead_tuples + pending,
         }
     }
 }

@@ -10,7 +10,7 @@ pub use indexes::IndexStats;
 pub use pages::Census;
 pub use parallel::Team;
 pub use progress::{Phase, Progress, set_progress};
-pub use survey::Survey;
+pub use survey::{Survey, Unfrozen};
 
 use super::buffer::{Pinned, Strategy};
 use super::compat::vacuum::{self as compat, Ages, Cutoffs};
@@ -62,7 +62,7 @@ impl<'a> Vacuum<'a> {
             oldest_ids,
             // SAFETY: reads the clock.
             start: unsafe { pg_sys::GetCurrentTimestamp() },
-            dead_before: compat::counted(table).dead_tuples,
+            dead_before: compat::dead_tuples(table),
             cutoffs: OnceCell::new(),
         }
     }
@@ -189,18 +189,16 @@ impl<'a> Vacuum<'a> {
 
     /// Ends a VACUUM whose passes were not counted. Until now, autovacuum would come back.
     ///
-    /// The `rows` were counted on so many `pages`, and the table may have grown since. Returns
-    /// the new count of dead tuples.
-    pub fn record(&self, pages: Block, rows: f64, dead: usize) -> u64 {
+    /// The `rows` were counted on so many `pages`, and the table may have grown since.
+    pub fn record(&self, pages: Block, rows: f64, dead: usize) {
         let mut size = class_row(self.table);
         size.reltuples = rows as f32;
         size.relpages = pages.min(size.relpages as Block) as i32;
         size.relallvisible = size.relallvisible.min(size.relpages);
         // No later ANALYZE could find the stale entries of the updates made meanwhile.
-        let dead = (compat::counted(self.table).dead_tuples - self.dead_before).max(dead as i64);
+        let dead = (compat::dead_tuples(self.table) - self.dead_before).max(dead as i64);
         compat::update_size(self.table, &size);
         compat::report(self.table, rows.max(0.0) as i64, dead, self.start);
-        dead as u64
     }
 
     fn run_uncounted(&self, params: pg_sys::VacuumParams) {

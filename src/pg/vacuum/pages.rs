@@ -15,6 +15,8 @@ pub struct Census {
     pub live: usize,
     /// Those that are yet to be pruned.
     pub dead: usize,
+    /// Those with a successor on a noted page, whether or not that has committed.
+    pub linked: usize,
 }
 
 impl Vacuum<'_> {
@@ -62,7 +64,9 @@ impl Vacuum<'_> {
 
     /// Adds the versions of a page to `census`.
     pub fn count<Mode>(&self, lock: &Locked<'_, Mode>, block: Block, census: &mut Census) {
+        let is_noted = !lock.page().note().is_empty();
         for version in lock.page().versions() {
+            census.linked += usize::from(is_noted && version.is_hot_updated());
             match self.fate(lock, block, version) {
                 Fate::Live | Fate::Deleting => census.live += 1,
                 Fate::RecentlyDead | Fate::Dead => census.dead += 1,

@@ -20,8 +20,17 @@ pub struct Survey {
     /// The pages in short runs that the sample stands for, and their rows.
     pub pages: Block,
     pub live: usize,
-    /// A long run has a page that is not frozen, so `relfrozenxid` would stay as it is.
-    pub skips_unfrozen: bool,
+    pub unfrozen: Unfrozen,
+}
+
+/// Where there are all-visible pages that are not frozen.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unfrozen {
+    #[default]
+    Nowhere,
+    InShortRuns,
+    /// The server would skip them, and leave `relfrozenxid` as it is.
+    InLongRun,
 }
 
 /// Each run of all-visible pages, and whether they are all frozen.
@@ -46,24 +55,29 @@ fn runs(table: Rel<'_>) -> impl Iterator<Item = (Range<Block>, bool)> {
 
 impl Vacuum<'_> {
     pub fn survey(&self) -> Survey {
-        let (mut survey, mut skips_unfrozen, mut read) = (Survey::default(), false, 0);
+        let (mut survey, mut unfrozen, mut read) = (Survey::default(), Unfrozen::Nowhere, 0);
         let short = runs(self.table).filter_map(|(run, is_frozen)| {
-            skips_unfrozen |= run.len() >= LONG_RUN && !is_frozen;
-            (run.len() < LONG_RUN).then_some(run)
+            let is_short = run.len() < LONG_RUN;
+            unfrozen = unfrozen.max(match (is_frozen, is_short) {
+                (true, _) => Unfrozen::Nowhere,
+                (false, true) => Unfrozen::InShortRuns,
+                (false, false) => Unfrozen::InLongRun,
+            });
+            is_short.then_some(run)
         });
+        // The last page is seldom full, and stands for no other.
+        let last = self.table.blocks().wrapping_sub(1);
         let sample = (short.flatten().enumerate())
             .filter(|(at, _)| *at < IN_FULL || (at + 1 - IN_FULL).is_multiple_of(STRIDE));
         self.read_each(sample.map(|(_, block)| block), |block, page| {
-            let (weight, mut census) = (if read < IN_FULL { 1 } else { STRIDE }, Census::default());
+            let stands_alone = read < IN_FULL || block == last;
+            let (weight, mut census) = (if stands_alone { 1 } else { STRIDE }, Census::default());
             self.count(&page.share(), block, &mut census);
             read += 1;
             survey.pages += weight as Block;
             survey.live += weight * census.live;
             ControlFlow::Continue(())
         });
-        Survey {
-            skips_unfrozen,
-            ..survey
-        }
+        Survey { unfrozen, ..survey }
     }
 }
