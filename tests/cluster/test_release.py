@@ -94,8 +94,12 @@ def test_names_a_session(start: Start) -> None:
     owner.run("RESET lock_timeout")
     other.run("COMMIT")
 
-    workload.leave_stale_entries(owner)
+    # A cursor keeps only its own page from being pruned, so that must hold an old key. With room
+    # to spare, the cursor doesn't prune the page itself.
+    owner.run("ALTER TABLE t SET (fillfactor = 100)")
+    owner.run("UPDATE t SET seen = nextval('clock') WHERE ctid = (SELECT min(ctid) FROM t)")
     other.run("BEGIN; DECLARE open CURSOR FOR SELECT * FROM t; FETCH open")
+    assert owner.value("SELECT count(*) FROM warm_chains('t', 0) WHERE state = 'dead'") == 1
     assert refusal(owner, "55006").endswith(f"while it is read by {process}.")
     other.run("COMMIT")
     assert_releases(owner)
