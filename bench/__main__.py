@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="show the scenarios and their timed seconds")
     presets = parser.add_mutually_exclusive_group()
     for name, purpose in (
-        ("short", "everything in about an hour"),
+        ("short", "everything in about half an hour"),
         ("quick", "check on tiny tables that every scenario runs; judge no times"),
     ):
         presets.add_argument(
