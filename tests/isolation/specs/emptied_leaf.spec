@@ -7,6 +7,8 @@ setup {
     INSERT INTO t SELECT i, 10 * i FROM generate_series(1, 2000) i;
     CREATE INDEX t_a ON t (a);
 }
+# A reader that has found no visibility map may not look for one again.
+setup { VACUUM t; }
 setup { UPDATE t SET a = a + 1000000 WHERE id <= 700; }
 teardown { CALL finish(); }
 
@@ -20,7 +22,7 @@ step open {
 step rest {
     DO $$BEGIN
         WHILE NOT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'BufferPin')
-              AND pg_stat_get_vacuum_count('t'::regclass) = 0
+              AND pg_stat_get_vacuum_count('t'::regclass) = 1
         LOOP
             PERFORM pg_sleep(0.001), pg_stat_clear_snapshot();
         END LOOP;
