@@ -1,5 +1,29 @@
 \echo Use "ALTER EXTENSION warm_am UPDATE" to load this file. \quit
 
+CREATE FUNCTION warm_stat_fillfactor(relid oid) RETURNS integer
+    AS 'MODULE_PATHNAME', 'warm_stat_fillfactor_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION warm_stat_fillfactor(oid) IS 'the column fillfactor_in_force of warm_stat_tables';
+
+CREATE OR REPLACE VIEW warm_stat_tables AS
+SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
+       s[1] AS n_tup_warm_upd,
+       s[2] AS n_idx_writes,
+       s[3] AS n_idx_writes_saved,
+       s[4] AS n_ordinary_page_full,
+       s[5] AS n_ordinary_ineligible,
+       s[6] AS n_ordinary_index_busy,
+       s[7] AS n_ordinary_entry_clash,
+       s[8] AS n_ordinary_disabled,
+       s[9] AS n_stale_removed_scan,
+       s[10] AS n_stale_removed_insert,
+       s[11] AS n_stale_removed_vacuum,
+       @extschema@.warm_stat_fillfactor(c.oid) AS fillfactor_in_force
+FROM pg_catalog.pg_class c
+JOIN pg_catalog.pg_am a ON a.oid = c.relam
+JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+CROSS JOIN LATERAL @extschema@.warm_stat_counters(c.oid) s
+WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm');
+
 -- Each call into the extension's schema has exactly the function's argument types. Otherwise
 -- whoever may create functions there could supply a closer match, and have the caller run it.
 CREATE OR REPLACE FUNCTION warm_advise(min_updates bigint DEFAULT 100)
@@ -41,7 +65,7 @@ BEGIN
            nullif(concat_ws(' ',
                CASE WHEN gain.possible AND b.amname = 'heap' THEN
                    format('SELECT %s(%L::regclass);', '@extschema@.warm_adopt', b.quoted) END,
-               CASE WHEN fill.suggested < b.fillfactor THEN
+               CASE WHEN fill.suggested < b.fillfactor AND NOT current_setting('warm.auto_room')::boolean THEN
                    format('ALTER TABLE %s SET (fillfactor = %s);', b.quoted, fill.suggested) END), ''),
            CASE WHEN gain.possible THEN
                'The statistics do not say which columns change. The saving is an upper bound: it takes '

@@ -3,6 +3,7 @@
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static AUTO_ROOM: GucSetting<bool> = GucSetting::<bool>::new(true);
 
 pub fn define() {
     GucRegistry::define_bool_guc(
@@ -10,6 +11,14 @@ pub fn define() {
         c"Lets updates of warm tables skip the indexes that did not change.",
         c"When off, new updates are ordinary ones. Earlier ones stay correct.",
         &ENABLED,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
+    GucRegistry::define_bool_guc(
+        c"warm.auto_room",
+        c"Lets warm tables leave the room on their pages that their updates need.",
+        c"When off, rows are placed by the table's own fillfactor.",
+        &AUTO_ROOM,
         GucContext::Userset,
         GucFlags::default(),
     );

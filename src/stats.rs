@@ -33,6 +33,16 @@ pub enum Counter {
     Restored,
     /// VACUUMs that swept the indexes.
     Sweeps,
+    /// The room that the table is making, and the pages that it has ever added for that.
+    Lesson,
+    Added,
+    /// The tally of its latest updates, and the most room that any of them lacked.
+    Window,
+    Shortfall,
+    /// An estimate of its free space.
+    Spare,
+    /// The next block to look at for space that rows have left.
+    Hand,
 }
 
 const COUNTERS: usize = Counter::RemovedByVacuum as usize + 1;
@@ -40,7 +50,8 @@ const SLOTS: usize = 16384;
 const CANDIDATES: usize = 32;
 
 /// A slot's words: its table, when it was last used, and the counters.
-type Slot = [AtomicU64; 16];
+type Slot = [AtomicU64; WORDS];
+const WORDS: usize = 24;
 const OWNER: usize = 0;
 const LAST_USED: usize = 1;
 const FIRST_COUNTER: usize = 2;
@@ -104,7 +115,7 @@ static BOARD: Local<OnceCell<Option<Board<'static>>>> = Local::new(OnceCell::new
 /// `None` if the server has no shared memory to spare; nothing is counted then.
 fn board() -> Option<Board<'static>> {
     *BOARD.get_or_init(|| {
-        shmem::shared_words(c"warm_am counters 16384x16", (SLOTS + 1) * 16).map(Board::over)
+        shmem::shared_words(c"warm_am counters 16384x24", (SLOTS + 1) * WORDS).map(Board::over)
     })
 }
 
@@ -126,18 +137,22 @@ impl Counters {
     /// shared memory.
     #[inline]
     pub fn add(&self, counter: Counter, count: usize) -> bool {
-        let Some(board) = Some(count).filter(|&count| count > 0).and_then(|_| board()) else {
+        let Some((board, words)) = (count > 0).then(|| board().zip(self.words())).flatten() else {
             return false;
         };
-        let kept = self
-            .slot
-            .get()
-            .filter(|slot| slot[OWNER].load(Relaxed) == self.owner);
-        let slot = kept.unwrap_or_else(|| board.claim(self.owner));
-        self.slot.set(Some(slot));
-        slot[FIRST_COUNTER + counter as usize].fetch_add(count as u64, Relaxed);
-        slot[LAST_USED].store(board.clock.load(Relaxed), Relaxed);
+        words[counter].fetch_add(count as u64, Relaxed);
+        words.0[LAST_USED].store(board.clock.load(Relaxed), Relaxed);
         true
+    }
+
+    /// `None` if there is no memory for them. No buffer lock may be held.
+    #[inline]
+    pub fn words(&self) -> Option<Words> {
+        let kept = self.slot.get();
+        if kept.is_none_or(|slot| slot[OWNER].load(Relaxed) != self.owner) {
+            self.slot.set(Some(board()?.claim(self.owner)));
+        }
+        self.slot.get().map(Words)
     }
 }
 
@@ -182,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_full_board_gives_up_its_idlest_slot_and_starts_it_at_zero() {
-        let words: Vec<AtomicU64> = (0..(CANDIDATES + 1) * 16)
+        let words: Vec<AtomicU64> = (0..(CANDIDATES + 1) * WORDS)
             .map(|_| AtomicU64::new(0))
             .collect();
         let board = Board::over(&words);

@@ -1,5 +1,6 @@
 //! The functions behind `warm_stat_tables`.
 
+use crate::ops::room;
 use crate::stats;
 use pgrx::prelude::*;
 
@@ -7,6 +8,11 @@ use pgrx::prelude::*;
 #[pg_extern]
 fn warm_stat_counters(table: pg_sys::Oid) -> Vec<i64> {
     stats::read(table).map(|count| count as i64).to_vec()
+}
+
+#[pg_extern]
+fn warm_stat_fillfactor(table: pg_sys::Oid) -> Option<i32> {
+    room::fillfactor_in_force(table).map(|fillfactor| fillfactor as i32)
 }
 
 #[pg_extern]

@@ -6,13 +6,14 @@ use crate::index::facts::IndexFacts;
 use crate::ops::scan::{self, hidden, sifting, standby};
 use crate::ops::{build, cache, unique};
 use crate::pg::datum::Values;
-use crate::pg::guarded;
 use crate::pg::relation::Rel;
+use crate::pg::{ServerTid, guarded};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{
     self, IndexAmRoutine, IndexInfo, IndexScanDesc, Relation, ScanDirection, ScanKey,
 };
 use std::ffi::c_int;
+use warm_format::Tid;
 
 /// The index's own routine, with the callbacks that it needs replaced.
 pub fn routine(own: &IndexAmRoutine, index: &IndexFacts) -> IndexAmRoutine {
@@ -25,7 +26,7 @@ pub fn routine(own: &IndexAmRoutine, index: &IndexFacts) -> IndexAmRoutine {
         if index.traits.can_detour || unsafe { pg_sys::RecoveryInProgress() } {
             routine.amgettuple = Some(get_tuple);
         }
-        if index.is_unique {
+        if index.is_unique || index.is_partial {
             routine.aminsert = Some(insert);
         }
     }
@@ -120,13 +121,18 @@ unsafe extern "C-unwind" fn insert(
         };
         let (table, rel) = (Rel::from_raw(table), Rel::from_raw(index));
         let facts = is_warm(table).then(|| cache::facts(table));
-        match facts.as_ref().and_then(|facts| facts.open(table, rel)) {
-            Some(index) => unique::around_insert(
-                index,
-                Values::from_raw(&index.facts.stored_storages, datums, nulls),
-                insert,
-            ),
-            None => insert(),
+        let Some(index) = facts.as_ref().and_then(|facts| facts.open(table, rel)) else {
+            return insert();
+        };
+        let entry = || Values::from_raw(&index.facts.stored_storages, datums, nulls);
+        if index.facts.is_unique {
+            unique::around_insert(index, entry(), insert)
+        } else {
+            // The answer of an index that is not unique is "false".
+            let is_done = index.facts.is_valid
+                && index.facts.traits.stores_given
+                && (index.facts.kind).insert_tidily(index, &entry(), Tid::of(*tid));
+            !is_done && insert()
         }
     }
 }

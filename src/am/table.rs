@@ -3,20 +3,25 @@
 use super::arming::ensure_armed;
 use crate::kinds;
 use crate::ops::build::{self, Request, cluster, validate};
-use crate::ops::{analyze, cache, dead_count, scan, update, vacuum};
+use crate::ops::update::{self, Update};
+use crate::ops::{analyze, cache, dead_count, room, scan, vacuum};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
+use crate::pg::hot_columns::Narrowed;
+use crate::pg::placement::stored_size;
 use crate::pg::relation::Rel;
 use crate::pg::row::Row;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{ServerTid, guarded};
 use pgrx::pg_guard;
+use pgrx::pg_sys::TM_Result::TM_Ok;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{
     self, BulkInsertStateData, CommandId, IndexFetchTableData, IndexInfo, ItemPointer, Relation,
     Snapshot, TableAmRoutine, TableScanDesc, TransactionId, TupleTableSlot,
 };
 use std::ffi::{c_int, c_void};
+use warm_format::columns::Column;
 use warm_format::{Block, Tid};
 
 pub fn routine() -> TableAmRoutine {
@@ -135,7 +140,24 @@ unsafe extern "C-unwind" fn index_delete_tuples(
     }
 }
 
-/// Inserts are heap's. They only arm the indexes, for the uniqueness checks that follow.
+/// Chooses the page for a row, unless it is part of a bulk load.
+///
+/// # Safety
+/// The arguments must be those of an insert, and the caller's frame hold nothing to drop.
+#[inline]
+unsafe fn place(table: Relation, slot: *mut TupleTableSlot, bulk: *mut BulkInsertStateData) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        guarded(|| {
+            let table = Rel::from_raw(table);
+            if bulk.is_null() {
+                room::before_insert(table, &cache::facts(table), || stored_size(slot));
+            }
+        })
+    }
+}
+
+/// Inserts are heap's. They arm the indexes, for the uniqueness checks that follow.
 unsafe extern "C-unwind" fn tuple_insert(
     table: Relation,
     slot: *mut TupleTableSlot,
@@ -145,6 +167,7 @@ unsafe extern "C-unwind" fn tuple_insert(
 ) {
     // SAFETY: the server's own arguments.
     unsafe {
+        place(table, slot, bulk);
         heap!(tuple_insert)(table, slot, command, options, bulk);
         ensure_armed(table);
     }
@@ -160,6 +183,7 @@ unsafe extern "C-unwind" fn tuple_insert_speculative(
 ) {
     // SAFETY: the server's own arguments.
     unsafe {
+        place(table, slot, bulk);
         heap!(tuple_insert_speculative)(table, slot, command, options, bulk, token);
         ensure_armed(table);
     }
@@ -193,28 +217,52 @@ unsafe extern "C-unwind" fn tuple_update(
     lock_mode: *mut pg_sys::LockTupleMode::Type,
     indexes: *mut update_indexes::Type,
 ) -> pg_sys::TM_Result::Type {
-    // SAFETY: the server's own arguments. After heap's update the slot holds the new
-    // row and its address.
+    let of_heap = heap!(tuple_update);
+    // SAFETY: the server's own arguments. After heap's update the slot holds the new row and its
+    // address. While it runs unguarded, this frame holds nothing to drop.
     unsafe {
-        let old_tid = Tid::of(*old);
-        let result = heap!(tuple_update)(
-            table, old, slot, command, snapshot, crosscheck, wait, failure, lock_mode, indexes,
-        );
-        if result == pg_sys::TM_Result::TM_Ok && *indexes == update_indexes::ALL {
-            *indexes = guarded(|| {
-                let (table, new_tid) = (Rel::from_raw(table), Tid::of((*slot).tts_tid));
-                let facts = cache::facts(table);
-                super::arming::arm(&facts);
-                update::finish(
-                    table,
-                    &facts,
-                    old_tid,
-                    new_tid,
-                    Row::from_slot(slot, &facts.storages),
-                )
+        let (rel, old_tid) = (Rel::from_raw(table), Tid::of(*old));
+        let by_heap = || {
+            of_heap(
+                table, old, slot, command, snapshot, crosscheck, wait, failure, lock_mode, indexes,
+            )
+        };
+        let finish = |hidden: &[Column]| {
+            let facts = cache::facts(rel);
+            super::arming::arm(&facts);
+            let update = Update {
+                table: rel,
+                facts: &facts,
+                old: old_tid,
+                new: Tid::of((*slot).tts_tid),
+                new_row: Row::from_slot(slot, &facts.storages),
+                hidden,
+                asked: *indexes,
+            };
+            *indexes = update.finish();
+        };
+
+        let (is_watched, done) = guarded(|| {
+            let facts = cache::facts(rel);
+            let is_watched = room::before_update(rel, &facts, old_tid, || stored_size(slot));
+            let hidden = update::columns_to_hide(&facts);
+            let done = Narrowed::hide(rel, hidden).map(|narrowed| {
+                let result = pg_guard_ffi_boundary(by_heap);
+                drop(narrowed);
+                if result == TM_Ok {
+                    finish(hidden);
+                }
+                result
             });
-        }
-        result
+            (is_watched, done)
+        });
+        done.unwrap_or_else(|| {
+            let result = by_heap();
+            if result == TM_Ok && (is_watched || *indexes == update_indexes::ALL) {
+                guarded(|| finish(&[]));
+            }
+            result
+        })
     }
 }
 

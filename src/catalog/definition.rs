@@ -22,11 +22,14 @@ pub struct Definition {
     pub has_format_1_code: bool,
     /// Its table's format does not let it be given stale entries, though a later one may.
     pub awaits_upgrade: bool,
+    /// Likewise for a row that goes from one of its keys to another.
+    pub key_change_awaits_upgrade: bool,
     /// False while it is being built or dropped concurrently, or after that failed.
     pub is_valid: bool,
     /// Inserts write to it, and VACUUM cleans it.
     pub is_ready: bool,
     pub is_unique: bool,
+    /// `ADD CONSTRAINT ... USING INDEX` can make an existing index so.
     pub is_deferrable: bool,
     pub is_exclusion: bool,
     pub is_partial: bool,
@@ -71,15 +74,16 @@ impl Definition {
             Some(column) => table.storage(*column),
             None => results.next().expect("an expression for each gap"),
         };
+        let is_old_unique = row.is_unique && Format::of(table) == Some(Format::One);
         Self {
             oid: index.oid(),
             risk: key_risk.max(predicate_risk),
             key_risk,
             predicate_risk,
             has_format_1_code: trees().all(format_1::admits),
-            awaits_upgrade: Format::of(table).unwrap_or(Format::NEWEST) < Format::Two
-                && row.is_unique
-                && !trees().all(format_1::admits_in_unique),
+            awaits_upgrade: is_old_unique
+                && (predicate.is_none() || !trees().all(format_1::admits_in_unique)),
+            key_change_awaits_upgrade: is_old_unique,
             is_valid: row.is_valid && row.is_ready,
             is_ready: row.is_ready,
             is_unique: row.is_unique,

@@ -20,8 +20,6 @@ pub enum Format {
 static ROUTINES: Local<[OnceCell<TableAmRoutine>; 2]> = Local::new([const { OnceCell::new() }; 2]);
 
 impl Format {
-    pub const NEWEST: Self = Self::Two;
-
     /// The routine for this format's handler to return.
     pub fn routine(self, make: fn() -> TableAmRoutine) -> &'static TableAmRoutine {
         ROUTINES[self as usize].get_or_init(make)

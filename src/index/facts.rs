@@ -5,6 +5,7 @@
 use super::kind::{Kind, Matching, Traits, Upkeep};
 use super::refusal::Refusal;
 use crate::catalog::definition::Definition;
+use crate::catalog::format::Format;
 use crate::catalog::risk::Risk;
 use crate::catalog::suspension;
 use crate::pg::datum::Storage;
@@ -62,8 +63,6 @@ fn refusal_by_shape(index: &Definition, upkeep: Upkeep) -> Option<Refusal> {
         Some(Refusal::Kind)
     } else if index.is_exclusion {
         Some(Refusal::Exclusion)
-    } else if index.is_unique && (!index.is_partial || index.is_deferrable) {
-        Some(Refusal::Unique)
     } else {
         (!index.has_format_1_code).then_some(Refusal::UnsteadyCode)
     }
@@ -73,6 +72,8 @@ fn refusal_by_shape(index: &Definition, upkeep: Upkeep) -> Option<Refusal> {
 fn refusal_for_now(index: &Definition) -> Option<Refusal> {
     if index.risk > Risk::Zoned {
         Some(Refusal::UnsteadyCode)
+    } else if index.is_deferrable {
+        Some(Refusal::Deferrable)
     } else if index.is_unique && index.risk > Risk::Simple {
         Some(Refusal::UniqueNotSimple)
     } else if index.awaits_upgrade {
@@ -119,6 +120,12 @@ impl IndexFacts {
         !self.mask.is_empty()
     }
 
+    /// Whether a version may be linked before we have looked at its entry. A uniqueness check
+    /// could reach it too early through a stale one, and wait where it would not on heap.
+    fn lets_heap_link(&self) -> bool {
+        self.is_valid && self.refusal.is_none() && self.may_hold_stale() && !self.is_unique
+    }
+
     /// Whether the executor can test a query's conditions on this index against any
     /// row, with no error and with the index's own answer. It may test the parts of
     /// a predicate in any order, so that guards nothing that could fail.
@@ -150,6 +157,8 @@ pub struct TableFacts {
     pub indexes: Vec<IndexFacts>,
     /// Every column that an index depends on, in order.
     pub indexed_columns: Vec<Column>,
+    /// Those whose change heap may be left to link, in order.
+    pub cheap_columns: Vec<Column>,
     /// The storage of each of the table's columns.
     pub storages: Vec<Storage>,
     /// pg_repack builds its copies in its own schema, and then puts their files
@@ -162,6 +171,10 @@ pub struct TableFacts {
     pub readers: Pool<RowReader>,
     /// Our hooks are in all its indexes. Should one lose them, these facts are dropped.
     pub is_armed: Cell<bool>,
+    /// Above zero while recent updates suggest that the next is a WARM one.
+    pub forecast: Cell<i8>,
+    /// The page that this backend is filling, and the room that it leaves there.
+    pub filling: Cell<Option<(Block, usize)>>,
 }
 
 impl TableFacts {
@@ -173,8 +186,16 @@ impl TableFacts {
             .collect();
         indexed_columns.sort_unstable();
         indexed_columns.dedup();
+        // An older library may be reading a table of format 1, and knows only links with a note.
+        let is_cheap = |column: &Column| {
+            let mut users = indexes
+                .iter()
+                .filter(|index| index.columns.contains(column));
+            Format::of(table) >= Some(Format::Two) && users.all(IndexFacts::lets_heap_link)
+        };
         Self {
             oid: table.oid(),
+            cheap_columns: indexed_columns.iter().copied().filter(is_cheap).collect(),
             indexes,
             indexed_columns,
             storages: (1..=table.column_count())
@@ -186,6 +207,8 @@ impl TableFacts {
             signals: Signals::of(table.oid()),
             readers: Pool::new(),
             is_armed: Cell::new(false),
+            forecast: Cell::new(0),
+            filling: Cell::new(None),
         }
     }
 
@@ -247,7 +270,7 @@ mod tests {
             (Entries, Risk::Simple, false, None, true),
             (Summaries, Risk::None, false, None, false),
             (Entries, Risk::Simple, true, None, true),
-            (Entries, Risk::None, true, Some(Unique), false),
+            (Entries, Risk::None, true, None, true),
             (Entries, Risk::Steady, true, Some(UniqueNotSimple), true),
             (Entries, Risk::Unlisted, false, Some(UnsteadyCode), true),
             (Entries, Risk::User, false, Some(UnsteadyCode), false),
@@ -263,11 +286,12 @@ mod tests {
     }
 
     #[test]
-    fn staleness_does_not_depend_on_validity() {
-        for is_valid in [false, true] {
+    fn staleness_depends_on_neither_validity_nor_deferral() {
+        for (is_valid, is_deferrable) in [(false, false), (true, false), (true, true)] {
             let index = Definition {
                 is_valid,
-                ..index(Risk::None, false)
+                is_deferrable,
+                ..index(Risk::None, true)
             };
             assert_eq!(eligibility(&index, Upkeep::Entries).2, Mask::of([2]));
         }

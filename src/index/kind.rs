@@ -205,6 +205,13 @@ pub trait Kind: Sync {
         false
     }
 
+    /// The executor is about to insert `entry` into a partial index that is not unique. Rows
+    /// that leave such an index add nothing to it, so this is the chance to delete their entries
+    /// before it grows. True if the entry is in, as well.
+    fn insert_tidily(&self, _index: OpenIndex<'_>, _entry: &Values<'_>, _root: Tid) -> bool {
+        false
+    }
+
     // Scans of an index that may hold stale entries
 
     /// Makes the scan able to tell its entries.

@@ -17,9 +17,9 @@ pub enum Refusal {
     /// Its stale entries could not be told from live ones, or removed.
     Kind,
     Exclusion,
-    /// Unique, and not partial.
-    Unique,
-    /// A row may only enter or leave a partial unique index.
+    /// Only the executor can put a check off.
+    Deferrable,
+    /// In format 1 a row may only enter or leave a partial unique index.
     UniqueKey,
     /// The uniqueness check could not evaluate it under a leaf's lock.
     UniqueNotSimple,
@@ -56,10 +56,10 @@ impl Refusal {
             ),
             Self::Kind => (Ineligible, "it is not a btree, hash or BRIN index"),
             Self::Exclusion => (Ineligible, "it enforces an exclusion constraint"),
-            Self::Unique => (Ineligible, "it is unique"),
+            Self::Deferrable => (Ineligible, "it enforces a deferrable constraint"),
             Self::UniqueKey => (
                 Ineligible,
-                "it is unique, so only entering or leaving it is cheap",
+                "it is unique, so only entering or leaving it is cheap until ALTER EXTENSION warm_am UPDATE",
             ),
             Self::UniqueNotSimple => (
                 Ineligible,

@@ -8,6 +8,7 @@ pub mod analyze;
 pub mod build;
 pub mod cache;
 pub mod dead_count;
+pub mod room;
 pub mod scan;
 pub mod unique;
 pub mod update;

@@ -1,4 +1,4 @@
-//! Uniqueness checks in a partial unique index, which may meet stale entries.
+//! Uniqueness checks in an index that may hold stale entries.
 //!
 //! The btree asks the table whether an entry with an equal key leads to a row,
 //! without saying which index or key. We note both around its insert, so that the

@@ -174,6 +174,15 @@ pub fn identical(a: Option<Value<'_>>, b: Option<Value<'_>>, limit: usize) -> bo
     }
 }
 
+/// The same by their bytes as stored, which is how heap compares them.
+#[inline]
+pub fn stored_alike(a: Option<Value<'_>>, b: Option<Value<'_>>) -> bool {
+    match (a, b) {
+        (Some(a), Some(b)) if !a.storage.by_value => a.stored() == b.stored(),
+        _ => identical(a, b, 0),
+    }
+}
+
 /// The columns of one index entry.
 #[derive(Clone)]
 pub struct Values<'a> {

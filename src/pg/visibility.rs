@@ -72,6 +72,12 @@ impl<'a> Horizon<'a> {
 
 pub const FIRST_NORMAL_XID: Xid = 3;
 
+/// This transaction's id, if it has written anything.
+pub fn own_xid() -> Option<Xid> {
+    // SAFETY: only reads the backend's state.
+    Some(unsafe { pg_sys::GetTopTransactionIdIfAny() }.into()).filter(|&xid| xid != 0)
+}
+
 /// The next transaction id that will be assigned.
 pub fn next_xid() -> Xid {
     next_full_xid() as Xid

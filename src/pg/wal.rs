@@ -19,8 +19,22 @@ pub struct Record<'a> {
 }
 
 impl Locked<'_, Exclusive> {
-    /// Applies `edit` to this page of `table`, in one generic WAL record.
+    /// Applies `edit` to this page of `table`, in one generic WAL record unless it is empty.
+    #[inline]
     pub fn apply(&mut self, table: Rel<'_>, edit: &Edit) {
+        if !edit.payload().is_empty() {
+            self.apply_fragments(table, edit);
+        }
+        if !table.is_permanent() {
+            // VACUUM tells by the LSN whether a page has a new link. The buffer may have been
+            // written out since heap changed it.
+            self.set_lsn(self.page().lsn() + 1);
+            // SAFETY: we hold the exclusive lock.
+            unsafe { pg_sys::MarkBufferDirty(self.pinned().raw()) };
+        }
+    }
+
+    fn apply_fragments(&mut self, table: Rel<'_>, edit: &Edit) {
         let record = Record {
             manager: GENERIC,
             kind: 0,
@@ -44,10 +58,6 @@ impl Locked<'_, Exclusive> {
                 }
             }
         });
-        if !table.is_permanent() {
-            // VACUUM tells by the LSN whether a page has a new link.
-            self.set_lsn(self.page().lsn() + 1);
-        }
     }
 
     /// Runs `modify` on the page and logs `record`, as one critical section.

@@ -28,6 +28,8 @@ PROBES = [
     ("t_hash", ("Index Scan",), "id, hits", "b = {k}"),
     ("t_hash", ("Bitmap Heap Scan",), "id, hits", "b IN (0, 2, 4, {k})"),
     ("t_brin", ("Bitmap Heap Scan",), "id, hits", "level >= 5 * {k}"),
+    ("t_token", FETCHING, "id, hits", "token <= 5 * {k}"),
+    ("t_token", INDEX_ONLY, "token", "token > 0"),
     ("t_doing", FETCHING, "id, hits", "state = 'doing' AND lock_key >= 0"),
     ("t_doing", INDEX_ONLY, "lock_key", "state = 'doing' AND lock_key >= 0"),
 ]
@@ -64,6 +66,7 @@ def assert_scans_agree(
         assert session.run("SELECT count(*), sum(hits) FROM t") == [(1000, hits)]
         doing = "SELECT count(*) - count(DISTINCT lock_key) FROM t WHERE state = 'doing'"
         assert session.value(doing) == 0
+        assert session.value("SELECT count(DISTINCT token) FROM t") == 1000
 
 
 def assert_slow_cursor_agrees(session: Session) -> None:

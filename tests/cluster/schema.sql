@@ -8,11 +8,12 @@ CREATE TABLE t (
     lock_key int,
     seen bigint,
     level int,
+    token int,
     hits int NOT NULL DEFAULT 0
 ) WITH (fillfactor = 40);
 
 INSERT INTO t
-SELECT id, id % 8, id % 8, 'key' || id % 4, 'todo', id % 200, id, id / 100
+SELECT id, id % 8, id % 8, 'key' || id % 4, 'todo', id % 200, id, id / 100, id * 2
 FROM generate_series(1, 1000) id;
 
 CREATE INDEX t_a ON t (a);
@@ -22,6 +23,7 @@ CREATE INDEX t_lower ON t (lower(txt));
 CREATE INDEX t_hash ON t USING hash (b) WITH (fillfactor = 10);
 CREATE INDEX t_brin ON t USING brin (level) WITH (pages_per_range = 1);
 CREATE UNIQUE INDEX t_doing ON t (lock_key) WHERE state = 'doing';
+CREATE UNIQUE INDEX t_token ON t (token);
 
 -- What each writer has committed. The hits add up to those in t.
 CREATE TABLE ledger (writer int PRIMARY KEY, commits bigint NOT NULL, hits bigint NOT NULL)
@@ -37,7 +39,7 @@ DECLARE
     k int := floor(random() * 8);
     old_row t;
 BEGIN
-    CASE floor(random() * 12)
+    CASE floor(random() * 14)
     WHEN 0, 1, 2 THEN
         UPDATE t SET hits = hits + 1, a = nullif(k, 7) WHERE id = row_id;
     WHEN 3, 4 THEN
@@ -51,6 +53,8 @@ BEGIN
         UPDATE t SET hits = hits + 1, seen = nextval('clock'), a = k WHERE id = row_id;
     WHEN 10 THEN
         UPDATE t SET hits = hits + 1, level = k * 5 WHERE id = row_id;
+    WHEN 11, 12 THEN
+        UPDATE t SET hits = hits + 1, token = CASE WHEN k < 3 THEN id * 2 ELSE k * 2 + 1 END WHERE id = row_id;
     ELSE
         DELETE FROM t WHERE id = row_id RETURNING * INTO old_row;
         old_row.hits := old_row.hits + 1;

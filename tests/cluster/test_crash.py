@@ -49,13 +49,18 @@ def test_kill_under_load_loses_no_acknowledged_commit(start: Start) -> None:
 
 LEAVE = f"UPDATE t SET {AWAY}, state = 'doing' WHERE id IN (2, 502)"
 RETURN = f"UPDATE t SET {BACK} WHERE id % 10 = 0"
+ROTATE = "UPDATE t SET token = token + 5000 WHERE id % 10 = 0"
+LINKED_BY_HEAP = "SET warm.test_mode = heap_links; UPDATE t SET a = 9 WHERE id = 501"
 SCAN = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT sum(id) FROM t WHERE a >= 0"
 CRASHES = [
     ("update_before_promote", LEAVE),
+    ("update_before_promote", LINKED_BY_HEAP),
     ("update_before_insert", LEAVE),
+    ("update_before_insert", ROTATE),
     ("update_before_insert", RETURN),
     ("update_after_probe", LEAVE),
     ("update_after_probe", RETURN),
+    ("update_after_probe", ROTATE),
     ("purge_before_lock", SCAN),
     ("fetch_before_recheck", SCAN),
     ("vacuum_after_collect", "VACUUM t"),

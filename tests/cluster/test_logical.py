@@ -40,6 +40,32 @@ def test_logical_replication(start: Start, source: str, target: str, identity: s
         assert_sound(session)
 
 
+@pytest.mark.parametrize("identity", ["DEFAULT", "USING INDEX t_token_key"])
+def test_rows_are_found_by_an_identity_that_changes(start: Start, identity: str) -> None:
+    publisher, subscriber = start(wal_level="logical"), start(wal_retrieve_retry_interval="100ms")
+    origin, replica = Session(publisher), Session(subscriber)
+    for session in (origin, replica):
+        session.run(
+            "CREATE TABLE t (id int PRIMARY KEY, token int NOT NULL UNIQUE, n int) USING warm;"
+            f"ALTER TABLE t REPLICA IDENTITY {identity}"
+        )
+    origin.run("CREATE PUBLICATION p FOR TABLE t")
+    subscribe = "CREATE SUBSCRIPTION s CONNECTION %s PUBLICATION p WITH (copy_data = off)"
+    replica.run(subscribe, publisher.dsn())
+    # Each key passes from row to row, and so has stale entries ahead of its live one.
+    origin.run("INSERT INTO t SELECT n, n, 0 FROM generate_series(1, 5) n")
+    for key in range(5, 0, -1):
+        origin.run("UPDATE t SET id = id + 1, token = token + 1 WHERE id = %s", key)
+    origin.run("UPDATE t SET n = id")
+    origin.run("DELETE FROM t WHERE id = 3")
+
+    rows = [(n, n, n) for n in (2, 4, 5, 6)]
+    wait_until(lambda: replica.run("TABLE t ORDER BY 1") == rows, "the subscriber to catch up")
+    assert origin.counter("n_tup_warm_upd") == 5
+    assert replica.counter("n_tup_warm_upd") == (0 if subscriber.installation.major >= 18 else 5)
+    assert replica.run("SELECT * FROM warm_check('t')") == []
+
+
 def test_a_conflict_in_a_partial_unique_index_is_reported_as_on_heap(start: Start) -> None:
     publisher, subscriber = start(wal_level="logical"), start(wal_retrieve_retry_interval="100ms")
     origin, replica = Session(publisher), Session(subscriber)

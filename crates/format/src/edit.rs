@@ -1,4 +1,4 @@
-//! The two changes that we make to a table page.
+//! The changes that we make to a table page.
 //!
 //! An edit is the payload of a generic WAL record: fragments of offset, length
 //! and bytes. The page is changed by applying that same payload, so what is
@@ -14,14 +14,10 @@ use super::{Offset, PAGE_SIZE, read_u16};
 pub struct Edit(Vec<u8>);
 
 impl Edit {
-    /// Links `new` into the chain of `old`, and adds `changed` to the note.
+    /// Links `new` into the chain of `old` unless it is, and adds `changed` to the note.
     /// `None` if a note is needed and there is no room for one.
     pub fn link(page: Page<'_>, old: Version<'_>, new: Version<'_>, changed: Mask) -> Option<Self> {
-        let mut edit = Self(Vec::with_capacity(24));
-        for (version, flag) in [(old, HOT_UPDATED), (new, HEAP_ONLY)] {
-            let flags = version.bytes[CHAIN_FLAGS_AT] | flag;
-            edit.put(version.start + CHAIN_FLAGS_AT, &[flags]);
-        }
+        let mut edit = Self::chaining(old, new, true);
         let note = page.note();
         let widened = note.union(changed);
         if widened != note {
@@ -35,6 +31,22 @@ impl Edit {
             }
         }
         Some(edit)
+    }
+
+    /// Makes `new` the root of a chain of its own.
+    pub fn unlink(old: Version<'_>, new: Version<'_>) -> Self {
+        Self::chaining(old, new, false)
+    }
+
+    fn chaining(old: Version<'_>, new: Version<'_>, is_linked: bool) -> Self {
+        let mut edit = Self(Vec::new());
+        for (version, flag) in [(old, HOT_UPDATED), (new, HEAP_ONLY)] {
+            let flags = version.bytes[CHAIN_FLAGS_AT];
+            if (flags & flag != 0) != is_linked {
+                edit.put(version.start + CHAIN_FLAGS_AT, &[flags ^ flag]);
+            }
+        }
+        edit
     }
 
     /// Frees the dead pointers in `dead`, and the note if `note` is set.
@@ -153,6 +165,22 @@ mod tests {
         assert_eq!(page.chain(1).count(), 2);
         assert_eq!(page.pointer(3), Pointer::Unused);
         assert_eq!(page.pointer(4), Pointer::Note(Mask::of([1, 2])));
+    }
+
+    #[test]
+    fn what_is_in_place_is_not_logged_again_and_an_unlink_makes_a_root() {
+        let mut fixture = updated();
+        let edit = linking(&fixture, Mask::of([2])).unwrap();
+        apply(&mut fixture, &edit);
+        assert_eq!(linking(&fixture, Mask::of([2])).unwrap().payload(), []);
+        let widening = linking(&fixture, Mask::of([3])).unwrap();
+        assert_eq!(widening.payload(), [32, 0, 4, 0, 0x0c, 0x80, 0x01, 0x00]);
+
+        let page = fixture.page();
+        let edit = Edit::unlink(page.version(1).unwrap(), page.version(2).unwrap());
+        assert_eq!(edit.payload(), [0xfb, 0x1f, 1, 0, 0, 0xe3, 0x1f, 1, 0, 0]);
+        apply(&mut fixture, &edit);
+        assert_eq!(fixture.page().roots()[1..3], [1, 2]);
     }
 
     #[test]

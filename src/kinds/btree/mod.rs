@@ -7,7 +7,7 @@ mod server;
 mod write;
 
 use crate::catalog::definition::Definition;
-use crate::index::entry::RowEntries;
+use crate::index::entry::{EntryMaker, RowEntries};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{
     Collector, Deleter, Kind, Likeness, Matching, Reservation, Scanned, Traits, Upkeep, Written,
@@ -103,6 +103,19 @@ impl Kind for Btree {
 
     fn make_way(&self, row: RowEntries<'_>, entry: &Values<'_>) -> bool {
         write::make_way(row, entry)
+    }
+
+    fn insert_tidily(&self, index: OpenIndex<'_>, entry: &Values<'_>, root: Tid) -> bool {
+        let (maker, scratch) = (&EntryMaker::new(index), &Scratch::enter());
+        server::orders_by_address(index.rel)
+            && write::add_or_make_room(
+                RowEntries {
+                    maker,
+                    root,
+                    scratch,
+                },
+                entry,
+            )
     }
 
     unsafe fn begin_scan(&self, scan: IndexScanDesc) {

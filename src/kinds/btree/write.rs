@@ -52,28 +52,35 @@ pub fn make_way(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
 
 /// After the link: makes sure that the root has `entry`, once.
 pub fn add(row: RowEntries<'_>, entry: &Values<'_>) {
+    let (index, is_unique) = (row.maker.index, row.maker.facts.is_unique);
+    if !add_or_make_room(row, entry) {
+        server::insert(
+            index.table,
+            index.rel,
+            entry,
+            row.root,
+            is_unique,
+            row.scratch,
+        );
+    }
+}
+
+/// False if the server has to insert it. A full leaf has then been rid of its stale entries.
+pub fn add_or_make_room(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
     let index = row.maker.index;
     let key = index.rel.form_key(entry, row.root, row.scratch);
     let attempt = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
         reuse_or_add(row, leaf, place, key)
     });
     testing::reach("update_after_probe");
-    match attempt {
-        Attempt::Done => return,
-        Attempt::Full(block, copy) => {
-            let (copy, seed) = (IndexPage::btree(&copy.0), row.root.offset.into());
-            count_removed(row, make_room(&mut Examiner::new(index), block, copy, seed));
-        }
-        Attempt::LeftToServer => {}
+    if let Attempt::Full(block, copy) = &attempt {
+        let (copy, seed) = (IndexPage::btree(&copy.0), row.root.offset.into());
+        count_removed(
+            row,
+            make_room(&mut Examiner::new(index), *block, copy, seed),
+        );
     }
-    server::insert(
-        index.table,
-        index.rel,
-        entry,
-        row.root,
-        index.facts.is_unique,
-        row.scratch,
-    );
+    matches!(attempt, Attempt::Done)
 }
 
 fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key<'_>) -> Attempt {

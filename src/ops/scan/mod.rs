@@ -190,6 +190,9 @@ pub unsafe fn fetch(
             (*fetch).root = Tid::of(*tid);
             LAST_ROOT.set((*tid).ip_posid);
         }
+        if serializable::is_running() && leads_nowhere(fetch, snapshot, slot) {
+            return false;
+        }
         let found = heap!(index_fetch_tuple)(state, tid, snapshot, slot, call_again, all_dead);
         if found && serializable::is_running() {
             let (table, at) = (Rel::from_raw((*state).rel), Tid::of(*tid));
@@ -227,6 +230,32 @@ pub unsafe fn fetch(
                 _ => recheck.refuse(),
             }
         })
+    }
+}
+
+/// Whether the scan's entry serves neither the version that `snapshot` sees nor a later one.
+/// Heap's fetch would count as a read of that row, which the entry does not lead to on heap.
+///
+/// # Safety
+/// As for [`fetch`], which has set the root.
+#[cold]
+unsafe fn leads_nowhere(
+    fetch: *mut Fetch,
+    snapshot: pg_sys::Snapshot,
+    slot: *mut TupleTableSlot,
+) -> bool {
+    // SAFETY: the caller's promise. With this snapshot heap pins and prunes the page, and takes
+    // no predicate lock.
+    unsafe {
+        let is_plain = !(*fetch).scan.is_null() && (*fetch).detour.is_none();
+        if !is_plain || (*fetch).mask.is_empty() || !snapshot::is_mvcc(snapshot) {
+            return false;
+        }
+        let (mut tid, mut more) = ((*fetch).root.raw(), false);
+        let (any, no_hint) = (&raw mut pg_sys::SnapshotAnyData, std::ptr::null_mut());
+        heap!(index_fetch_tuple)(fetch.cast(), &mut tid, any, slot, &mut more, no_hint)
+            && (Pinned::borrow((*fetch).heap.xs_cbuf).peek_note()).meets((*fetch).mask)
+            && guarded(|| Recheck::new(fetch, &mut tid, snapshot, slot, &mut more).is_outdated())
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Fetch;
 use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
+use crate::index::facts::OpenIndex;
 use crate::index::kind::{Collector, Deleter, Kind, Scanned};
 use crate::index::stale::{Examiner, Proof};
 use crate::ops::cache;
@@ -14,6 +15,7 @@ use crate::pg::heap::heap;
 use crate::pg::memory::{Attached, Scratch};
 use crate::pg::relation::Rel;
 use crate::pg::row::{Row, clear_slot};
+use crate::pg::snapshot::sees;
 use crate::pg::visibility::{Conflict, Horizon};
 use crate::testing;
 use pgrx::PgSqlErrorCode;
@@ -69,10 +71,9 @@ impl Recheck<'_> {
     #[inline]
     pub fn for_scan(&self, found: bool, all_dead: Option<&mut bool>) -> bool {
         // SAFETY: the state has a scan, which stands on an entry.
-        let (scan, rel, mask, replayed, is_detour, snapshot) = unsafe {
+        let (rel, mask, replayed, is_detour, snapshot) = unsafe {
             let (fetch, scan) = (&*self.fetch, (*self.fetch).scan);
             (
-                scan,
                 Rel::from_raw((*scan).indexRelation),
                 fetch.mask,
                 fetch.replayed,
@@ -96,12 +97,7 @@ impl Recheck<'_> {
         let facts = cache::facts_for_scan(self.table, rel);
         let open = facts.open(self.table, rel).unwrap_or_else(|| self.refuse());
         let (index, maker) = (open.facts, EntryMaker::new(open));
-        // SAFETY: the kind is that of the scan, which it has begun.
-        let scanned = unsafe { index.kind.scanned(scan) }.unwrap_or_else(|| self.refuse());
-        let entry = match scanned {
-            Scanned::Key(key, _) => maker.stored(key),
-            Scanned::Word(word) => Values::word(&index.stored_storages, word),
-        };
+        let (scanned, entry) = self.entry(&maker);
 
         let last = if !found {
             None
@@ -124,26 +120,85 @@ impl Recheck<'_> {
             }
         };
 
-        if let Scanned::Key(key, page) = scanned
-            && replayed.is_none()
-        {
+        if replayed.is_none() && matches!(scanned, Scanned::Key(..)) {
             // A btree finds the entries to hint by address, and cannot cope with
             // one that stands twice on a leaf; so a dead chain's are deleted too.
             if let Some(hint) = dead_hint {
                 *hint = false;
             }
-            let proof = last
-                .filter(|_| index.risk <= Risk::Zoned)
-                .and_then(|last| self.proof_by(last));
-            if (proof.is_some() || !found)
-                && let Some(cleanup) = self.cleanup(index.kind)
-            {
-                // The deletion must first find a witness for what an expression says.
-                let proof = proof.filter(|_| !index.has_expressions());
-                cleanup.add(open, page, key, self.root, proof);
-            }
+            self.discard(open, scanned, last);
         }
         false
+    }
+
+    /// Whether the entry serves neither the version that the snapshot sees nor any later one.
+    /// Whoever gives the row that key again will meet the scan's predicate lock on the index.
+    pub fn is_outdated(&self) -> bool {
+        // SAFETY: the state has a scan.
+        let rel = unsafe { Rel::from_raw((*(*self.fetch).scan).indexRelation) };
+        let facts = cache::facts_for_scan(self.table, rel);
+        let open = facts.open(self.table, rel).unwrap_or_else(|| self.refuse());
+        let mut examiner = Examiner::new(open);
+        let (scanned, entry) = self.entry(&EntryMaker::new(open));
+        let versions: Vec<Version<'_>> = {
+            let (lock, block) = (self.page.share(), self.root.block);
+            // SAFETY: the running call's snapshot.
+            let is_seen =
+                |version| unsafe { sees(self.snapshot, self.table, &lock, block, version) };
+            let chain = lock.page().chain(self.root.offset);
+            let from_seen = chain.skip_while(|&version| !is_seen(version));
+            from_seen
+                .filter_map(|each| lock.keep(each.offset))
+                .collect()
+        };
+        let serves = |&version: &Version<'_>| examiner.serves(self.root, version, &entry);
+        if versions.is_empty() || versions.iter().any(serves) {
+            return false;
+        }
+        self.reject();
+        let offset = versions[0].offset;
+        self.discard(
+            open,
+            scanned,
+            Some(Tid {
+                offset,
+                ..self.root
+            }),
+        );
+        true
+    }
+
+    /// The entry on which the scan stands.
+    #[inline]
+    fn entry<'e>(&self, maker: &EntryMaker<'e>) -> (Scanned<'e>, Values<'e>) {
+        // SAFETY: the kind is that of the scan, which it has begun.
+        let scanned = unsafe { maker.facts.kind.scanned((*self.fetch).scan) };
+        match scanned.unwrap_or_else(|| self.refuse()) {
+            scanned @ Scanned::Key(key, _) => (scanned, maker.stored(key)),
+            scanned @ Scanned::Word(word) => {
+                (scanned, Values::word(&maker.facts.stored_storages, word))
+            }
+        }
+    }
+
+    /// Has the entry deleted if it is stale for good. It did not serve the `last` version that
+    /// the scan saw; there is none if the chain is dead.
+    #[inline]
+    fn discard(&self, open: OpenIndex<'_>, scanned: Scanned<'_>, last: Option<Tid>) {
+        let Scanned::Key(key, page) = scanned else {
+            return;
+        };
+        let index = open.facts;
+        let proof = last
+            .filter(|_| index.risk <= Risk::Zoned)
+            .and_then(|last| self.proof_by(last));
+        if (proof.is_some() || last.is_none())
+            && let Some(cleanup) = self.cleanup(index.kind)
+        {
+            // The deletion must first find a witness for what an expression says.
+            let proof = proof.filter(|_| !index.has_expressions());
+            cleanup.add(open, page, key, self.root, proof);
+        }
     }
 
     /// Moves on to the first version that the snapshot sees and that `matches`, or

@@ -1,128 +1,147 @@
-//! UPDATE: heap updates, and then we link the new version into the old one's chain.
+//! UPDATE: heap updates, and the new version is linked into the old one's chain.
 //!
-//! Until the link it is an ordinary update whose index entries are still to be
-//! written, so we can give up at any point before it. An error after it rolls the
-//! transaction back, and leaves a chain with a dead last version.
+//! Until the note is written no index has been touched, so we can give up and leave them all to
+//! the executor. An error at any point rolls the transaction back, and leaves at worst a chain
+//! with a dead last version.
 
 #![deny(unsafe_code)]
 
+mod link;
 mod path;
 
-use super::{dead_count, scan};
+use super::room::{self, Event};
+use super::scan;
 use crate::index::facts::TableFacts;
 use crate::index::kind::Written;
 use crate::index::refusal::Refusal;
-use crate::pg::buffer::{Exclusive, Locked, Pinned, Strategy};
-use crate::pg::compat::update_indexes;
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::compat::{uncount_hot_update, update_indexes};
+use crate::pg::datum::stored_alike;
 use crate::pg::error::in_no_chain;
-use crate::pg::local::Local;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
-use crate::signals::Signals;
 use crate::stats::Counter;
 use crate::testing;
+use link::Forecast;
 pub use path::verdict_on;
 use path::{Change, Plan, changed_columns};
-use std::cell::Cell;
-use warm_format::columns::Mask;
-use warm_format::edit::Edit;
-use warm_format::page::POINTER_SIZE;
-use warm_format::{Block, Tid, Xid};
+use warm_format::Tid;
+use warm_format::columns::Column;
 
-/// After an update for which heap wants every index written: returns the indexes
-/// that are left to the executor.
+/// The columns whose change heap may overlook in the next update, and so link it.
 #[inline]
-pub fn finish(
-    table: Rel<'_>,
-    facts: &TableFacts,
-    old: Tid,
-    new: Tid,
-    new_row: Row<'_>,
-) -> update_indexes::Type {
-    make_warm(table, facts, old, new, new_row).unwrap_or_else(|refusal| {
-        facts.counters.add(refusal.counter(), 1);
-        update_indexes::ALL
-    })
+pub fn columns_to_hide(facts: &TableFacts) -> &[Column] {
+    match Forecast::of(facts).is_good() && path::check_table(facts).is_ok() {
+        true => &facts.cheap_columns,
+        false => &[],
+    }
 }
 
-fn make_warm(
-    table: Rel<'_>,
-    facts: &TableFacts,
-    old: Tid,
-    new: Tid,
-    new_row: Row<'_>,
-) -> Result<update_indexes::Type, Refusal> {
-    path::check_table(facts, old, new)?;
-    let scratch = Scratch::enter();
-    let page = Pinned::read(table, old.block, Strategy::NORMAL);
-    let (old_version, root, note) = {
-        let lock = page.share();
-        (
-            lock.keep(old.offset),
-            lock.page().root_of(old.offset, scan::last_root()),
-            lock.page().note(),
-        )
-    };
-    let (Some(old_version), Some(offset)) = (old_version, root) else {
-        in_no_chain(table, old)
-    };
-    let mut reader = facts.readers.lend(|| RowReader::new(table));
-    let old_row = reader.read(table, old.block, old_version, &facts.storages);
-
-    let change = Change {
-        table,
-        facts,
-        root: Tid { offset, ..old },
-        note,
-        old: old_row,
-        new: new_row,
-        columns: changed_columns(facts, old_row, new_row),
-        scratch: &scratch,
-    };
-    let indexes = change.open_indexes()?;
-    let plan = Plan::make(&change, &indexes)?;
-
-    testing::reach("update_before_promote");
-    link(&change, &page, old, new, plan.note)?;
-    testing::reach("update_before_insert");
-    Ok(write(&change, plan))
+/// An update that heap has made.
+pub struct Update<'a> {
+    pub table: Rel<'a>,
+    pub facts: &'a TableFacts,
+    pub old: Tid,
+    pub new: Tid,
+    pub new_row: Row<'a>,
+    /// The columns that heap was not shown.
+    pub hidden: &'a [Column],
+    /// The indexes that heap wants written: all, unless it has linked the versions.
+    pub asked: update_indexes::Type,
 }
 
-/// Joins the two versions in one chain, and adds `noted` to the page's note.
-fn link(
-    change: &Change<'_>,
-    page: &Pinned,
-    old: Tid,
-    new: Tid,
-    noted: Mask,
-) -> Result<(), Refusal> {
-    let (table, marker) = (change.table, change.facts.signals.map(Signals::marker));
-    {
-        let mut lock = page.exclusive();
-        let (Some(first), Some(second)) = (
-            lock.page().version(old.offset),
-            lock.page().version(new.offset),
-        ) else {
+impl Update<'_> {
+    /// Returns the indexes that are left to the executor.
+    #[inline]
+    pub fn finish(&self) -> update_indexes::Type {
+        let outcome = if self.asked != update_indexes::ALL && self.hidden.is_empty() {
+            Ok(self.asked)
+        } else if self.old.block != self.new.block {
+            path::check_table(self.facts).and(Err(Refusal::PageFull))
+        } else {
+            self.on_one_page()
+        };
+        let event = match outcome {
+            _ if self.old.block != self.new.block => Event::Moved,
+            Ok(_) => Event::Stayed,
+            Err(_) => Event::StayedInVain,
+        };
+        room::after_update(self.table, self.facts, self.old, event);
+        outcome.unwrap_or_else(|refusal| {
+            self.facts.counters.add(refusal.counter(), 1);
+            update_indexes::ALL
+        })
+    }
+
+    fn on_one_page(&self) -> Result<update_indexes::Type, Refusal> {
+        let (table, facts, old) = (self.table, self.facts, self.old);
+        let is_linked = self.asked != update_indexes::ALL;
+        let allowed = path::check_table(facts);
+        if !is_linked {
+            allowed?;
+        }
+        let page = Pinned::read(table, old.block, Strategy::NORMAL);
+        let (old_version, root, note) = {
+            let lock = page.share();
+            (
+                lock.keep(old.offset),
+                lock.page().root_of(old.offset, scan::last_root()),
+                lock.page().note(),
+            )
+        };
+        let (Some(old_version), Some(offset)) = (old_version, root) else {
             in_no_chain(table, old)
         };
-        let mask = if testing::is_disabled("note") {
-            Mask::EMPTY
-        } else {
-            noted
-        };
-        let edit = Edit::link(lock.page(), first, second, mask).ok_or(Refusal::PageFull)?;
-        let (xmin, size) = (second.xmin(), second.bytes.len());
-        if let Some(marker) = marker {
-            marker.mark(old.block);
+        let mut reader = facts.readers.lend(|| RowReader::new(table));
+        let old_row = reader.read(table, old.block, old_version, &facts.storages);
+
+        let forecast = Forecast::of(facts);
+        if is_linked {
+            let is_alike =
+                |&column: &Column| stored_alike(old_row.get(column), self.new_row.get(column));
+            if self.hidden.iter().rev().all(is_alike) {
+                forecast.saw_hot();
+                return Ok(self.asked);
+            }
+            uncount_hot_update(table);
         }
-        lock.apply(table, &edit);
-        prune_before_overflow(&mut lock, old.block, xmin, size);
+
+        let scratch = Scratch::enter();
+        let change = Change {
+            table,
+            facts,
+            root: Tid { offset, ..old },
+            note,
+            old: old_row,
+            new: self.new_row,
+            columns: changed_columns(facts, old_row, self.new_row),
+            scratch: &scratch,
+        };
+        let mut outcome = allowed.and_then(|()| self.make_warm(&change, &page));
+        if is_linked && let Err(refusal) = outcome {
+            link::unlink(table, &page, (old, self.new));
+            forecast.saw_unlink();
+            // An earlier entry with the new key can go only while no version has that key.
+            if refusal == Refusal::EntryClash {
+                outcome = self.make_warm(&change, &page);
+            }
+        }
+        outcome.inspect(|_| forecast.saw_warm())
     }
-    if !noted.is_empty() {
-        dead_count::tally(table, change.facts);
+
+    fn make_warm(
+        &self,
+        change: &Change<'_>,
+        page: &Pinned,
+    ) -> Result<update_indexes::Type, Refusal> {
+        let indexes = change.open_indexes()?;
+        let plan = Plan::make(change, &indexes)?;
+        testing::reach("update_before_promote");
+        link::link(change, page, (self.old, self.new), plan.note)?;
+        testing::reach("update_before_insert");
+        Ok(write(change, plan))
     }
-    Ok(())
 }
 
 /// After the link: writes the indexes, and returns those left to the executor.
@@ -160,22 +179,4 @@ fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
     counters.add(Counter::IndexWrites, written);
     counters.add(Counter::IndexWritesSaved, ready - written);
     left
-}
-
-/// Has the page pruned by its next reader if it could not take this transaction's
-/// updates of it once more. Heap waits until an update has failed to fit, or the
-/// page is nearly full. We can't prune now: the executor points into the page.
-fn prune_before_overflow(lock: &mut Locked<'_, Exclusive>, block: Block, xmin: Xid, size: usize) {
-    static BATCH: Local<Cell<(Block, Xid, usize)>> = Local::new(Cell::new((0, 0, 0)));
-    let (last_block, last_xmin, so_far) = BATCH.get();
-    let earlier = if (last_block, last_xmin) == (block, xmin) {
-        so_far
-    } else {
-        0
-    };
-    let needed = earlier + size.next_multiple_of(8) + POINTER_SIZE;
-    BATCH.set((block, xmin, needed));
-    if lock.page().free_space() < needed {
-        lock.hint_full();
-    }
 }

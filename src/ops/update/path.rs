@@ -34,19 +34,19 @@ pub fn verdict_on(
         .or_else(|| index.kind.refusal(readable?, &index.matching))
     {
         Some(refusal) => Err(refusal),
-        None => Ok(index.is_unique.then_some(Refusal::UniqueKey)),
+        None => Ok(index
+            .key_change_awaits_upgrade
+            .then_some(Refusal::UniqueKey)),
     }
 }
 
 /// What rules a WARM update out before the row is looked at.
 #[inline]
-pub fn check_table(facts: &TableFacts, old: Tid, new: Tid) -> Result<(), Refusal> {
+pub fn check_table(facts: &TableFacts) -> Result<(), Refusal> {
     if !settings::ENABLED.get() {
         Err(Refusal::SwitchedOff)
     } else if facts.is_suspended() {
         Err(Refusal::Suspended)
-    } else if old.block != new.block {
-        Err(Refusal::PageFull)
     } else {
         Ok(())
     }

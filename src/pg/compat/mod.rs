@@ -84,11 +84,14 @@ pub fn attribute(rel: Rel<'_>, column: Column) -> pg_sys::FormData_pg_attribute 
 
 /// A copy of the catalog row with this oid, which must exist.
 pub fn syscache_copy(cache: i32, oid: Oid) -> pg_sys::HeapTuple {
+    try_syscache_copy(cache, oid).unwrap_or_else(|| panic!("cache lookup failed for {oid:?}"))
+}
+
+pub fn try_syscache_copy(cache: i32, oid: Oid) -> Option<pg_sys::HeapTuple> {
     let unused = pg_sys::Datum::from(0usize);
     // SAFETY: the caches that we use have one key, an oid.
     let row = unsafe { pg_sys::SearchSysCacheCopy(cache, oid.into(), unused, unused, unused) };
-    assert!(!row.is_null(), "cache lookup failed for {oid:?}");
-    row
+    (!row.is_null()).then_some(row)
 }
 
 /// The later of `conflict` and the transaction that deleted `version`.
@@ -236,5 +239,28 @@ pub fn unreported_dead_tuples(table: Rel<'_>) -> i64 {
     cfg_select! {
         not(since_pg16) => pending.map_or(0, |pending| pending.t_counts.t_delta_dead_tuples),
         _ => pending.map_or(0, |pending| pending.counts.delta_dead_tuples),
+    }
+}
+
+/// Takes the update that heap has just made off the statistics' count of HOT ones.
+#[inline]
+pub fn uncount_hot_update(table: Rel<'_>) {
+    // SAFETY: an open relation's pending counts are null, if heap counted nothing, or valid.
+    if let Some(pending) = unsafe { (*table.raw()).pgstat_info.as_mut() } {
+        cfg_select! {
+            not(since_pg16) => pending.t_counts.t_tuples_hot_updated -= 1,
+            _ => pending.counts.tuples_hot_updated -= 1,
+        }
+    }
+}
+
+/// The cached set of columns whose change rules out a HOT update; null if there is none.
+#[inline]
+pub fn hot_columns(table: Rel<'_>) -> *mut pg_sys::Bitmapset {
+    // SAFETY: the relation is open.
+    let table = unsafe { &*table.raw() };
+    cfg_select! {
+        not(since_pg16) => table.rd_indexattr,
+        _ => if table.rd_attrsvalid { table.rd_hotblockingattr } else { std::ptr::null_mut() },
     }
 }

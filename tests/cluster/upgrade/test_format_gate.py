@@ -116,3 +116,36 @@ def test_an_old_cursor_on_a_table_created_during_the_upgrade(server, before, aft
         new.run(after)
         new.run("UPDATE t SET state = 'doing' WHERE id = 501")
         assert old.run("FETCH ALL c") == expected
+
+
+def test_a_unique_key_changes_cheaply_only_after_the_upgrade(server):
+    tokens = Twins("token int", "id", "CREATE UNIQUE INDEX {t}_x ON {t} (token)", "token > 0")
+    rotate = "UPDATE {t} SET token = token + 1000 WHERE id <= 10"
+    tokens.create(old_session(server))
+    session = new_session(server)
+    assert verdict(session, "t_x") == (False, f"it needs {UPGRADE}")
+    tokens.run(session, rotate)
+    assert session.counter("n_ordinary_ineligible") == 10
+    tokens.assert_sound(old_session(server))
+
+    session = new_session(server)
+    session.run(UPGRADE)
+    tokens.run(session, rotate)
+    assert (session.counter("n_tup_warm_upd"), session.stale_entries()) == (10, 10)
+    tokens.assert_sound(session)
+
+
+def test_heap_links_no_changed_key_before_the_upgrade(server):
+    """The old library knows of no chain that has two keys and no note, even for a moment."""
+    plain = Twins("a int", "id", "CREATE INDEX {t}_x ON {t} (a)", "a > 0")
+    plain.create(old_session(server))
+    session = new_session(server)
+
+    def wal_records():
+        plain.run(session, "UPDATE {t} SET a = a + 1 WHERE id = 1")
+        explain = "EXPLAIN (ANALYZE, WAL, FORMAT JSON) UPDATE t SET a = a + 1 WHERE id = 1"
+        return session.value(explain)[0]["Plan"]["WAL Records"]
+
+    assert wal_records() == 3
+    session.run(UPGRADE)
+    assert wal_records() == 2

@@ -1,5 +1,5 @@
 # Rows contend for one key of a partial unique index. The link partial_unique_on_heap runs the same steps on a
-# heap table, for the same output. The SQL test partial_unique_races goes through every pair of
+# heap table, for the same output. The SQL test unique_races goes through every pair of
 # actions at every isolation level; here are the cases with more parties or more steps.
 #
 # Row 1 holds the key, row 2 has held it and row 3 never has.

@@ -23,6 +23,8 @@ step one_reads_stale { SELECT a FROM t WHERE a = 10; }
 step one_reads_gap { SELECT a FROM t WHERE a = 15; }
 step one_reads_hash { SELECT id FROM t WHERE h = -1; }
 step one_reads_doing { SELECT id FROM t WHERE doing AND b = 0; }
+step one_reads_old_id { SELECT a FROM t WHERE id = 0; }
+step one_takes_old_id { UPDATE t SET id = 0 WHERE id = 2000; }
 step one_moves { UPDATE t SET a = 20002 WHERE id = 2000; }
 step one_returns { UPDATE t SET a = 20000 WHERE id = 2000; }
 step one_fills_gap { UPDATE t SET a = 19995 WHERE id = 2000; }
@@ -37,6 +39,9 @@ step two_reads_stale { SELECT a FROM t WHERE a = 20000; }
 step two_reads_gap { SELECT a FROM t WHERE a = 19995; }
 step two_reads_hash { SELECT id FROM t WHERE h = -2; }
 step two_reads_doing { SELECT id FROM t WHERE doing AND b = 0; }
+step two_reads_old_id { SELECT a FROM t WHERE id = 0; }
+step two_takes_old_id { UPDATE t SET id = 0 WHERE id = 1; }
+step two_touches { UPDATE t SET pad = 'y' WHERE id = 1; }
 step two_moves { UPDATE t SET a = 12 WHERE id = 1; }
 step two_returns { UPDATE t SET a = 10 WHERE id = 1; }
 step two_fills_gap { UPDATE t SET a = 15 WHERE id = 1; }
@@ -47,6 +52,8 @@ step two_commits { COMMIT; }
 session control
 setup { CALL use_twin(); }
 step far_away { UPDATE t SET a = a + 10000 - id * 10 WHERE id IN (1, 2000); }
+step id_away { UPDATE t SET id = 0 WHERE id = 1; }
+step id_back { UPDATE t SET id = 1 WHERE id = 0; }
 step touch { UPDATE t SET pad = 'x' WHERE id = 1; }
 step all_cheap { CALL all_updates_were_cheap('t'); }
 
@@ -69,5 +76,10 @@ permutation one_takes_snapshot touch two_reads_gap two_fills_hash one_reads_hash
 permutation one_takes_snapshot touch two_reads_gap two_enters one_reads_doing one_fills_gap two_commits one_commits all_cheap
 permutation one_takes_snapshot touch two_reads_gap two_fills_gap one_reads_by_id one_fills_gap two_commits one_commits all_cheap
 permutation one_by_bitmap one_takes_snapshot touch two_reads_gap two_fills_gap one_reads_by_id one_fills_gap two_commits one_commits all_cheap
-# No cycle, no failure.
+# The same for a key that a row has given up.
+permutation id_away id_back one_reads_old_id two_reads_old_id one_takes_old_id two_takes_old_id one_commits two_commits
+permutation id_away id_back two_reads_row two_takes_old_id one_reads_old_id one_moves one_commits two_commits
+# No cycle, no failure. A stale entry is no read of its row.
+permutation one_reads_stale two_reads_row one_moves two_touches one_commits two_commits all_cheap
+permutation two_touches one_reads_stale two_reads_row one_moves one_commits two_commits all_cheap
 permutation one_moves two_moves one_commits two_commits all_cheap

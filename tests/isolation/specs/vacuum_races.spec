@@ -31,7 +31,7 @@ step unlogged {
     CALL twins('ALTER TABLE t SET UNLOGGED');
     CALL cheap('UPDATE t SET a = a + 100; UPDATE t SET a = a + 100');
 }
-step move_rows { CALL takes('ineligible', 'UPDATE t SET id = -id WHERE id <= 3'); }
+step move_rows { CALL ordinary('UPDATE t SET id = -id WHERE id <= 3'); }
 step compare {
     CALL finds('SELECT a FROM t WHERE a > 0', '15 rows');
     CALL finds('SELECT b FROM t WHERE b > 0', '15 rows');

@@ -233,7 +233,12 @@ pub const INDEXES: &[Index] = &[
         .sorted(&["ticket"], "md5(ticket)").enforcing(Constraint::Unique),
 
     index("always_unique", "(uniq)", &["uniq"], &["uniq = $k", "uniq > 0"])
-        .sorted(&["uniq"], "uniq").enforcing(Constraint::Unique).taking(Path::Ordinary),
+        .sorted(&["uniq"], "uniq").enforcing(Constraint::Unique),
+    index("always_one_ticket", "(ticket, num) INCLUDE (b)", &["ticket", "num", "b"],
+        &["ticket = ticket_of($k)", "ticket > ''"])
+        .sorted(&["ticket", "num"], "md5(ticket), num, b").enforcing(Constraint::Unique),
+    index("unique_by_code", "(abs(uniq))", &["uniq"], &["abs(uniq) = $k"])
+        .enforcing(Constraint::Unique).taking(Path::Ordinary),
     index("no_overlap", "EXCLUDE USING gist (slot WITH &&)", &["slot"], &["slot && int4range($k, $k + 3)"])
         .enforcing(Constraint::Exclusion).taking(Path::Ordinary),
     index("user_predicate", "(a) WHERE is_small(b)", &["b", "a"], &["is_small(b)", "is_small(b) AND a = $k"])

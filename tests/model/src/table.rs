@@ -14,8 +14,9 @@ const KEYS: [&str; 4] = ["lock_key", "ticket", "uniq", "slot"];
 /// How much likelier a write is to choose an index's column than `pad`.
 pub const PICKS_PER_COLUMN: usize = 3;
 
-const ARBITERS: [&str; 4] = [
+const ARBITERS: [&str; 5] = [
     "(id)",
+    "(uniq)",
     "(lock_key) WHERE state = 'doing'",
     "(lock_key, a) WHERE b IS NULL OR b < 4",
     "(ticket) WHERE state <> 'done'",

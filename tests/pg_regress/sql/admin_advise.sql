@@ -16,9 +16,9 @@ CALL make('adopted', 150, method => 'warm', fillfactor => 40);
 CALL make('quiet', 99);
 CALL make('one_index', 140);
 DROP INDEX one_index_a_idx, one_index_b_idx;
-CALL make('all_unique', 130);
-DROP INDEX all_unique_a_idx, all_unique_b_idx;
-CREATE UNIQUE INDEX ON all_unique (a);
+CALL make('deferred', 130);
+DROP INDEX deferred_a_idx, deferred_b_idx;
+ALTER TABLE deferred DROP CONSTRAINT deferred_pkey, ADD PRIMARY KEY (id) DEFERRABLE, ADD UNIQUE (a) DEFERRABLE;
 CALL make('no_index', 120);
 ALTER TABLE no_index DROP id, DROP a, DROP b;
 CALL make('all_hot', 50, fillfactor => 10);
@@ -31,6 +31,9 @@ SELECT relname, relid = format('%I', relname)::regclass AS has_relid, access_met
        n_indexes, max_idx_writes_saved, fillfactor, suggested_fillfactor FROM advice;
 \pset format unaligned
 SELECT blockers, sql FROM advice;
+-- A lower fillfactor is advised only where tables make no room of their own.
+SET warm.auto_room = off;
+SELECT sql FROM advice;
 SELECT caveat, count(*) FROM advice GROUP BY 1 ORDER BY 2 DESC, min(relid);
 SELECT relname, n_tup_upd, n_tup_non_hot_upd FROM warm_advise(50) WHERE schemaname = 'warm' AND n_tup_non_hot_upd < 100;
 

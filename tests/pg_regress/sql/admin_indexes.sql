@@ -3,7 +3,8 @@ CALL fresh();
 CREATE FUNCTION public.regress_twice(int) RETURNS int LANGUAGE sql IMMUTABLE RETURN $1 * 2;
 CALL twins($$
     CREATE TABLE t (id int PRIMARY KEY, plain int, sum int, hashed int, ranged int, tags int[], span int4range,
-                    lock_key int, doing bool, name text, own int, failed int) WITH (fillfactor = 10);
+                    lock_key int, doing bool, name text, own int, failed int, later int UNIQUE DEFERRABLE)
+    WITH (fillfactor = 10);
     CREATE INDEX t_plain ON t (plain);
     CREATE INDEX t_sum ON t ((sum + 1));
     CREATE INDEX t_hash ON t USING hash (hashed);
@@ -23,7 +24,8 @@ WHERE NOT EXISTS (SELECT FROM warm_indexes('heap.t') h
                     AND h.reason IS NOT DISTINCT FROM w.reason);
 
 CALL cheap('UPDATE t SET plain = 2, sum = 2, hashed = 2, ranged = 2, doing = true');
-CALL takes('ineligible', 'UPDATE t SET lock_key = 2');
+CALL cheap('UPDATE t SET lock_key = 2');
+CALL takes('ineligible', 'UPDATE t SET later = 2');
 CALL takes('ineligible', 'UPDATE t SET id = 2');
 CALL takes('ineligible', $$UPDATE t SET tags = '{2}'$$);
 CALL takes('ineligible', $$UPDATE t SET span = '[2,3)'$$);

@@ -1,5 +1,6 @@
 -- warm_stat_tables counts for each table, across sessions, until warm_stat_reset.
 CALL fresh_t(20);
+CALL twins('ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id) DEFERRABLE');
 CREATE VIEW counts AS
 SELECT relname, (SELECT string_agg(key || '=' || value, ' ' ORDER BY key COLLATE "C") FROM jsonb_each(to_jsonb(s))
                  WHERE key LIKE 'n\_%' AND value <> '0') AS counts

@@ -55,7 +55,7 @@ CALL yields($$pages('t'), entries('t_pkey')$$, '(1,1)');
 -- An ordinary update ends the chain and starts another, with the same keys.
 CALL fresh_t();
 CALL cheap('UPDATE t SET a = 11');
-CALL takes('ineligible', 'UPDATE t SET id = 2, a = 10');
+CALL ordinary('UPDATE t SET id = 2, a = 10');
 CALL finds('SELECT a FROM t WHERE a > 0', '10');
 CALL cheap('UPDATE t SET a = 11', writes => 1);
 CALL finds('SELECT id, a FROM t WHERE a > 0', '2,11', 'index bitmap');

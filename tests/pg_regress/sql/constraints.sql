@@ -1,11 +1,11 @@
 -- Constraints never act on a stale entry.
 
--- A unique key changes by an ordinary update, before and after cheap ones of the same row.
+-- A unique key changes, before and after other columns of the same row.
 CALL fresh_t();
 CALL twins('DROP INDEX t_a; ALTER TABLE t ADD CONSTRAINT a_once UNIQUE (a)');
 CALL cheap('UPDATE t SET b = 21', writes => 1);
 CALL fails('INSERT INTO t VALUES (2, 10)', '23505', 'a_once');
-CALL takes('ineligible', 'UPDATE t SET a = 11');
+CALL cheap('UPDATE t SET a = 11', writes => 1);
 CALL cheap('UPDATE t SET b = 22', writes => 1);
 CALL twins('INSERT INTO t VALUES (2, 10)');
 CALL fails('INSERT INTO t VALUES (3, 11)', '23505', 'a_once');

@@ -22,12 +22,12 @@ CALL cheap($$UPDATE jobs SET status = 'doing' WHERE id = 1$$);
 CALL fails($$INSERT INTO jobs VALUES (5, 'k', 'doing')$$, '23505', 'one_doing');
 CALL sound();
 
--- Coming back while the old entry may yet be needed, and changing key inside, are ordinary updates.
+-- Coming back while the old entry may yet be needed is an ordinary update. Changing key inside is cheap.
 BEGIN;
 CALL cheap($$UPDATE jobs SET status = 'todo' WHERE id = 1$$);
 CALL takes('entry_clash', $$UPDATE jobs SET status = 'doing' WHERE id = 1$$);
 COMMIT;
-CALL takes('ineligible', $$UPDATE jobs SET key = 'j' WHERE id = 1$$);
+CALL cheap($$UPDATE jobs SET key = 'j' WHERE id = 1$$, writes => 1);
 CALL finds(:'doing', 'j');
 
 -- A row comes back under another key: its old entry says nothing about the old key.

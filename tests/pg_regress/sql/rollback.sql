@@ -26,7 +26,7 @@ CALL cheap('UPDATE t SET a = a + 10');
 ROLLBACK;
 CALL takes('hot', $$UPDATE t SET pad = 'x' WHERE id = 1$$);
 CALL cheap('UPDATE t SET a = 12 WHERE id = 2');
-CALL takes('ineligible', 'UPDATE t SET id = 4, a = 13 WHERE id = 3');
+CALL ordinary('UPDATE t SET id = 4, a = 13 WHERE id = 3');
 CALL finds('SELECT a FROM t WHERE a > 0', '1 12 13');
 CALL sound();
 

@@ -153,6 +153,12 @@ BEGIN
     CALL takes('cheap', statements, writes, share, times);
 END $$;
 
+-- Makes updates start new chains, though they could be cheap.
+CREATE PROCEDURE ordinary(statements text) LANGUAGE plpgsql SET warm.enabled = off AS $$
+BEGIN
+    CALL takes('disabled', statements);
+END $$;
+
 -- One column of warm_stat_tables.
 CREATE FUNCTION counter(rel regclass, name text) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN

@@ -39,7 +39,7 @@ CALL yields($$SELECT bool_and(all_frozen) FROM pg_visibility_map('t')$$);
 
 -- Stale entries, dead rows and ordinary updates on the same pages, under each option.
 CALL fresh_t(300);
-\set churn 'CALL twins($$UPDATE t SET a = a + 1, b = b - 1; UPDATE t SET id = -id WHERE a % 7 = 0; DELETE FROM t WHERE a % 31 = 0$$);'
+\set churn 'CALL twins($$UPDATE t SET a = a + 1, b = b - 1$$); CALL ordinary($$UPDATE t SET id = -id WHERE a % 7 = 0$$); CALL twins($$DELETE FROM t WHERE a % 31 = 0$$);'
 :churn VACUUM (ANALYZE) t;
 CALL swept('t');
 :churn VACUUM (DISABLE_PAGE_SKIPPING, SKIP_LOCKED) t;

@@ -16,12 +16,12 @@ SELECT wal_bytes('warm', 'UPDATE narrow SET a = a + 1') AS narrow, wal_bytes('he
 CALL yields($$counter('narrow', 'n_tup_warm_upd'), counter('wide', 'n_tup_warm_upd')$$, '(3,3)');
 CALL at_most(:wide, :narrow + 8);
 CALL at_most(:wide, :wide_heap / 2);
--- Promotion adds one small record to what heap writes for a single index.
-CALL at_most(:narrow, :narrow_heap + 100);
+-- With a single index, that is just what heap writes.
+CALL at_most(:narrow, :narrow_heap);
 CALL sound();
 
--- Heap's update, one generic record, and an insert into the changed index. VACUUM, too, adds only
--- generic records to the server's own, so recovery needs no library.
+-- Heap's update, a generic record if the note grows, and an insert into the changed index. VACUUM,
+-- too, adds only generic records to the server's own, so recovery needs no library.
 CREATE EXTENSION pg_walinspect SCHEMA warm;
 CREATE FUNCTION records(since pg_lsn) RETURNS TABLE (lsn pg_lsn, rel regclass, manager text) LANGUAGE sql AS $$
     SELECT start_lsn, pg_filenode_relation(0, substring(block_ref FROM 'rel \d+/\d+/(\d+) fork main')::oid), resource_manager
@@ -31,6 +31,9 @@ $$;
 SELECT pg_current_wal_flush_lsn() AS since \gset
 CALL cheap('UPDATE wide SET b = 2', writes => 1);
 SELECT rel, manager FROM records(:'since') WHERE rel::text ~ '^wide' ORDER BY lsn;
+SELECT pg_current_wal_flush_lsn() AS later \gset
+CALL cheap('UPDATE wide SET b = 3', writes => 1);
+SELECT rel, manager FROM records(:'later') WHERE rel::text ~ '^wide' ORDER BY lsn;
 VACUUM wide;
 CALL twins('CREATE TABLE flushes_the_wal ()');
 SELECT DISTINCT rel::text COLLATE "C", manager COLLATE "C" FROM records(:'since') WHERE rel::text ~ '^wide' ORDER BY 1, 2;
@@ -49,6 +52,10 @@ CALL finds('SELECT a FROM u WHERE a > 250', '500 rows');
 CALL yields($$cardinality(scan('warm', 'index', 'SELECT a FROM tmp WHERE a > 250'))$$, '500');
 CALL yields($$cardinality(scan('warm', 'bitmap', 'SELECT a FROM tmp WHERE a < 1000'))$$, '0');
 CALL yields($$entries('u_a') < 1000 AND entries('tmp_a') < 1000$$);
+-- Their change counter moves with each link, though nothing else is left for us to write.
+SELECT last_change('u') AS changes \gset
+CALL cheap('UPDATE u SET a = a + 1 WHERE id = 1', times => 3);
+CALL yields(format($$last_change('u') - %L$$, :'changes'), '3');
 CALL yields($$wal_bytes('warm', 'UPDATE tmp SET a = a + 1 WHERE id = 1')$$, '0');
 CALL yields($$SELECT max(wal_bytes(twin, 'UPDATE u SET a = a + 1 WHERE id = 1')) FROM unnest('{heap, warm}'::text[]) twin$$, '0');
 VACUUM u, tmp;

@@ -1,11 +1,16 @@
--- Two transactions contend for one key of a partial unique index, in every combination of the first
--- row's history, their actions, the first one's fate and the isolation level. Whether the second
--- waits, what it returns or reports, and the rows that result must be the same on both twins.
+-- Two transactions contend for one key of a unique index, in every combination of the first row's
+-- history, their actions, the first one's fate and the isolation level. Whether the second waits,
+-- what it returns or reports, and the rows that result must be the same on both twins.
+--
+-- A row takes the key by entering a partial index, and in a second run by changing its own key.
 CALL fresh();
-CALL twins($$CREATE TABLE jobs (id int PRIMARY KEY, key int, status text, n int DEFAULT 0) WITH (fillfactor = 10);
-             CREATE UNIQUE INDEX one_doing ON jobs (key) WHERE status = 'doing';
+CALL twins($$CREATE TABLE jobs (id int PRIMARY KEY, key int, status text, n int DEFAULT 0,
+                                token int GENERATED ALWAYS AS (CASE status WHEN 'doing' THEN key ELSE id + 100000 END) STORED)
+             WITH (fillfactor = 10);
              CREATE INDEX ON jobs (n)$$);
--- In these statements $1 is the key, and the id of the first row. The second row's id is -$1.
+
+-- In these statements $1 is the key, and the id of the first row. The second row's id is -$1, and
+-- its address $2. $3 is the index's definition.
 CREATE TABLE actions (name text, statement text) USING heap;
 INSERT INTO actions VALUES
     ('enter', $$UPDATE jobs SET status = 'doing' WHERE id = $1$$),
@@ -21,7 +26,8 @@ INSERT INTO actions VALUES
     ('insert', $$INSERT INTO jobs VALUES ($1 + 10000, $1, 'doing')$$),
     ('insert or skip', $$INSERT INTO jobs VALUES ($1 + 10000, $1, 'doing') ON CONFLICT DO NOTHING$$),
     ('insert or evict', $$INSERT INTO jobs VALUES ($1 + 10000, $1, 'doing')
-                          ON CONFLICT (key) WHERE status = 'doing' DO UPDATE SET status = 'evicted'$$);
+                          ON CONFLICT $3 DO UPDATE SET status = 'evicted'$$);
+
 CREATE TABLE races USING heap AS
 SELECT row_number() OVER ()::int AS key, string_to_array(history, ' ') AS history, string_to_array(first, ' ') AS first,
        second, fate, level
@@ -33,6 +39,7 @@ FROM (VALUES ('', 'enter'), ('', 'enter leave'), ('', 'savepoint enter undo'),
      unnest('{rival enters, enter, insert, insert or skip, insert or evict}'::text[]) second,
      unnest('{COMMIT, ROLLBACK}'::text[]) fate,
      unnest('{READ COMMITTED, REPEATABLE READ, SERIALIZABLE}'::text[]) level;
+
 -- The command tag or the error of a session's statement in flight.
 CREATE FUNCTION outcome(session text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -48,7 +55,8 @@ BEGIN
     PERFORM FROM dblink_get_result(session) AS r (tag text);
     RETURN result;
 END $$;
-CREATE FUNCTION play(r races, twin text) RETURNS text LANGUAGE plpgsql AS $$
+
+CREATE FUNCTION play(r races, twin text, definition text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     one text := twin || ' one';
     two text := twin || ' two';
@@ -61,7 +69,7 @@ DECLARE
 BEGIN
     SELECT t INTO rival FROM dblink(one, format($q$INSERT INTO jobs VALUES (%1$s, %1$s, 'todo');
         INSERT INTO jobs VALUES (-%1$s, %1$s, 'todo') RETURNING ctid$q$, r.key)) AS i (t tid);
-    SELECT jsonb_object_agg(name, replace(replace(statement, '$1', r.key::text), '$2', rival::text))
+    SELECT jsonb_object_agg(name, replace(replace(replace(statement, '$1', r.key::text), '$2', rival::text), '$3', definition))
     INTO statements FROM actions;
     FOREACH action IN ARRAY r.history LOOP
         PERFORM dblink_exec(one, statements->>action);
@@ -81,46 +89,46 @@ BEGIN
     PERFORM dblink_send_query(two, 'COMMIT');
     RETURN concat_ws(', ', CASE WHEN waited THEN 'waits' END, result, outcome(two));
 END $$;
+
 CREATE TABLE results (key int, on_heap text, on_warm text) USING heap;
-DO $$
+CREATE PROCEDURE play_all(definition text) LANGUAGE plpgsql AS $$
 DECLARE
     sessions text[] := '{heap one, heap two, warm one, warm two}';
     r races;
 BEGIN
+    CALL twins('CREATE UNIQUE INDEX one_doing ON jobs ' || definition);
+    COMMIT;
     PERFORM dblink_connect(s, format($c$host=%L port=%s dbname=%L user=%L
                                         options='-c search_path=%s -c enable_seqscan=off -c jit=off'$c$,
                                      split_part(current_setting('unix_socket_directories'), ',', 1),
                                      current_setting('port'), current_database(), current_user, left(s, 4)))
     FROM unnest(sessions) s;
     FOR r IN SELECT * FROM races LOOP
-        INSERT INTO results VALUES (r.key, play(r, 'heap'), play(r, 'warm'));
+        INSERT INTO results VALUES (r.key, play(r, 'heap', definition), play(r, 'warm', definition));
         COMMIT;
     END LOOP;
     PERFORM dblink_disconnect(s) FROM unnest(sessions) s;
 END $$;
-SELECT * FROM races JOIN results USING (key) WHERE on_warm IS DISTINCT FROM on_heap;
- key | history | first | second | fate | level | on_heap | on_warm 
------+---------+-------+--------+------+-------+---------+---------
-(0 rows)
 
--- Each kind of outcome came up.
+CREATE VIEW differences AS SELECT * FROM races JOIN results USING (key) WHERE on_warm IS DISTINCT FROM on_heap;
+-- Each kind of outcome must come up.
+CREATE VIEW outcomes AS
 SELECT substring(on_warm FROM '^(?:waits, )?(?:\d+|[A-Z][A-Z0-9 ]+)') COLLATE "C" AS outcome, count(*)
 FROM results GROUP BY 1 ORDER BY 1;
-      outcome      | count 
--------------------+-------
- 23505             |    24
- INSERT 0 0        |    12
- INSERT 0 1        |    96
- UPDATE 1          |    42
- waits, 23505      |    60
- waits, 40001      |    46
- waits, INSERT 0 0 |    20
- waits, INSERT 0 1 |    98
- waits, UPDATE 0   |     2
- waits, UPDATE 1   |    80
-(10 rows)
 
+CALL play_all($$(key) WHERE status = 'doing'$$);
+TABLE differences;
+TABLE outcomes;
 CALL at_least(counter('jobs', 'n_tup_warm_upd'), 900);
-CALL yields($$counter('jobs', 'n_ordinary_page_full') + counter('jobs', 'n_ordinary_ineligible')$$, '0');
 CALL finds($$SELECT key FROM jobs WHERE status = 'doing'$$);
+CALL sound();
+
+TRUNCATE results;
+CALL twins('TRUNCATE jobs; DROP INDEX one_doing');
+CALL play_all('(token)');
+TABLE differences;
+TABLE outcomes;
+CALL at_least(counter('jobs', 'n_tup_warm_upd'), 1700);
+CALL yields($$counter('jobs', 'n_ordinary_page_full') + counter('jobs', 'n_ordinary_ineligible')$$, '0');
+CALL finds('SELECT token FROM jobs WHERE token < 50000');
 CALL finish();

@@ -1,0 +1,118 @@
+//! Tables make their own room: they learn how much their updates need, and leave that much on
+//! the pages that inserted and moved rows go to.
+//!
+//! We only prune as any reader would, and give heap a page to try first. So no mistake here can
+//! harm a row.
+
+#![deny(unsafe_code)]
+
+mod lesson;
+mod place;
+
+pub use lesson::Event;
+
+use crate::index::facts::TableFacts;
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::placement::{Placement, fillfactor_of};
+use crate::pg::relation::Rel;
+use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, next_xid};
+use crate::settings;
+use crate::stats::Words;
+use lesson::{Lesson, Overflow};
+use pgrx::pg_sys::Oid;
+use warm_format::Tid;
+
+#[inline]
+fn is_on() -> bool {
+    settings::AUTO_ROOM.get() && settings::ENABLED.get()
+}
+
+/// No buffer may be locked. Without an index, staying on the page saves next to nothing.
+#[inline]
+fn words(facts: &TableFacts) -> Option<Words> {
+    (is_on() && !facts.indexes.is_empty()).then(|| facts.counters.words())?
+}
+
+/// `None` if `table` is no table.
+pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
+    let (own, words) = (fillfactor_of(table)?, Words::of(table, true));
+    let lesson = words.filter(|_| is_on()).as_ref().and_then(Lesson::of);
+    Some(lesson.map_or(own, |lesson| lesson.fill().min(own)))
+}
+
+/// Before heap inserts a row of `size` bytes.
+#[inline]
+pub fn before_insert(table: Rel<'_>, facts: &TableFacts, size: impl FnOnce() -> usize) {
+    if let Some(words) = words(facts).filter(lesson::is_learning) {
+        let pages = Placement(table);
+        lesson::learn(
+            &words,
+            Event::Inserted,
+            pages.fillfactor(),
+            || None,
+            next_xid,
+        );
+        if let Some(lesson) = Lesson::of(&words) {
+            place::place(pages, facts, &words, lesson, size());
+        }
+    }
+}
+
+/// Before heap updates `old` to a version of `size` bytes. Returns whether [`after_update`] wants
+/// to hear of it even if it stays on its page.
+#[inline]
+pub fn before_update(
+    table: Rel<'_>,
+    facts: &TableFacts,
+    old: Tid,
+    size: impl FnOnce() -> usize,
+) -> bool {
+    let Some(words) = words(facts).filter(lesson::is_learning) else {
+        return false;
+    };
+    if let Some(lesson) = Lesson::of(&words) {
+        let (pages, size) = (Placement(table), size());
+        if pages.free_on(old.block) < size {
+            place::place(pages, facts, &words, lesson, size);
+        }
+    }
+    true
+}
+
+pub fn after_update(table: Rel<'_>, facts: &TableFacts, old: Tid, event: Event) {
+    let is_wanted = |words: &Words| event == Event::Moved || lesson::is_learning(words);
+    if let Some(words) = words(facts).filter(is_wanted) {
+        let look = || overflow(table, old, Lesson::of(&words));
+        lesson::learn(&words, event, Placement(table).fillfactor(), look, next_xid);
+    }
+}
+
+/// Weighs the page that the row at `old` has just left.
+fn overflow(table: Rel<'_>, old: Tid, lesson: Option<Lesson>) -> Option<Overflow> {
+    let (pinned, horizon) = (
+        Pinned::read(table, old.block, Strategy::NORMAL),
+        Horizon::of(table),
+    );
+    let lock = pinned.share();
+    // The bytes of its rows, and of the older versions that had to be kept beside them.
+    let (mut rows, mut older) = (0, 0);
+    for version in lock.page().versions() {
+        let size = version.bytes.len();
+        match horizon.fate(&lock, old.block, version) {
+            Fate::Dead => {}
+            Fate::Live | Fate::Inserting => rows += size,
+            Fate::Deleting | Fate::RecentlyDead => {
+                older += size;
+                if version.successor().block != old.block {
+                    rows += size;
+                }
+            }
+        }
+    }
+    let xmin = lock.page().version(old.offset)?.xmin();
+    let is_recent = |lesson: Lesson| xmin >= FIRST_NORMAL_XID && !follows(lesson.since, xmin);
+    Some(Overflow {
+        fill: (100 * rows).checked_div(rows + older)? as u32,
+        is_repeat: lesson.is_some_and(is_recent) && horizon.has_passed(xmin),
+    })
+}

@@ -1,0 +1,175 @@
+//! Choosing the page for a new or moved row, so that it keeps room for updates.
+//!
+//! Room within the file costs nothing. The file grows for its sake only while little of it is
+//! spare, that is, free space that heap would have used first. That bounds its size by heap's.
+
+use super::lesson::Lesson;
+use crate::index::facts::TableFacts;
+use crate::ops::dead_count::{self, Before};
+use crate::pg::placement::{EMPTY_PAGE, Placement};
+use crate::pg::visibility::{follows, own_xid, unsettled_among};
+use crate::stats::{Counter, Words};
+use std::sync::atomic::Ordering::Relaxed;
+use warm_format::page::POINTER_SIZE;
+use warm_format::{Block, PAGE_SIZE};
+
+/// The percentages of the file that may be spare: it is then 1.25 times heap's, or 1.06.
+const SPARE_IN_CHURN: usize = 20;
+const SPARE_OTHERWISE: usize = 6;
+/// Beyond this the file does not grow, even if heap's would have as much.
+const MOST_SPARE: usize = 30;
+/// So many spare pages matter in no table.
+const TRIFLE: usize = 8;
+/// How far the hand moves in search of one page.
+const STRIDE: Block = 16;
+/// So many pages stand for the file.
+const SAMPLE: Block = 64;
+/// Less room than this beyond the table's own is not worth a search.
+const LEAST_ROOM: usize = PAGE_SIZE / 32;
+
+fn room_at(fillfactor: u32) -> usize {
+    PAGE_SIZE * (100 - fillfactor as usize) / 100
+}
+
+struct Search<'a> {
+    pages: Placement<'a>,
+    size: usize,
+    /// The page last looked at, and its free space.
+    tried: Option<(Block, usize)>,
+}
+
+impl Search<'_> {
+    /// A page that is as good as empty takes any row.
+    fn needed(&self, room: usize) -> usize {
+        (self.size + room).min(EMPTY_PAGE - LEAST_ROOM)
+    }
+
+    fn fits(&mut self, block: Block, room: usize) -> bool {
+        let free = self.pages.free_on(block);
+        self.tried = Some((block, free));
+        free >= self.needed(room)
+    }
+
+    fn in_map(&mut self, room: usize) -> Option<Block> {
+        loop {
+            let block = self.pages.search(self.tried, self.needed(room))?;
+            if self.fits(block, room) {
+                return Some(block);
+            }
+            crate::pg::check_for_interrupts();
+        }
+    }
+
+    /// Until VACUUM, the map knows nothing of the pages that rows have left. So all backends move
+    /// one hand round the file, and prune the changed pages that it passes.
+    fn among_vacated(&self, words: &Words, blocks: Block, room: usize) -> Option<Block> {
+        let (table, hand) = (self.pages.0, &words[Counter::Hand]);
+        let first = Some(hand.load(Relaxed) as Block).filter(|&first| first < blocks);
+        let first = first.unwrap_or(0);
+        let (end, before) = (
+            blocks.min(first.saturating_add(STRIDE)),
+            Before::scan_of(table),
+        );
+        let found = unsettled_among(table, first..end)
+            .find(|&block| self.pages.free_once_pruned(block) >= self.needed(room));
+        hand.store(found.map_or(end, |block| block + 1).into(), Relaxed);
+        if let Some(pruned) = before.pruned(table) {
+            dead_count::restore(table, pruned);
+        }
+        found
+    }
+
+    /// The percentage of the file in which heap would put such rows.
+    fn spare(&self, blocks: Block) -> usize {
+        let (own, row) = (room_at(self.pages.fillfactor()), self.size + POINTER_SIZE);
+        let count = blocks.clamp(1, SAMPLE);
+        // The golden ratio's multiples are spread evenly, and in step with no pattern.
+        let scattered =
+            |n: Block| (u64::from(n.wrapping_mul(0x9e37_79b9)) * u64::from(blocks)) >> 32;
+        let sample = (0..count).map(|n| match blocks > SAMPLE {
+            true => scattered(n.wrapping_add(blocks)) as Block,
+            false => n,
+        });
+        let rows = |free: usize| free.saturating_sub(own) / row;
+        let spare: usize = sample.map(|block| rows(self.pages.recorded(block))).sum();
+        (100 * spare).div_ceil(count as usize * rows(EMPTY_PAGE).max(1))
+    }
+
+    /// The last estimate, which serves until a small part of the file may have been filled.
+    fn recent_spare(&self, words: &Words, blocks: Block) -> usize {
+        const USE: u64 = 1 << 8;
+        let word = &words[Counter::Spare];
+        let earlier = word.try_update(Relaxed, Relaxed, |word| word.checked_sub(USE));
+        let word = earlier.unwrap_or_else(|_| {
+            let fresh = self.spare(blocks).min(100) as u64 + u64::from(blocks / 256).min(64) * USE;
+            word.store(fresh, Relaxed);
+            fresh
+        });
+        (word % USE) as usize
+    }
+}
+
+/// The percentage of a file of so many `blocks` that may be spare.
+///
+/// The batch that began the lesson may be the first of many, so it gets an advance, while the pages
+/// `added` for room are few. If it goes on to update every row, the rest of them fill that room.
+fn spare_allowed(lesson: Lesson, blocks: usize, added: usize) -> usize {
+    let is_first_batch = own_xid().is_some_and(|own| follows(lesson.since, own));
+    let share = match lesson.is_churning {
+        _ if is_first_batch && 100 * added < SPARE_IN_CHURN * blocks => MOST_SPARE,
+        true => SPARE_IN_CHURN,
+        false => SPARE_OTHERWISE,
+    };
+    share.max(100 * TRIFLE / blocks.max(1))
+}
+
+/// Aims heap at a page for a row of `size` bytes.
+pub fn place(pages: Placement<'_>, facts: &TableFacts, words: &Words, lesson: Lesson, size: usize) {
+    let (own, wanted) = (room_at(pages.fillfactor()), room_at(lesson.fill()));
+    if wanted <= own {
+        return;
+    }
+    let mut search = Search {
+        pages,
+        size,
+        tried: None,
+    };
+    let aim = |block, room| {
+        pages.aim_at(block);
+        facts.filling.set(Some((block, room)));
+    };
+
+    // Like heap, a backend with no target asks the map, and then tries the last page.
+    let first = (pages.target())
+        .or_else(|| search.in_map(wanted))
+        .or_else(|| pages.0.blocks().checked_sub(1));
+    let Some(first) = first else { return };
+    let chosen = facts.filling.get().filter(|&(block, _)| block == first);
+    let room = chosen.map_or(wanted, |(_, room)| room.clamp(own, wanted));
+    if search.fits(first, room) {
+        return aim(first, room);
+    } else if let Some(block) = search.in_map(wanted) {
+        return aim(block, wanted);
+    }
+
+    let blocks = pages.0.blocks();
+    if let Some(block) = search.among_vacated(words, blocks, wanted) {
+        return aim(block, wanted);
+    }
+    let added = &words[Counter::Added];
+    let allowed = spare_allowed(lesson, blocks as usize, added.load(Relaxed) as usize);
+    if search.recent_spare(words, blocks) <= allowed {
+        added.fetch_add(1, Relaxed);
+        return aim(pages.extend(), wanted);
+    }
+    // The emptiest pages fill first, each with a quarter less room than the one that failed.
+    let less = |room: &usize| Some(own + (room - own) * 3 / 4).filter(|&r| r >= own + LEAST_ROOM);
+    for room in std::iter::successors(less(&wanted), less) {
+        if let Some(block) = search.in_map(room) {
+            return aim(block, room);
+        }
+    }
+    if let Some((block, _)) = search.tried {
+        aim(block, own);
+    }
+}

@@ -1,0 +1,112 @@
+//! Joining two versions in one chain, by our edit or by heap's own update.
+
+use super::path::Change;
+use crate::index::facts::TableFacts;
+use crate::index::refusal::Refusal;
+use crate::ops::dead_count;
+use crate::pg::buffer::{Exclusive, Locked, Pinned};
+use crate::pg::error::in_no_chain;
+use crate::pg::local::Local;
+use crate::pg::relation::Rel;
+use crate::signals::Signals;
+use crate::testing;
+use std::cell::Cell;
+use warm_format::columns::Mask;
+use warm_format::edit::Edit;
+use warm_format::page::{POINTER_SIZE, Page, Version};
+use warm_format::{Block, Tid, Xid};
+
+/// Whether it will pay to let heap link a table's next update. That saves a WARM update a WAL
+/// record, but costs a HOT one a comparison, and an ordinary one a record.
+pub struct Forecast<'a>(&'a Cell<i8>);
+
+impl<'a> Forecast<'a> {
+    /// So many HOT updates in a row end the attempts.
+    const PATIENCE: i8 = 4;
+    /// So many WARM updates must follow one that had to be unlinked.
+    const PENALTY: i8 = 4;
+
+    #[inline]
+    pub fn of(facts: &'a TableFacts) -> Self {
+        Self(&facts.forecast)
+    }
+
+    #[inline]
+    pub fn is_good(&self) -> bool {
+        self.0.get() > 0 || testing::is_mode("heap_links")
+    }
+
+    pub fn saw_warm(&self) {
+        self.0
+            .update(|n| if n < 0 { n + 1 } else { Self::PATIENCE });
+    }
+
+    pub fn saw_hot(&self) {
+        self.0.update(|n| (n - 1).max(0));
+    }
+
+    pub fn saw_unlink(&self) {
+        self.0.set(-Self::PENALTY);
+    }
+}
+
+fn both<'p>(table: Rel<'_>, page: Page<'p>, old: Tid, new: Tid) -> (Version<'p>, Version<'p>) {
+    let versions = page.version(old.offset).zip(page.version(new.offset));
+    versions.unwrap_or_else(|| in_no_chain(table, old))
+}
+
+/// Joins the two versions unless heap has, adds `noted` to the page's note, and tells VACUUM.
+pub fn link(
+    change: &Change<'_>,
+    page: &Pinned,
+    (old, new): (Tid, Tid),
+    noted: Mask,
+) -> Result<(), Refusal> {
+    let (table, marker) = (change.table, change.facts.signals.map(Signals::marker));
+    {
+        let mut lock = page.exclusive();
+        let (first, second) = both(table, lock.page(), old, new);
+        let mask = if testing::is_disabled("note") {
+            Mask::EMPTY
+        } else {
+            noted
+        };
+        let edit = Edit::link(lock.page(), first, second, mask).ok_or(Refusal::PageFull)?;
+        let (xmin, size) = (second.xmin(), second.bytes.len());
+        if let Some(marker) = marker {
+            marker.mark(old.block);
+        }
+        lock.apply(table, &edit);
+        prune_before_overflow(&mut lock, old.block, xmin, size);
+    }
+    if !noted.is_empty() {
+        dead_count::tally(table, change.facts);
+    }
+    Ok(())
+}
+
+/// Takes heap's link back. No index has heard of the new version, which becomes a root.
+pub fn unlink(table: Rel<'_>, page: &Pinned, (old, new): (Tid, Tid)) {
+    let mut lock = page.exclusive();
+    let (first, second) = both(table, lock.page(), old, new);
+    let edit = Edit::unlink(first, second);
+    lock.apply(table, &edit);
+}
+
+/// Has the page pruned by its next reader if it could not take this transaction's
+/// updates of it once more. Heap waits until an update has failed to fit, or the
+/// page is nearly full. We can't prune now: the executor points into the page.
+fn prune_before_overflow(lock: &mut Locked<'_, Exclusive>, block: Block, xmin: Xid, size: usize) {
+    static BATCH: Local<Cell<(Block, Xid, usize)>> = Local::new(Cell::new((0, 0, 0)));
+    let (last_block, last_xmin, so_far) = BATCH.get();
+    let earlier = if (last_block, last_xmin) == (block, xmin) {
+        so_far
+    } else {
+        0
+    };
+    let needed = earlier + size.next_multiple_of(8) + POINTER_SIZE;
+    BATCH.set((block, xmin, needed));
+    if lock.page().free_space() < needed {
+        lock.hint_full();
+    }
+}
