@@ -84,7 +84,15 @@ impl Placement<'_> {
         free_on(&Pinned::read(self.0, block, Strategy::NORMAL))
     }
 
-    /// The same after the pruning that any reader would do; zero if the page is not cached.
+    /// The size of a page's smallest row, if it has any.
+    pub fn smallest_on(self, block: Block) -> Option<usize> {
+        let page = Pinned::read(self.0, block, Strategy::NORMAL);
+        let lock = page.share();
+        let sizes = lock.page().versions().map(|version| version.bytes.len());
+        sizes.min().map(|size| size.next_multiple_of(8))
+    }
+
+    /// [`Self::free_on`] after the pruning that any reader would do; zero if the page is not cached.
     pub fn free_once_pruned(self, block: Block) -> usize {
         Pinned::if_cached(self.0, block).map_or(0, |page| {
             // SAFETY: the page is pinned and not locked. It is left alone if it has another pin.
@@ -129,13 +137,13 @@ impl Placement<'_> {
     }
 }
 
-/// About the bytes that heap will need for the row in `slot`.
+/// The bytes that heap will need for the row in `slot`; `None` if it may yet shrink it.
 ///
 /// # Safety
 /// `slot` must hold a row that is about to be stored.
 #[inline]
-pub unsafe fn stored_size(slot: *mut pg_sys::TupleTableSlot) -> usize {
-    /// Heap compresses a longer row or moves values out, usually to well below this.
+pub unsafe fn stored_size(slot: *mut pg_sys::TupleTableSlot) -> Option<usize> {
+    /// Heap compresses a longer row or moves values out.
     const TOAST_THRESHOLD: usize = 2032;
     // SAFETY: heap's first step is the same, and finds the row formed. A copy is ours to free.
     unsafe {
@@ -145,6 +153,6 @@ pub unsafe fn stored_size(slot: *mut pg_sys::TupleTableSlot) -> usize {
         if is_copy {
             pg_sys::heap_freetuple(row);
         }
-        size.min(TOAST_THRESHOLD).next_multiple_of(8)
+        (size <= TOAST_THRESHOLD).then(|| size.next_multiple_of(8))
     }
 }

@@ -78,6 +78,18 @@ pub fn own_xid() -> Option<Xid> {
     Some(unsafe { pg_sys::GetTopTransactionIdIfAny() }.into()).filter(|&xid| xid != 0)
 }
 
+/// Whether another session of this database has a snapshot to which `xid` is in progress.
+pub fn is_hidden_from_another(xid: Xid) -> bool {
+    let (vacuums, mut count) = (pg_sys::PROC_IS_AUTOVACUUM | pg_sys::PROC_IN_VACUUM, 0);
+    // SAFETY: reads the list of processes into an allocation, which is ours to free.
+    unsafe {
+        let found =
+            pg_sys::GetCurrentVirtualXIDs(xid.into(), true, false, vacuums as i32, &mut count);
+        pg_sys::pfree(found.cast());
+    }
+    count > 0
+}
+
 /// The next transaction id that will be assigned.
 pub fn next_xid() -> Xid {
     next_full_xid() as Xid

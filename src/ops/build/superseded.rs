@@ -10,6 +10,7 @@ use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, TableFacts};
 use crate::index::kind::Upkeep;
+use crate::index::refusal::Refusal;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::ops::cache;
 use crate::pg::buffer::{Pinned, Strategy};
@@ -44,8 +45,15 @@ pub fn exist_in(table: Rel<'_>) -> bool {
 /// Whether a rebuild of this index leaves the older versions out, and hides it instead.
 /// It gets no stale entry that an update might not give it.
 fn leaves_out_older(index: &IndexFacts) -> bool {
+    // No update has given it a second key, so the older versions will be seen to need nothing.
+    let has_one_key = !index.is_partial
+        && index.risk <= Risk::Steady
+        && matches!(
+            index.refusal,
+            Some(Refusal::UniqueNotSimple | Refusal::OldFormat)
+        );
     index.may_hold_stale()
-        && (index.refusal.is_some()
+        && (index.refusal.is_some() && !has_one_key
             || !index.traits.rebuilds_older_keys
             || index.risk == Risk::Zoned && !utc_is_true(&Scratch::enter()))
 }

@@ -40,9 +40,9 @@ pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
     Some(lesson.map_or(own, |lesson| lesson.fill().min(own)))
 }
 
-/// Before heap inserts a row of `size` bytes.
+/// Before heap inserts a row of `size` bytes, if that is known.
 #[inline]
-pub fn before_insert(table: Rel<'_>, facts: &TableFacts, size: impl FnOnce() -> usize) {
+pub fn before_insert(table: Rel<'_>, facts: &TableFacts, size: impl FnOnce() -> Option<usize>) {
     if let Some(words) = words(facts).filter(lesson::is_learning) {
         let pages = Placement(table);
         lesson::learn(
@@ -65,14 +65,15 @@ pub fn before_update(
     table: Rel<'_>,
     facts: &TableFacts,
     old: Tid,
-    size: impl FnOnce() -> usize,
+    size: impl FnOnce() -> Option<usize>,
 ) -> bool {
     let Some(words) = words(facts).filter(lesson::is_learning) else {
         return false;
     };
     if let Some(lesson) = Lesson::of(&words) {
-        let (pages, size) = (Placement(table), size());
-        if pages.free_on(old.block) < size {
+        let pages = Placement(table);
+        let size = size().or_else(|| pages.smallest_on(old.block));
+        if Some(pages.free_on(old.block)) < size {
             place::place(pages, facts, &words, lesson, size);
         }
     }

@@ -7,7 +7,7 @@ use super::lesson::Lesson;
 use crate::index::facts::TableFacts;
 use crate::ops::dead_count::{self, Before};
 use crate::pg::placement::{EMPTY_PAGE, Placement};
-use crate::pg::visibility::{follows, own_xid, unsettled_among};
+use crate::pg::visibility::{follows, is_hidden_from_another, own_xid, unsettled_among};
 use crate::stats::{Counter, Words};
 use std::sync::atomic::Ordering::Relaxed;
 use warm_format::page::POINTER_SIZE;
@@ -18,6 +18,10 @@ const SPARE_IN_CHURN: usize = 20;
 const SPARE_OTHERWISE: usize = 6;
 /// Beyond this the file does not grow, even if heap's would have as much.
 const MOST_SPARE: usize = 30;
+/// The percentage of the file that a first batch may add, about half of it room. Under another's
+/// snapshot the batch may be a passing spell, which is to cost less than a tenth.
+const ADVANCE: usize = 20;
+const ADVANCE_UNDER_SNAPSHOT: usize = 16;
 /// So many spare pages matter in no table.
 const TRIFLE: usize = 8;
 /// How far the hand moves in search of one page.
@@ -79,9 +83,11 @@ impl Search<'_> {
         found
     }
 
-    /// The percentage of the file in which heap would put such rows.
+    /// The percentage of the file in which heap would put rows. It fills gaps with small ones.
     fn spare(&self, blocks: Block) -> usize {
-        let (own, row) = (room_at(self.pages.fillfactor()), self.size + POINTER_SIZE);
+        let smallest = (self.tried).and_then(|(block, _)| self.pages.smallest_on(block));
+        let row = smallest.unwrap_or(0).min(self.size) + POINTER_SIZE;
+        let own = room_at(self.pages.fillfactor());
         let count = blocks.clamp(1, SAMPLE);
         // The golden ratio's multiples are spread evenly, and in step with no pattern.
         let scattered =
@@ -114,24 +120,36 @@ impl Search<'_> {
 /// The batch that began the lesson may be the first of many, so it gets an advance, while the pages
 /// `added` for room are few. If it goes on to update every row, the rest of them fill that room.
 fn spare_allowed(lesson: Lesson, blocks: usize, added: usize) -> usize {
-    let is_first_batch = own_xid().is_some_and(|own| follows(lesson.since, own));
+    let first_batch = own_xid().filter(|&own| follows(lesson.since, own));
+    let has_advance = |own| match is_hidden_from_another(own) {
+        true => 100 * added < ADVANCE_UNDER_SNAPSHOT * blocks,
+        false => 100 * added < ADVANCE * blocks,
+    };
     let share = match lesson.is_churning {
-        _ if is_first_batch && 100 * added < SPARE_IN_CHURN * blocks => MOST_SPARE,
+        _ if first_batch.is_some_and(has_advance) => MOST_SPARE,
         true => SPARE_IN_CHURN,
         false => SPARE_OTHERWISE,
     };
     share.max(100 * TRIFLE / blocks.max(1))
 }
 
-/// Aims heap at a page for a row of `size` bytes.
-pub fn place(pages: Placement<'_>, facts: &TableFacts, words: &Words, lesson: Lesson, size: usize) {
+/// Aims heap at a page for a row of `size` bytes. If that is not known, the row is taken for as
+/// small as any before it: heap finds another page if it isn't.
+pub fn place(
+    pages: Placement<'_>,
+    facts: &TableFacts,
+    words: &Words,
+    lesson: Lesson,
+    size: Option<usize>,
+) {
     let (own, wanted) = (room_at(pages.fillfactor()), room_at(lesson.fill()));
     if wanted <= own {
         return;
     }
+    let size = size.or_else(|| pages.smallest_on(pages.target()?));
     let mut search = Search {
         pages,
-        size,
+        size: size.unwrap_or(0),
         tried: None,
     };
     let aim = |block, room| {

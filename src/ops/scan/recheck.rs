@@ -16,7 +16,7 @@ use crate::pg::memory::{Attached, Scratch};
 use crate::pg::relation::Rel;
 use crate::pg::row::{Row, clear_slot};
 use crate::pg::snapshot::sees;
-use crate::pg::visibility::{Conflict, Horizon};
+use crate::pg::visibility::{Conflict, Fate, Horizon};
 use crate::testing;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, SnapshotType};
@@ -146,8 +146,10 @@ impl Recheck<'_> {
             let is_seen =
                 |version| unsafe { sees(self.snapshot, self.table, &lock, block, version) };
             let chain = lock.page().chain(self.root.offset);
-            let from_seen = chain.skip_while(|&version| !is_seen(version));
-            from_seen
+            let horizon = Horizon::of(self.table);
+            chain
+                .skip_while(|&version| !is_seen(version))
+                .filter(|&version| horizon.fate(&lock, block, version) != Fate::Dead)
                 .filter_map(|each| lock.keep(each.offset))
                 .collect()
         };

@@ -16,7 +16,7 @@ use crate::pg::memory::on_reset;
 use crate::pg::relation::{Open, Rel};
 use crate::pg::row::TableSlot;
 use crate::pg::visibility::VisibilityMap;
-use crate::pg::{compat, index_row, is_in_parallel_mode, snapshot};
+use crate::pg::{compat, index_row, is_in_parallel_mode, serializable, snapshot};
 use crate::signals::{Signals, Watch};
 use pgrx::pg_sys::{self, IndexScanDesc, MemoryContext, Oid, ScanDirection, TIDBitmap};
 use std::cell::RefCell;
@@ -146,10 +146,15 @@ pub unsafe fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TIDBitmap) -> Option
     unsafe {
         add_source(query, &facts, if sifts { Mask::EMPTY } else { mask });
         match index.filter(|&index| is_too_new(index, snapshot)) {
-            None => sifts.then(|| sift(table, scan, bitmap, true)),
+            None if sifts => Some(sift(table, scan, bitmap, Sieve::Stale)),
+            None => {
+                let is_unique = index.is_some_and(|index| index.facts.is_unique);
+                (is_unique && !mask.is_empty() && serializable::is_running())
+                    .then(|| sift(table, scan, bitmap, Sieve::Outdated))
+            }
             Some(index) if may_sift() => {
                 Detour::require(index);
-                Some(sift(table, scan, bitmap, false))
+                Some(sift(table, scan, bitmap, Sieve::Detour))
             }
             Some(_) => {
                 pg_sys::PredicateLockRelation(table.raw(), snapshot);
@@ -160,17 +165,21 @@ pub unsafe fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TIDBitmap) -> Option
     }
 }
 
-/// Adds the roots from which an index scan would get a row, and returns how many.
-/// If the scan `has_entries`, and not a detour's addresses, all-visible pages go unread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sieve {
+    /// Keeps the entries from which an index scan would get a row.
+    Stale,
+    /// The same for a detour's addresses, which need a look on all-visible pages too.
+    Detour,
+    /// Drops only those that must not count as a serializable read, and takes no lock on a row.
+    Outdated,
+}
+
+/// Adds the roots that pass the `sieve`, and returns how many.
 ///
 /// # Safety
 /// `outer` must be a bitmap scan of an index of the warm `table` that returns tuples too.
-unsafe fn sift(
-    table: Rel<'_>,
-    outer: IndexScanDesc,
-    bitmap: *mut TIDBitmap,
-    has_entries: bool,
-) -> i64 {
+unsafe fn sift(table: Rel<'_>, outer: IndexScanDesc, bitmap: *mut TIDBitmap, sieve: Sieve) -> i64 {
     let (mut map, slot, mut count) = (VisibilityMap::default(), TableSlot::new(table), 0);
     // SAFETY: the inner scan is ours from its beginning to its end. Its callbacks are
     // called directly, so that the statistics count each entry once.
@@ -186,6 +195,10 @@ unsafe fn sift(
             let (mut root, mut version) = ((*scan).xs_heaptid, (*scan).xs_heaptid);
             let (state, snapshot, slot) = ((*scan).xs_heapfetch, (*scan).xs_snapshot, slot.raw());
             let fetch = || {
+                if sieve == Sieve::Outdated {
+                    (*state.cast::<Fetch>()).root = Tid::of(root);
+                    return !super::leads_nowhere(state.cast(), snapshot, slot);
+                }
                 super::fetch(
                     state,
                     &mut version,
@@ -195,7 +208,7 @@ unsafe fn sift(
                     std::ptr::null_mut(),
                 )
             };
-            if has_entries
+            if sieve != Sieve::Detour
                 && map.is_all_visible_since(table, Tid::of(root).block, replayed)
                 && !(*state.cast::<Fetch>()).watch.is_overtaken()
                 || pg_sys::ffi::pg_guard_ffi_boundary(fetch)

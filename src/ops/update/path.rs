@@ -144,9 +144,14 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// The entries of the old and the new version.
+    /// The entries of the old and the new version. If the index `follows_a_write`, its code may
+    /// raise no error yet: heap would report that write's first.
     #[inline]
-    fn entries(&self, maker: &EntryMaker<'a>) -> Result<[Option<Values<'a>>; 2], Refusal> {
+    fn entries(
+        &self,
+        maker: &EntryMaker<'a>,
+        follows_a_write: bool,
+    ) -> Result<[Option<Values<'a>>; 2], Refusal> {
         let (facts, scratch) = (maker.facts, self.scratch);
         if facts.risk == Risk::Zoned && !utc_is_true(scratch) {
             return Err(Refusal::UnsteadyCode);
@@ -160,14 +165,13 @@ impl<'a> Change<'a> {
             true => maker.given(row, scratch),
             false => maker.entry(row, scratch),
         };
-        let new = form(self.new);
-        // Heap does not look at the old row, on which code that has changed may fail.
-        let old = match facts.risk > Risk::Zoned {
-            true => maker
-                .attempt(|| form(self.old))
-                .ok_or(Refusal::UnsteadyCode)?,
-            false => form(self.old),
+        let entry = |row, may_raise: bool| match may_raise {
+            true => Ok(form(row)),
+            false => maker.attempt(|| form(row)).ok_or(Refusal::UnsteadyCode),
         };
+        let new = entry(self.new, facts.risk <= Risk::Simple || !follows_a_write)?;
+        // Heap does not look at the old row, on which code that has changed may fail.
+        let old = entry(self.old, facts.risk <= Risk::Zoned)?;
         if facts.risk > Risk::Steady && !self.confirms(maker, old.as_ref()) {
             return Err(Refusal::UnsteadyCode);
         }
@@ -218,7 +222,8 @@ impl<'a> Plan<'a> {
     }
 
     fn consider(&mut self, change: &Change<'a>, maker: EntryMaker<'a>) -> Result<(), Refusal> {
-        let (facts, [old, new]) = (maker.facts, change.entries(&maker)?);
+        let facts = maker.facts;
+        let [old, new] = change.entries(&maker, !self.writes.is_empty())?;
         match (&old, &new) {
             (None, None) => return Ok(()),
             (Some(old), Some(new)) if old.identical(new, COMPARE_LIMIT) => return Ok(()),

@@ -38,6 +38,9 @@ step lock_index { BEGIN; ALTER INDEX t_hash SET TABLESPACE pg_default; }
 step create_unsteady { CALL twins('CREATE INDEX t_unsteady ON t (lower(s || n::float8))'); }
 step reindex_unsteady { CALL twins('REINDEX INDEX t_unsteady'); }
 step no_stale_entry { CALL yields($$entries('t_unsteady')$$, '2000'); }
+step create_unique { CALL twins('CREATE UNIQUE INDEX t_lower ON t (lower(s))'); }
+step change_case { CALL cheap('UPDATE t SET s = upper(s) WHERE id = 8'); }
+step reindex_unique { REINDEX INDEX t_lower; CALL yields($$SELECT NOT indcheckxmin FROM pg_index WHERE indexrelid = 't_lower'::regclass$$); }
 step finish_reindex { REINDEX INDEX t_hash; COMMIT; }
 
 permutation snapshot update drop_old parallel sees_old commit
@@ -46,3 +49,5 @@ permutation snapshot update drop_old create widen sees_old commit
 permutation drop_old plan_index snapshot update lock_index execute finish_reindex execute commit forget
 permutation drop_old plan_bitmap snapshot update lock_index execute finish_reindex execute commit forget
 permutation snapshot update create_unsteady reindex_unsteady no_stale_entry sees_old commit
+# An index that has one key for each chain lacks nothing.
+permutation create_unique snapshot change_case reindex_unique sees_old commit

@@ -54,6 +54,7 @@ setup { CALL use_twin(); }
 step far_away { UPDATE t SET a = a + 10000 - id * 10 WHERE id IN (1, 2000); }
 step id_away { UPDATE t SET id = 0 WHERE id = 1; }
 step id_back { UPDATE t SET id = 1 WHERE id = 0; }
+step id_away_undone { BEGIN; UPDATE t SET id = 0 WHERE id = 1; ROLLBACK; }
 step touch { UPDATE t SET pad = 'x' WHERE id = 1; }
 step all_cheap { CALL all_updates_were_cheap('t'); }
 
@@ -79,7 +80,10 @@ permutation one_by_bitmap one_takes_snapshot touch two_reads_gap two_fills_gap o
 # The same for a key that a row has given up.
 permutation id_away id_back one_reads_old_id two_reads_old_id one_takes_old_id two_takes_old_id one_commits two_commits
 permutation id_away id_back two_reads_row two_takes_old_id one_reads_old_id one_moves one_commits two_commits
+permutation id_away id_back one_by_bitmap two_reads_row two_takes_old_id one_reads_old_id one_moves one_commits two_commits
 # No cycle, no failure. A stale entry is no read of its row.
 permutation one_reads_stale two_reads_row one_moves two_touches one_commits two_commits all_cheap
+permutation id_away id_back one_by_bitmap one_reads_old_id two_reads_row one_moves two_touches one_commits two_commits all_cheap
+permutation id_away_undone one_reads_old_id two_reads_row one_moves two_touches one_commits two_commits all_cheap
 permutation two_touches one_reads_stale two_reads_row one_moves one_commits two_commits all_cheap
 permutation one_moves two_moves one_commits two_commits all_cheap

@@ -18,6 +18,10 @@ CALL cheap('UPDATE t SET a = 11, b = 21');
 -- From an update: a predicate, an expression, a check, and an entry too large for its index.
 CALL fails('UPDATE t SET a = 12, b = 13', 'U0013', 'luck');
 CALL fails('UPDATE t SET a = 0', '22012');
+-- Of two errors, the first index's is raised.
+CALL fails('INSERT INTO t VALUES (2, 1); UPDATE t SET id = 2, a = 0 WHERE id = 1', '23505', 't_pkey');
+CALL fails('INSERT INTO t VALUES (2, 1); UPDATE t SET id = 2, b = 13 WHERE id = 1', '23505', 't_pkey');
+CALL fails('UPDATE t SET id = 2, a = 0', '22012');
 CALL fails('UPDATE t SET a = 1000', '23514', 'small');
 CALL fails('UPDATE t SET a = 12, pad = noise(1, 500)', '54000');
 -- The detail of this one names the TID, which is the chain's root here.

@@ -81,6 +81,22 @@ CALL load(10000);
 CALL size_within(1.3);
 CALL sound();
 
+-- Rows that are inserted and then updated, of which some are compressed to a small size.
+CALL load(0);
+CALL twins($$INSERT INTO t SELECT i, i, i, repeat('x', CASE i % 10 WHEN 0 THEN 4000 ELSE 20 END)
+             FROM generate_series($1 * 100, $1 * 100 + 99) i;
+             UPDATE t SET a = -a WHERE id >= $1 * 100$$, times => 150);
+CALL size_within(1.3);
+
+-- One batch under an old snapshot.
+CALL load();
+SELECT dblink_connect(format('host=%L port=%s dbname=%L user=%L', current_setting('unix_socket_directories'),
+                             current_setting('port'), current_database(), current_user));
+SELECT dblink_exec('BEGIN ISOLATION LEVEL REPEATABLE READ; CALL yields($$true$$)');
+CALL twins('UPDATE t SET a = -a WHERE id <= 2400');
+CALL size_within(1.1);
+SELECT dblink_disconnect();
+
 -- Room is of no use to updates that write every index anyway.
 CALL load(5000);
 CALL twins('CREATE INDEX ON t USING gist (a)');
