@@ -17,7 +17,7 @@ from harness.cluster import ClusterError
 
 _PROGRESS = re.compile(r"progress: ([\d.]+) s, ([\d.]+) tps")
 _APPLICATION = "bench_client"
-_ORDINARY = ("page_full", "ineligible", "index_busy", "entry_clash", "disabled")
+_ORDINARY = ("page_full", "ineligible", "index_busy", "entry_clash", "disabled", "no_gain")
 
 
 class Meter:

@@ -4,6 +4,10 @@ CREATE FUNCTION warm_stat_fillfactor(relid oid) RETURNS integer
     AS 'MODULE_PATHNAME', 'warm_stat_fillfactor_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION warm_stat_fillfactor(oid) IS 'the column fillfactor_in_force of warm_stat_tables';
 
+CREATE FUNCTION warm_stat_no_gain(relid oid) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'warm_stat_no_gain_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION warm_stat_no_gain(oid) IS 'the column n_ordinary_no_gain of warm_stat_tables';
+
 CREATE OR REPLACE VIEW warm_stat_tables AS
 SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
        s[1] AS n_tup_warm_upd,
@@ -17,7 +21,8 @@ SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
        s[9] AS n_stale_removed_scan,
        s[10] AS n_stale_removed_insert,
        s[11] AS n_stale_removed_vacuum,
-       @extschema@.warm_stat_fillfactor(c.oid) AS fillfactor_in_force
+       @extschema@.warm_stat_fillfactor(c.oid) AS fillfactor_in_force,
+       @extschema@.warm_stat_no_gain(c.oid) AS n_ordinary_no_gain
 FROM pg_catalog.pg_class c
 JOIN pg_catalog.pg_am a ON a.oid = c.relam
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace

@@ -26,6 +26,7 @@ pub enum Counter {
     RemovedByScan,
     RemovedByInsert,
     RemovedByVacuum,
+    NoGain,
     // The rest are neither shown nor reset.
     /// Updates whose stale entries await VACUUM.
     Unswept,
@@ -45,7 +46,7 @@ pub enum Counter {
     Hand,
 }
 
-const COUNTERS: usize = Counter::RemovedByVacuum as usize + 1;
+const COUNTERS: usize = Counter::NoGain as usize + 1;
 const SLOTS: usize = 16384;
 const CANDIDATES: usize = 32;
 
@@ -79,7 +80,9 @@ impl<'a> Board<'a> {
 
     /// Usually one; two backends that claim at once may each take their own.
     fn slots_of(self, owner: u64) -> impl Iterator<Item = &'a Slot> {
+        // Slots are first claimed in this order, and never freed.
         self.candidates(owner)
+            .take_while(|slot| slot[OWNER].load(Relaxed) != 0)
             .filter(move |slot| slot[OWNER].load(Relaxed) == owner)
     }
 
@@ -119,6 +122,11 @@ fn board() -> Option<Board<'static>> {
     })
 }
 
+#[inline]
+pub fn is_mapped() -> bool {
+    BOARD.get().is_some()
+}
+
 /// One table's counters.
 pub struct Counters {
     owner: u64,
@@ -148,11 +156,17 @@ impl Counters {
     /// `None` if there is no memory for them. No buffer lock may be held.
     #[inline]
     pub fn words(&self) -> Option<Words> {
-        let kept = self.slot.get();
-        if kept.is_none_or(|slot| slot[OWNER].load(Relaxed) != self.owner) {
+        self.words_at_hand().or_else(|| {
             self.slot.set(Some(board()?.claim(self.owner)));
-        }
-        self.slot.get().map(Words)
+            self.slot.get().map(Words)
+        })
+    }
+
+    /// The same if they need not be looked for. This calls no server code.
+    #[inline]
+    pub fn words_at_hand(&self) -> Option<Words> {
+        let is_ours = |slot: &&Slot| slot[OWNER].load(Relaxed) == self.owner;
+        self.slot.get().filter(is_ours).map(Words)
     }
 }
 

@@ -40,7 +40,7 @@ pub unsafe fn ensure_armed(table: Relation) {
     // SAFETY: the caller's promise.
     unsafe {
         let table = Rel::from_raw(table);
-        let is_armed = cache::cached(table.oid()).is_some_and(|facts| facts.is_armed.get());
+        let is_armed = cache::is_cached_with(table.oid(), |facts| facts.is_armed.get());
         if !is_armed && !lock_may_be_held() {
             guarded(|| arm(&cache::facts(table)));
         }

@@ -103,7 +103,7 @@ unsafe extern "C-unwind" fn index_fetch_begin(table: Relation) -> *mut IndexFetc
     // SAFETY: the server's own argument.
     unsafe {
         ensure_armed(table);
-        guarded(|| scan::begin(Rel::from_raw(table)))
+        scan::begin(Rel::from_raw(table))
     }
 }
 
@@ -148,12 +148,10 @@ unsafe extern "C-unwind" fn index_delete_tuples(
 unsafe fn place(table: Relation, slot: *mut TupleTableSlot, bulk: *mut BulkInsertStateData) {
     // SAFETY: the caller's promise.
     unsafe {
-        guarded(|| {
-            let table = Rel::from_raw(table);
-            if bulk.is_null() {
-                room::before_insert(table, &cache::facts(table), || stored_size(slot));
-            }
-        })
+        let table = Rel::from_raw(table);
+        if bulk.is_null() && !cache::is_cached_with(table.oid(), room::is_idle) {
+            guarded(|| room::before_insert(table, &cache::facts(table), || stored_size(slot)));
+        }
     }
 }
 
@@ -242,7 +240,7 @@ unsafe extern "C-unwind" fn tuple_update(
             *indexes = update.finish();
         };
 
-        let (is_watched, done) = guarded(|| {
+        let prepare = || {
             let facts = cache::facts(rel);
             let is_watched = room::before_update(rel, &facts, old_tid, || stored_size(slot));
             let hidden = update::columns_to_hide(&facts);
@@ -255,7 +253,11 @@ unsafe extern "C-unwind" fn tuple_update(
                 result
             });
             (is_watched, done)
-        });
+        };
+        let (is_watched, done) = match cache::is_cached_with(rel.oid(), update::is_plain) {
+            true => (false, None),
+            false => guarded(prepare),
+        };
         done.unwrap_or_else(|| {
             let result = by_heap();
             if result == TM_Ok && (is_watched || *indexes == update_indexes::ALL) {

@@ -44,8 +44,10 @@ pub struct IndexFacts {
     /// The bits of a note that name it: none unless it may *hold* stale entries.
     pub mask: Mask,
     pub programs: Pool<Program>,
-    /// A page, and how often the latest scans have met stale entries there.
-    pub stepped_over: Cell<(Block, usize)>,
+    /// A leaf or a hash code, and how often the latest scans have met stale entries there.
+    pub stepped_over: Cell<(u32, usize)>,
+    /// The entries in the hash bucket that a scan last cleaned.
+    pub bucket_size: Cell<usize>,
 }
 
 impl Deref for IndexFacts {
@@ -111,6 +113,7 @@ impl IndexFacts {
             mask,
             programs: Pool::new(),
             stepped_over: Cell::new((0, 0)),
+            bucket_size: Cell::new(0),
             definition,
         }
     }
@@ -136,6 +139,7 @@ impl IndexFacts {
 
     /// The table column that an entry begins with, if that is the whole key and
     /// every row is indexed.
+    #[inline]
     pub fn sole_key(&self) -> Option<(Column, Storage)> {
         let is_plain = self.traits.stores_given
             && self.risk == Risk::None

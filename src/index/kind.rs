@@ -112,15 +112,8 @@ pub enum Collector {
 
 /// Entries of one index that may be stale, and are to be deleted if they are.
 pub trait Deleter {
-    /// An entry of `page`. Without a `proof` it is yet to be examined.
-    fn add(
-        &mut self,
-        index: OpenIndex<'_>,
-        page: Block,
-        key: Key<'_>,
-        root: Tid,
-        proof: Option<Proof>,
-    );
+    /// Without a `proof` the entry is yet to be examined.
+    fn add(&mut self, index: OpenIndex<'_>, entry: Scanned<'_>, root: Tid, proof: Option<Proof>);
 
     /// The memory that its entries take.
     fn bytes(&self) -> usize;
@@ -217,7 +210,8 @@ pub trait Kind: Sync {
     /// Makes the scan able to tell its entries.
     ///
     /// # Safety
-    /// `scan` must be of this kind, and have returned nothing since its rescan.
+    /// `scan` must be of this kind, and have returned nothing since its rescan. The caller's frames
+    /// must hold nothing to drop.
     unsafe fn begin_scan(&self, _scan: IndexScanDesc) {}
 
     /// # Safety
@@ -234,6 +228,19 @@ pub trait Kind: Sync {
     unsafe fn aim(&self, _scan: IndexScanDesc) -> bool {
         false
     }
+
+    /// Lets go of the pages that would keep the scan's [deleter](Self::deleter) out.
+    ///
+    /// # Safety
+    /// `scan` must be of this kind, and be asked for no more entries.
+    unsafe fn unpin(&self, _scan: IndexScanDesc) {}
+
+    /// Comes before the index's own end of a scan that was [begun](Self::begin_scan), and raises
+    /// no error.
+    ///
+    /// # Safety
+    /// As for [`Self::unpin`].
+    unsafe fn end_scan(&self, _scan: IndexScanDesc) {}
 
     // Deletion
 

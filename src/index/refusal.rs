@@ -36,6 +36,8 @@ pub enum Refusal {
     Deduplicated,
     OldFormat,
     EntryClash,
+    /// No write would be saved, and many stale entries left.
+    NoGain,
 }
 
 impl Refusal {
@@ -84,6 +86,7 @@ impl Refusal {
             ),
             Self::OldFormat => (Ineligible, "it needs ALTER EXTENSION warm_am UPDATE"),
             Self::EntryClash => (EntryClash, "one of the row's earlier entries is in the way"),
+            Self::NoGain => (NoGain, "every index changes"),
         }
     }
 

@@ -10,8 +10,10 @@ use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
 use crate::pg::local::Lent;
 use crate::pg::memory::Scratch;
+use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
 use crate::pg::visibility::{Conflict, Fate, Horizon};
+use pgrx::pg_sys::Buffer;
 use warm_format::page::{Version, VersionId};
 use warm_format::{Block, Tid};
 
@@ -24,6 +26,15 @@ use warm_format::{Block, Tid};
 pub struct Proof {
     pub tail: Option<VersionId>,
     pub conflict: Conflict,
+    /// Where the chain's page was.
+    pub buffer: Buffer,
+}
+
+impl Proof {
+    /// The chain's page.
+    pub fn page(&self, table: Rel<'_>, root: Tid) -> Pinned {
+        Pinned::read_again(table, root.block, self.buffer)
+    }
 }
 
 /// What the caller's locks allow.
@@ -167,8 +178,10 @@ impl<'a> Examiner<'a> {
         let mut proof = Proof {
             tail: None,
             conflict: Conflict::default(),
+            buffer: page.raw(),
         };
-        let mut versions = Vec::new();
+        // Nearly always there is one version, which then needs no allocation.
+        let (mut first, mut later) = (None, Vec::new());
         {
             let lock = page.share();
             for version in lock.page().chain(root.offset) {
@@ -177,17 +190,21 @@ impl<'a> Examiner<'a> {
                     Fate::Dead if locks != HeldLocks::BulkDelete => {
                         proof.conflict.add_dead(version)
                     }
-                    fate => versions.push((lock.keep(version.offset)?, fate.is_live())),
+                    fate => {
+                        let kept = (lock.keep(version.offset)?, fate.is_live());
+                        match first {
+                            None => first = Some(kept),
+                            Some(_) => later.push(kept),
+                        }
+                    }
                 }
             }
-            if !versions.is_empty() && !lock.page().note().meets(self.maker.facts.mask) {
+            if first.is_some() && !lock.page().note().meets(self.maker.facts.mask) {
                 return None;
             }
         }
-        let mut versions = versions.into_iter();
-        versions
-            .all(|version| self.can_spare(root, version, entry, locks))
-            .then_some(proof)
+        let mut can_spare = |version| self.can_spare(root, version, entry, locks);
+        (first.is_none_or(&mut can_spare) && later.into_iter().all(can_spare)).then_some(proof)
     }
 
     /// Reads the page, and examines.

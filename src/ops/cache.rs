@@ -32,12 +32,23 @@ pub fn init() {
 }
 
 /// The facts, if they are at hand. This calls no server code.
-#[inline]
+#[inline(always)]
 pub fn cached(table: Oid) -> Option<Rc<TableFacts>> {
     let latest = LATEST.take().filter(|facts| facts.oid == table);
-    let facts = latest.or_else(|| CACHE.borrow().tables.get(&table.to_u32())?.clone());
+    let facts = latest.or_else(|| look_up(table));
     LATEST.set(facts.clone());
     facts
+}
+
+#[inline(never)]
+fn look_up(table: Oid) -> Option<Rc<TableFacts>> {
+    CACHE.borrow().tables.get(&table.to_u32())?.clone()
+}
+
+/// Whether the facts are at hand, and pass a `test` that calls no server code.
+#[inline]
+pub fn is_cached_with(table: Oid, test: impl FnOnce(&TableFacts) -> bool) -> bool {
+    cached(table).is_some_and(|facts| test(&facts))
 }
 
 /// The facts about a locked warm table.

@@ -12,7 +12,7 @@ use crate::pg::buffer::lock_may_be_held;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
 use crate::pg::{compat, is_in_transaction};
-use crate::stats::{Counter, Words};
+use crate::stats::{self, Counter, Words};
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,7 +26,8 @@ pub fn tally(table: Rel<'_>, facts: &TableFacts) {
 }
 
 fn words(table: Rel<'_>) -> Option<Words> {
-    Words::of(table.oid(), is_in_transaction() && !lock_may_be_held())
+    let may_map = stats::is_mapped() || is_in_transaction() && !lock_may_be_held();
+    Words::of(table.oid(), may_map)
 }
 
 /// The updates that no VACUUM has cleaned up after.
@@ -69,7 +70,8 @@ impl Before {
     }
 }
 
-/// Puts back those of the `pruned` versions that may have left an entry.
+/// Puts back those of the `pruned` versions that may have left an entry. Once the counters are
+/// mapped, this raises no error.
 pub fn restore(table: Rel<'_>, pruned: u64) {
     if let Some(words) = words(table) {
         let unswept = words[Counter::Unswept].load(Relaxed);

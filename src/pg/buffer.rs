@@ -3,14 +3,14 @@
 //! Lock order: an index page may be held while a table page is locked, as in
 //! the server's own deletion passes; never the other way round.
 
+use super::compat;
 use super::lock_order::{self, Held};
 use super::relation::Rel;
+use super::unguarded;
 use pgrx::pg_sys::{self, Buffer, ForkNumber::MAIN_FORKNUM};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
-use warm_format::columns::Mask;
-use warm_format::page::{self, ALL_VISIBLE, FLAGS_AT, LOWER_AT, POINTERS_AT, Page, Version};
+use warm_format::page::{Page, Version};
 use warm_format::{Block, Offset, PAGE_SIZE, Xid};
 
 /// How reads share the buffer cache; the default is the ordinary way.
@@ -54,7 +54,16 @@ impl Pinned {
     pub fn if_cached(rel: Rel<'_>, block: Block) -> Option<Self> {
         // SAFETY: the relation is open.
         let found = unsafe { pg_sys::PrefetchBuffer(rel.raw(), MAIN_FORKNUM, block) };
-        (found.recent_buffer != 0).then(|| Self::read(rel, block, Strategy::NORMAL))
+        (found.recent_buffer != 0).then(|| Self::read_again(rel, block, found.recent_buffer))
+    }
+
+    /// Reads a page that was lately seen in `buffer`.
+    pub fn read_again(rel: Rel<'_>, block: Block, buffer: Buffer) -> Self {
+        match compat::pin_if_still_there(rel, block, buffer) {
+            // SAFETY: the pin is ours.
+            true => unsafe { Self::adopt(buffer) },
+            false => Self::read(rel, block, Strategy::NORMAL),
+        }
     }
 
     /// Takes over a pin.
@@ -84,7 +93,7 @@ impl Pinned {
 
     pub fn block(&self) -> Block {
         // SAFETY: the buffer is pinned.
-        unsafe { pg_sys::BufferGetBlockNumber(self.buffer) }
+        unsafe { unguarded::BufferGetBlockNumber(self.buffer) }
     }
 
     #[inline]
@@ -109,7 +118,7 @@ impl Pinned {
         lock_order::no_table_page_is_locked();
         // SAFETY: the buffer is pinned, and the guard takes the lock over.
         unsafe {
-            pg_sys::LockBuffer(self.buffer, mode as i32);
+            unguarded::LockBuffer(self.buffer, mode as i32);
             self.just_locked()
         }
     }
@@ -133,29 +142,16 @@ impl Pinned {
         Locked(self, PhantomData, None)
     }
 
-    /// A table page's note, read without the lock.
-    ///
-    /// A note is written before the index entries that need it, its pointer
-    /// never moves, and scans are warned before it is removed. So a scan that holds
-    /// an entry finds the note that the entry needs, or else the warning.
     #[inline]
-    pub fn peek_note(&self) -> Mask {
-        // SAFETY: the fields are aligned and inside the pinned page, and are
-        // read as atomics because others may be writing them.
-        unsafe {
-            let field = |at: usize| AtomicU16::from_ptr(self.page.add(at).cast()).load(Relaxed);
-            if field(FLAGS_AT) & ALL_VISIBLE != 0 {
-                return Mask::EMPTY;
-            }
-            let count = usize::from(page::pointer_count(field(LOWER_AT)));
-            let first = self.page.add(POINTERS_AT).cast::<u32>();
-            let pairs: &[AtomicU64] = std::slice::from_raw_parts(first.cast(), count / 2);
-            let odd = (count % 2 == 1).then(|| AtomicU32::from_ptr(first.add(count - 1)));
-            page::note_among(
-                (pairs.iter().map(|pair| pair.load(Relaxed)))
-                    .chain(odd.map(|last| last.load(Relaxed).into())),
-            )
-        }
+    pub(super) fn start(&self) -> *mut u8 {
+        self.page
+    }
+
+    /// Prunes a table page, unless it has another pin.
+    pub fn prune(&self, table: Rel<'_>) {
+        self.exclusive().hint_full();
+        // SAFETY: the page is pinned and not locked.
+        unsafe { pg_sys::heap_page_prune_opt(table.raw(), self.buffer) }
     }
 }
 
@@ -164,7 +160,7 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // SAFETY: gives back our one pin.
-            unsafe { pg_sys::ReleaseBuffer(self.buffer) }
+            unsafe { unguarded::ReleaseBuffer(self.buffer) }
         }
     }
 }
@@ -210,7 +206,7 @@ impl<Mode> Drop for Locked<'_, Mode> {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // SAFETY: gives back our lock.
-            unsafe { pg_sys::LockBuffer(self.0.buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32) }
+            unsafe { unguarded::LockBuffer(self.0.buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32) }
         }
     }
 }

@@ -4,7 +4,6 @@ use super::lock_order;
 use super::memory::Scratch;
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_any};
-use std::hash::Hasher;
 use std::marker::PhantomData;
 
 /// The most columns that an index has.
@@ -298,18 +297,11 @@ impl<'a> Values<'a> {
         (0..self.len()).all(|at| identical(self.get(at), other.get(at), limit))
     }
 
-    /// Hashes the values that are too short ever to be stored compressed in an index.
-    pub fn hash_short_values(&self, hasher: &mut impl Hasher) {
-        const SHORT: usize = 256;
-        for value in (0..self.len()).filter_map(|at| self.get(at)) {
-            if let Some(word) = value.word() {
-                hasher.write_u64(word);
-            } else if !value.storage.is_varlena() {
-                hasher.write(value.stored());
-            } else if let Some(content) = value.plain_content().filter(|c| c.len() <= SHORT) {
-                hasher.write(content);
-            }
-        }
+    /// Whether no value is external, and together they take no more than `bytes`.
+    #[inline]
+    pub fn is_plain_within(&self, bytes: usize) -> bool {
+        let is_external = |at| self.get(at).is_some_and(Value::is_external);
+        !(0..self.len()).any(is_external) && self.stored_size() <= bytes
     }
 
     /// The arrays, for server functions that only read them.

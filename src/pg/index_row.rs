@@ -78,6 +78,7 @@ pub fn table_of(index: Rel<'_>) -> Oid {
 }
 
 /// Whether an open index has ever been hidden from old snapshots.
+#[inline]
 pub fn checks_xmin(index: Rel<'_>) -> bool {
     // SAFETY: an open index keeps its row.
     unsafe { (*(*index.raw()).rd_index).indcheckxmin }

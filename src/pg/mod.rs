@@ -21,6 +21,7 @@ pub mod lock_order;
 pub mod lockers;
 pub mod memory;
 pub mod object_lock;
+pub mod peek;
 pub mod placement;
 pub mod procedure;
 pub mod relation;
@@ -33,6 +34,7 @@ pub mod snapshot;
 pub mod toast;
 pub mod tree;
 pub mod types;
+pub mod unguarded;
 pub mod vacuum;
 pub mod visibility;
 pub mod waiting;
@@ -40,14 +42,23 @@ pub mod wal;
 pub mod zone;
 
 use pgrx::pg_sys;
-/// Runs Rust code for the server, and turns its panics back into errors.
-pub use pgrx::pg_sys::panic::pgrx_extern_c_guard as guarded;
 use warm_format::{PAGE_SIZE, Tid};
 
 const _: () = assert!(
     pg_sys::BLCKSZ as usize == PAGE_SIZE && cfg!(target_endian = "little") && usize::BITS == 64,
     "warm_am needs a 64-bit little-endian server with 8 kB pages"
 );
+
+/// Runs Rust code for the server, and turns its panics back into errors. It stays out of line, so
+/// that a caller's quick path does not pay for its frame.
+///
+/// # Safety
+/// The caller's frames, up to the server's, must hold nothing to drop.
+#[inline(never)]
+pub unsafe fn guarded<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: the caller's promise.
+    unsafe { pg_sys::panic::pgrx_extern_c_guard(work) }
+}
 
 /// An address as the server writes it, and back.
 pub trait ServerTid {

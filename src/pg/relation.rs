@@ -4,6 +4,7 @@ use super::compat;
 use super::datum::{Storage, Values};
 use super::error::{attempt, is_bad_value};
 use super::memory::Scratch;
+use super::unguarded;
 use super::{lock_order, oids_in};
 use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, Oid};
@@ -145,10 +146,15 @@ impl Rel<'_> {
     /// A new cache entry knows nothing of this backend's unreported statistics until it adds to them.
     #[inline]
     pub fn find_statistics(self) {
-        // SAFETY: the relation is open.
-        if unsafe { (*self.0).pgstat_info.is_null() } {
+        if !self.has_found_statistics() {
             self.add_dead_tuples(0);
         }
+    }
+
+    #[inline]
+    pub fn has_found_statistics(self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { !(*self.0).pgstat_info.is_null() }
     }
 
     /// The entry that this btree or hash index stores for `values` and `tid`.
@@ -213,7 +219,7 @@ impl Rel<'_> {
             // index's columns. The values point into the entry.
             _ => unsafe {
                 let (datums, nulls) = values.raw_mut();
-                pg_sys::index_deform_tuple(
+                unguarded::index_deform_tuple(
                     entry.cast_mut().cast(),
                     (*self.0).rd_att,
                     datums,

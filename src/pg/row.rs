@@ -4,6 +4,7 @@ use super::datum::{Storage, Value};
 use super::memory::{Context, Scratch};
 use super::relation::Rel;
 use super::toast;
+use super::unguarded;
 use super::visibility::heap_tuple;
 use pgrx::pg_sys;
 use std::marker::PhantomData;
@@ -38,24 +39,19 @@ impl<'a> Row<'a> {
     /// Extracts the columns up to `last` in one go.
     #[inline]
     pub fn prepare(self, last: Column) {
-        // SAFETY: the server checks the number against the slot's columns.
+        assert!(usize::from(last) <= self.storages.len());
+        // SAFETY: the slot has that many columns.
         unsafe {
             if ((*self.slot).tts_nvalid as Column) < last {
-                pg_sys::slot_getsomeattrs_int(self.slot, last.into());
+                unguarded::slot_getsomeattrs_int(self.slot, last.into());
             }
         }
     }
 
     #[inline]
     pub fn get(self, column: Column) -> Option<Value<'a>> {
-        let at = usize::from(column) - 1;
-        let storage = self.storages[at];
-        self.prepare(column);
-        // SAFETY: the column has just been extracted.
-        unsafe {
-            (!*(*self.slot).tts_isnull.add(at))
-                .then(|| Value::new(*(*self.slot).tts_values.add(at), storage))
-        }
+        // SAFETY: the row has that column.
+        unsafe { column_of(self.slot, column, self.storages[usize::from(column) - 1]) }
     }
 
     pub fn has_external(self, columns: &[Column]) -> bool {
@@ -81,25 +77,21 @@ impl<'a> Row<'a> {
     }
 }
 
-/// One column of the row in `slot`, read with no guard against errors.
+/// One column of the row in `slot`.
 ///
 /// # Safety
-/// `slot` must hold a row for `'a` whose `column` has that storage, and the caller's
-/// frames nothing to drop.
+/// `slot` must hold a row for `'a` whose `column` has that storage.
 #[inline]
-pub unsafe fn column_unguarded<'a>(
+pub unsafe fn column_of<'a>(
     slot: *mut pg_sys::TupleTableSlot,
     column: Column,
     storage: Storage,
 ) -> Option<Value<'a>> {
-    unsafe extern "C-unwind" {
-        fn slot_getsomeattrs_int(slot: *mut pg_sys::TupleTableSlot, last: std::ffi::c_int);
-    }
     let at = usize::from(column) - 1;
     // SAFETY: the caller's promise; the column is extracted before it is read.
     unsafe {
         if ((*slot).tts_nvalid as Column) < column {
-            slot_getsomeattrs_int(slot, column.into());
+            unguarded::slot_getsomeattrs_int(slot, column.into());
         }
         (!*(*slot).tts_isnull.add(at)).then(|| Value::new(*(*slot).tts_values.add(at), storage))
     }
@@ -144,7 +136,7 @@ impl RowReader {
         // version and the reader are borrowed.
         unsafe {
             self.tuple.write(heap_tuple(table, block, version));
-            pg_sys::ExecStoreHeapTuple(self.tuple, self.slot, false);
+            unguarded::ExecStoreHeapTuple(self.tuple, self.slot, false);
             Row::from_slot(self.slot, storages)
         }
     }

@@ -31,6 +31,17 @@ pub unsafe fn sees(
     unsafe { pg_sys::HeapTupleSatisfiesVisibility(&mut tuple, snapshot, page.pinned().raw()) }
 }
 
+/// # Safety
+/// `scan` must be valid.
+#[inline]
+pub unsafe fn may_meet_replay(scan: pg_sys::IndexScanDesc) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let snapshot = (*scan).xs_snapshot;
+        (*scan).xactStartedInRecovery || is_mvcc(snapshot) && (*snapshot).takenDuringRecovery
+    }
+}
+
 /// For a scan that replay may overtake, how far replay has come.
 ///
 /// # Safety
@@ -38,11 +49,7 @@ pub unsafe fn sees(
 #[inline]
 pub unsafe fn replay_position(scan: pg_sys::IndexScanDesc) -> Option<u64> {
     // SAFETY: the caller's promise.
-    unsafe {
-        let snapshot = (*scan).xs_snapshot;
-        ((*scan).xactStartedInRecovery || is_mvcc(snapshot) && (*snapshot).takenDuringRecovery)
-            .then(|| pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()))
-    }
+    unsafe { may_meet_replay(scan).then(|| pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut())) }
 }
 
 /// Runs `work` if it can read catalogs and evaluate expressions. A scan may be

@@ -3,6 +3,7 @@
 use super::buffer::{Exclusive, Locked, Pinned, Strategy};
 use super::compat;
 use super::relation::Rel;
+use super::unguarded;
 use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, HTSV_Result};
 use std::ops::Range;
@@ -44,15 +45,18 @@ impl<'a> Horizon<'a> {
         // SAFETY: the table is open, and the state is the server's static.
         xid < FIRST_NORMAL_XID
             || unsafe {
-                pg_sys::GlobalVisTestIsRemovableXid(
-                    pg_sys::GlobalVisTestFor(self.0.raw()),
-                    xid.into(),
+                unguarded::GlobalVisTestIsRemovableXid(
+                    unguarded::GlobalVisTestFor(self.0.raw()),
+                    xid,
                 )
             }
     }
 
     /// The fate of a version on the locked `page`, which is `block` of the table.
     pub fn fate<Mode>(self, page: &Locked<'_, Mode>, block: Block, version: Version<'_>) -> Fate {
+        if version.is_hinted_live() {
+            return Fate::Live;
+        }
         let mut tuple = heap_tuple(self.0, block, version);
         let mut deleter = pg_sys::TransactionId::INVALID;
         // SAFETY: the version is on the page, whose lock allows setting hint bits.
@@ -107,6 +111,10 @@ pub fn next_full_xid() -> u64 {
 pub struct Conflict(pub Xid);
 
 impl Conflict {
+    pub fn is_none(self) -> bool {
+        self.0 < FIRST_NORMAL_XID
+    }
+
     /// Covers a dead version.
     pub fn add_dead(&mut self, version: Version<'_>) {
         self.0 = compat::advance_conflict(version, self.0);

@@ -2,7 +2,9 @@
 
 use super::buffer::{Exclusive, Locked};
 use super::relation::Rel;
+use super::unguarded;
 use pgrx::pg_sys;
+use std::sync::atomic::{AtomicU64, Ordering::Release};
 use warm_format::edit::Edit;
 use warm_format::page::{FLAGS_AT, PAGE_FULL};
 
@@ -30,7 +32,7 @@ impl Locked<'_, Exclusive> {
             // written out since heap changed it.
             self.set_lsn(self.page().lsn() + 1);
             // SAFETY: we hold the exclusive lock.
-            unsafe { pg_sys::MarkBufferDirty(self.pinned().raw()) };
+            unsafe { unguarded::MarkBufferDirty(self.pinned().raw()) };
         }
     }
 
@@ -69,24 +71,25 @@ impl Locked<'_, Exclusive> {
         unsafe {
             pg_sys::CritSectionCount += 1;
             modify(self.raw_page());
-            pg_sys::MarkBufferDirty(buffer);
+            unguarded::MarkBufferDirty(buffer);
             if rel.needs_wal() {
                 let (main, page) = (record.main_data, record.page_data);
-                pg_sys::XLogBeginInsert();
+                unguarded::XLogBeginInsert();
                 if !main.is_empty() {
-                    pg_sys::XLogRegisterData(main.as_ptr() as _, main.len() as _);
+                    unguarded::XLogRegisterData(main.as_ptr(), main.len() as _);
                 }
-                pg_sys::XLogRegisterBuffer(0, buffer, pg_sys::REGBUF_STANDARD as u8);
-                pg_sys::XLogRegisterBufData(0, page.as_ptr() as _, page.len() as _);
-                self.set_lsn(pg_sys::XLogInsert(record.manager, record.kind));
+                unguarded::XLogRegisterBuffer(0, buffer, pg_sys::REGBUF_STANDARD as u8);
+                unguarded::XLogRegisterBufData(0, page.as_ptr(), page.len() as _);
+                self.set_lsn(unguarded::XLogInsert(record.manager, record.kind));
             }
             pg_sys::CritSectionCount -= 1;
         }
     }
 
     fn set_lsn(&mut self, lsn: u64) {
-        // SAFETY: the page starts with its LSN, high half first, and is locked.
-        unsafe { self.raw_page().cast::<u64>().write(lsn.rotate_left(32)) }
+        // SAFETY: the page starts with its LSN, high half first, and is locked. Scans read it
+        // without the lock.
+        unsafe { AtomicU64::from_ptr(self.raw_page().cast()) }.store(lsn.rotate_left(32), Release)
     }
 
     /// Asks the page's next reader to prune it. A hint, so it is not logged.

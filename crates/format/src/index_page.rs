@@ -71,8 +71,10 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
+    #[inline]
     pub fn tids(self) -> impl Iterator<Item = Tid> + 'a {
-        self.tids.chunks_exact(TID_SIZE).map(Tid::read)
+        let (tids, _) = self.tids.as_chunks::<TID_SIZE>();
+        tids.iter().map(|tid| Tid::read(tid))
     }
 
     /// Whether the byte at this memory address belongs to one of the addresses.
@@ -141,10 +143,12 @@ impl<'a> IndexPage<'a> {
     /// The item at `offset` of a btree leaf or a hash page, if it is whole.
     #[inline]
     pub fn item(self, offset: Offset) -> Option<Item<'a>> {
-        if !self.offsets().contains(&offset) {
-            return None;
-        }
-        let pointer = read_u32(self.bytes, pointer_at(offset));
+        let pointer = || read_u32(self.bytes, pointer_at(offset));
+        self.item_at(offset, self.offsets().contains(&offset).then(pointer)?)
+    }
+
+    #[inline(always)]
+    fn item_at(self, offset: Offset, pointer: u32) -> Option<Item<'a>> {
         let start = (pointer & 0x7fff) as usize;
         let Key(whole) =
             Key::at_start_of(self.bytes.get(start..)?).filter(|_| start.is_multiple_of(8))?;
@@ -166,8 +170,14 @@ impl<'a> IndexPage<'a> {
         })
     }
 
+    #[inline]
     pub fn items(self) -> impl Iterator<Item = Item<'a>> {
-        self.offsets().filter_map(move |offset| self.item(offset))
+        let (first, last) = self.offsets().into_inner();
+        let array = self.bytes.get(pointer_at(first)..pointer_at(last + 1));
+        let (pointers, _) = array.unwrap_or_default().as_chunks::<POINTER_SIZE>();
+        (pointers.iter().enumerate()).filter_map(move |(n, pointer)| {
+            self.item_at(first + n as Offset, u32::from_le_bytes(*pointer))
+        })
     }
 }
 

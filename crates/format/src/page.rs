@@ -39,7 +39,8 @@ const XMAX_IS_MULTI: u16 = 0x1000;
 const MOVED: u16 = 0xc000;
 const FROZEN_XID: Xid = 2;
 
-const DEAD: u32 = 3 << 15;
+/// The state bits of a dead line pointer, and of a note.
+pub const DEAD: u32 = 3 << 15;
 
 /// A decoded line pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,18 +78,10 @@ impl Pointer {
 }
 
 /// The mask of the note among raw line pointers, or the empty one.
-///
-/// Index scans call this for each row, so it has no branch, and takes the
-/// pointers two to a word.
 #[inline]
-pub fn note_among(pairs: impl Iterator<Item = u64>) -> Mask {
-    const LOW_STATE_BITS: u64 = 1 << 47 | 1 << 15;
-    let masks_if_dead = |pair: u64| {
-        let dead = pair & pair >> 1 & LOW_STATE_BITS;
-        pair & (dead - (dead >> 15))
-    };
-    let bits = pairs.fold(0, |bits, pair| bits | masks_if_dead(pair));
-    Mask::from_bits((bits | bits >> 32) as u32)
+pub fn note_among(pointers: impl Iterator<Item = u32>) -> Mask {
+    let if_dead = |pointer: u32| if pointer & DEAD == DEAD { pointer } else { 0 };
+    Mask::from_bits(pointers.fold(0, |bits, pointer| bits | if_dead(pointer)))
 }
 
 /// How many line pointers a table page has whose free space starts at `lower`.
@@ -249,7 +242,7 @@ impl<'a> Page<'a> {
 
     /// The columns that this page's note names; empty if it has none.
     pub fn note(self) -> Mask {
-        note_among(self.raw_pointers().map(u64::from))
+        note_among(self.raw_pointers())
     }
 
     /// The version at `offset`, if one stands there within the page's bounds.
@@ -385,8 +378,8 @@ mod tests {
         fixture.pointer(0x0001_8014);
         assert_eq!(fixture.page().note(), Mask::of([2, 4]));
         let (note, live) = (0x0001_8014, 0xfffe_ffff);
-        for pair in [note << 32 | live, live << 32 | note] {
-            assert_eq!(note_among([pair].into_iter()), Mask::of([2, 4]));
+        for pair in [[note, live], [live, note]] {
+            assert_eq!(note_among(pair.into_iter()), Mask::of([2, 4]));
         }
     }
 }

@@ -81,13 +81,13 @@ impl Kind for Btree {
     ) -> Result<Option<Reservation>, Refusal> {
         let (maker, facts) = (row.maker, row.maker.facts);
         if let (Some(old), Some(suspects)) = (old, Suspects::shared()) {
-            suspects.add(Suspects::name(maker, old, row.root));
+            suspects.accuse(row, old);
         }
         let clashes = new
             .filter(|_| facts.is_unique || !facts.key_fixes_entry())
             .is_some_and(|new| {
                 old.is_some_and(|old| maker.equal_keys(old, new, row.scratch))
-                    || is_noted && !write::make_way(row, new)
+                    || (is_noted || facts.is_unique) && !write::make_way(row, new)
             });
         if clashes {
             Err(Refusal::EntryClash)
@@ -121,6 +121,11 @@ impl Kind for Btree {
     unsafe fn begin_scan(&self, scan: IndexScanDesc) {
         // SAFETY: the caller's promise.
         unsafe { server::keep_entries(scan) }
+    }
+
+    unsafe fn end_scan(&self, scan: IndexScanDesc) {
+        // SAFETY: the caller's promise.
+        unsafe { server::drop_entries(scan) }
     }
 
     unsafe fn scanned<'a>(&self, scan: IndexScanDesc) -> Option<Scanned<'a>> {

@@ -7,14 +7,15 @@ use crate::pg::local::Local;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::{Rel, key_at};
 use crate::pg::tree::Function;
+use crate::pg::unguarded::bare;
 use crate::pg::visibility::Conflict;
 use crate::pg::wal::Record;
 use crate::pg::{compat, lock_order};
 use pgrx::pg_sys;
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 use std::cmp::Ordering;
 use warm_format::index_page::{IndexPage, Key, MAX_BTREE_ENTRY};
-use warm_format::{Block, Offset, Tid};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid};
 
 /// Whether the address is part of the key, as in every btree built since
 /// version 12. Only then does one descent find a row's entry.
@@ -209,7 +210,7 @@ impl Leaf<'_> {
         self.lock.pinned().block()
     }
 
-    pub fn bytes(&self) -> &[u8; warm_format::PAGE_SIZE] {
+    pub fn bytes(&self) -> &[u8; PAGE_SIZE] {
         self.lock.bytes()
     }
 
@@ -254,7 +255,7 @@ impl Leaf<'_> {
         // SAFETY: the leaf is locked, and ends in a btree's special space. A split also asks for
         // the running VACUUM's number under a leaf's lock.
         unsafe {
-            let special = warm_format::PAGE_SIZE - size_of::<pg_sys::BTPageOpaqueData>();
+            let special = PAGE_SIZE - size_of::<pg_sys::BTPageOpaqueData>();
             let special = self.bytes().as_ptr().add(special);
             let split_in = (*special.cast::<pg_sys::BTPageOpaqueData>()).btpo_cycleid;
             pg_sys::IsBufferCleanupOK(self.lock.pinned().raw())
@@ -302,23 +303,52 @@ impl Leaf<'_> {
     }
 }
 
+/// Space for the entries of a scan's position, and of its mark.
+#[repr(align(8))]
+struct Workspace(UnsafeCell<[[u8; PAGE_SIZE]; 2]>);
+
+/// Spares the outermost scan an allocation.
+static WORKSPACE: Local<Workspace> = Local::new(Workspace(UnsafeCell::new([[0; PAGE_SIZE]; 2])));
+/// The local transaction id of the scan that has it. A failed scan never gives it back, but no scan
+/// outlives its transaction.
+static LENT_IN: Local<Cell<Option<u32>>> = Local::new(Cell::new(None));
+
 /// Makes a btree scan keep a copy of each entry that it returns. Asking through
 /// `xs_want_itup` would also keep leaves pinned, so an idle cursor would block VACUUM.
 ///
 /// # Safety
-/// `scan` must be a btree scan that has returned nothing since its rescan.
+/// `scan` must be a btree scan that has returned nothing since its rescan, and that is given to
+/// [`drop_entries`] before its end. The caller's frames must hold nothing to drop.
 #[inline]
 pub unsafe fn keep_entries(scan: pg_sys::IndexScanDesc) {
-    const SIZE: usize = warm_format::PAGE_SIZE;
     // SAFETY: this is the workspace that an index-only scan gets, and the scan's
-    // end frees it likewise.
+    // end frees an allocated one likewise.
     unsafe {
         let state = (*scan).opaque.cast::<pg_sys::BTScanOpaqueData>();
         if (*state).currTuples.is_null() {
-            let context = pg_sys::GetMemoryChunkContext(state.cast());
-            (*state).currTuples = pg_sys::MemoryContextAlloc(context, 2 * SIZE).cast();
-            (*state).markTuples = (*state).currTuples.add(SIZE);
+            let now = Some(compat::own_local_xid());
+            (*state).currTuples = if LENT_IN.replace(now) != now {
+                WORKSPACE.0.get().cast()
+            } else {
+                let context = pg_sys::GetMemoryChunkContext(state.cast());
+                bare::MemoryContextAlloc(context, size_of::<Workspace>()).cast()
+            };
+            (*state).markTuples = (*state).currTuples.add(PAGE_SIZE);
         }
+    }
+}
+
+/// Takes the backend's own workspace back from a scan, whose end would free it.
+///
+/// # Safety
+/// `scan` must be a btree scan that is about to end.
+#[inline]
+pub unsafe fn drop_entries(scan: pg_sys::IndexScanDesc) {
+    // SAFETY: the caller's promise.
+    let state = unsafe { &mut *(*scan).opaque.cast::<pg_sys::BTScanOpaqueData>() };
+    if state.currTuples == WORKSPACE.0.get().cast() {
+        (state.currTuples, state.markTuples) = (std::ptr::null_mut(), std::ptr::null_mut());
+        LENT_IN.set(None);
     }
 }
 

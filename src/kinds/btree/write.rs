@@ -17,9 +17,28 @@ use warm_format::{Block, PAGE_SIZE};
 #[repr(align(8))]
 struct LeafCopy([u8; PAGE_SIZE]);
 
+/// A leaf that has no room for an entry.
+struct Full(Block, Box<LeafCopy>);
+
+impl Full {
+    #[inline]
+    fn of(leaf: &Leaf<'_>, key: Key<'_>) -> Option<Self> {
+        (!leaf.page().has_room_for(key.bytes().len()))
+            .then(|| Self(leaf.block(), Box::new(LeafCopy(*leaf.bytes()))))
+    }
+
+    /// No buffer may be locked.
+    #[cold]
+    fn make_room(&self, row: RowEntries<'_>) {
+        let (copy, seed) = (IndexPage::btree(&self.1.0), row.root.offset.into());
+        let examiner = &mut Examiner::new(row.maker.index);
+        count_removed(row, make_room(examiner, self.0, copy, seed));
+    }
+}
+
 enum Attempt {
     Done,
-    Full(Block, Box<LeafCopy>),
+    Full(Full),
     LeftToServer,
 }
 
@@ -29,13 +48,22 @@ enum Attempt {
 /// can be reused; a unique index reuses none, since that would skip its
 /// check. Such an entry is deleted if no snapshot needs it. Only the row's
 /// updater adds entries for its root, so the answer lasts.
+///
+/// A unique index gets no later descent of ours, so its leaf is given room now.
 pub fn make_way(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
-    let (index, mut copy) = (row.maker.index, Vec::new());
+    let (index, mut copy, mut full) = (row.maker.index, Vec::new(), None);
     let key = index.rel.form_key(entry, row.root, row.scratch);
     let leaf = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
-        existing(row, leaf, place)?.key.append_to(&mut copy);
+        let Some(old) = existing(row, leaf, place) else {
+            full = index.facts.is_unique.then(|| Full::of(leaf, key)).flatten();
+            return None;
+        };
+        old.key.append_to(&mut copy);
         Some(leaf.block())
     });
+    if let Some(full) = full {
+        full.make_room(row);
+    }
     // Only now, with the leaf unlocked: comparing may read external values.
     let is_reusable =
         |old| !index.facts.is_unique && row.maker.stored(old).identical(entry, usize::MAX);
@@ -53,7 +81,10 @@ pub fn make_way(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
 /// After the link: makes sure that the root has `entry`, once.
 pub fn add(row: RowEntries<'_>, entry: &Values<'_>) {
     let (index, is_unique) = (row.maker.index, row.maker.facts.is_unique);
-    if !add_or_make_room(row, entry) {
+    if is_unique {
+        testing::reach("update_after_probe");
+    }
+    if is_unique || !add_or_make_room(row, entry) {
         server::insert(
             index.table,
             index.rel,
@@ -65,7 +96,8 @@ pub fn add(row: RowEntries<'_>, entry: &Values<'_>) {
     }
 }
 
-/// False if the server has to insert it. A full leaf has then been rid of its stale entries.
+/// For an index that is not unique. False if the server has to insert it.
+/// A full leaf has then been rid of its stale entries.
 pub fn add_or_make_room(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
     let index = row.maker.index;
     let key = index.rel.form_key(entry, row.root, row.scratch);
@@ -73,12 +105,8 @@ pub fn add_or_make_room(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
         reuse_or_add(row, leaf, place, key)
     });
     testing::reach("update_after_probe");
-    if let Attempt::Full(block, copy) = &attempt {
-        let (copy, seed) = (IndexPage::btree(&copy.0), row.root.offset.into());
-        count_removed(
-            row,
-            make_room(&mut Examiner::new(index), *block, copy, seed),
-        );
+    if let Attempt::Full(full) = &attempt {
+        full.make_room(row);
     }
     matches!(attempt, Attempt::Done)
 }
@@ -87,7 +115,7 @@ fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key
     let index = row.maker.index;
     if let Some(old) = existing(row, leaf, place) {
         // Only a chain that is dead for good has its entries hinted.
-        if old.is_dead || index.facts.is_unique {
+        if old.is_dead {
             corrupted(format!(
                 "index \"{}\" has an unusable entry for a live row",
                 index.rel.name()
@@ -95,9 +123,9 @@ fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key
         }
         index.rel.check_serializable_readers(leaf.block());
         Attempt::Done
-    } else if !leaf.page().has_room_for(key.bytes().len()) {
-        Attempt::Full(leaf.block(), Box::new(LeafCopy(*leaf.bytes())))
-    } else if testing::is_disabled("probe") || index.facts.is_unique || !leaf.try_add(place, key) {
+    } else if let Some(full) = Full::of(leaf, key) {
+        Attempt::Full(full)
+    } else if testing::is_disabled("probe") || !leaf.try_add(place, key) {
         Attempt::LeftToServer
     } else {
         Attempt::Done

@@ -1,11 +1,12 @@
 //! Hash indexes. An entry is the value's hash code, and a null has none.
 
 mod check;
+mod cleanup;
 mod server;
 
 use crate::index::entry::RowEntries;
 use crate::index::facts::OpenIndex;
-use crate::index::kind::{Kind, Reservation, Scanned, Traits, Upkeep, Written};
+use crate::index::kind::{Collector, Deleter, Kind, Reservation, Scanned, Traits, Upkeep, Written};
 use crate::index::refusal::Refusal;
 use crate::pg::datum::Values;
 use crate::pg::memory::Scratch;
@@ -14,7 +15,7 @@ use crate::testing;
 use crate::vetting::contents::Contents;
 use crate::vetting::index_file::IndexFile;
 use pgrx::pg_sys::IndexScanDesc;
-use warm_format::index_page::{IndexPage, Item};
+use warm_format::index_page::{IndexPage, Key};
 use warm_format::{Tid, read_u32};
 
 pub struct Hash;
@@ -23,8 +24,8 @@ fn code_in(entry: &Values<'_>) -> Option<u32> {
     Some(entry.get(0)?.datum().value() as u32)
 }
 
-fn code_of(item: Item<'_>) -> u32 {
-    read_u32(item.key.body(), 0)
+fn code_of(key: Key<'_>) -> u32 {
+    read_u32(key.body(), 0)
 }
 
 impl Kind for Hash {
@@ -54,7 +55,7 @@ impl Kind for Hash {
     ) -> Option<bool> {
         let (code, mut is_held) = (code_in(entry)?, false);
         server::visit_bucket(index.rel, code, |item| {
-            is_held |= code_of(item) == code && item.tids().any(|tid| tid == root);
+            is_held |= code_of(item.key) == code && item.tids().any(|tid| tid == root);
         })?;
         Some(is_held)
     }
@@ -77,7 +78,7 @@ impl Kind for Hash {
         let (mut has_entry, mut has_other) = (false, false);
         let bucket = server::visit_bucket(row.maker.rel, code, |item| {
             if item.tids().any(|tid| tid == row.root) && !testing::is_disabled("probe") {
-                let is_reusable = code_of(item) == code && !item.is_dead;
+                let is_reusable = code_of(item.key) == code && !item.is_dead;
                 has_entry |= is_reusable;
                 has_other |= !is_reusable;
             }
@@ -106,6 +107,18 @@ impl Kind for Hash {
     unsafe fn aim(&self, scan: IndexScanDesc) -> bool {
         // SAFETY: the caller's promise.
         unsafe { server::prepare_code(scan) }
+    }
+
+    unsafe fn unpin(&self, scan: IndexScanDesc) {
+        // SAFETY: the caller's promise.
+        unsafe { server::unpin(scan) }
+    }
+
+    fn deleter(&self, collector: Collector) -> Option<Box<dyn Deleter>> {
+        match collector {
+            Collector::Scan => Some(Box::new(cleanup::Cleanup::default())),
+            Collector::Sweep => None,
+        }
     }
 
     fn contents<'a>(&self, index: OpenIndex<'a>) -> Option<Contents<'a>> {

@@ -33,6 +33,15 @@ fn words(facts: &TableFacts) -> Option<Words> {
     (is_on() && !facts.indexes.is_empty()).then(|| facts.counters.words())?
 }
 
+/// Whether writes that stay on their page need not be told of. This calls no server code.
+#[inline]
+pub fn is_idle(facts: &TableFacts) -> bool {
+    match facts.counters.words_at_hand() {
+        Some(words) => !lesson::is_learning(&words),
+        None => facts.indexes.is_empty() || !is_on(),
+    }
+}
+
 /// `None` if `table` is no table.
 pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
     let (own, words) = (fillfactor_of(table)?, Words::of(table, true));

@@ -11,17 +11,21 @@ pub use recheck::Recheck;
 use super::dead_count::{self, Before};
 use super::{cache, unique};
 use crate::catalog::format::is_warm;
+use crate::index::facts::TableFacts;
 use crate::index::kind::{Deleter, Kind, Scanned};
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Storage;
 use crate::pg::heap::heap;
 use crate::pg::local::Local;
 use crate::pg::memory::Attached;
+use crate::pg::peek::NoteReader;
 use crate::pg::relation::Rel;
-use crate::pg::row::{TableSlot, column_unguarded};
+use crate::pg::row::{TableSlot, column_of};
+use crate::pg::unguarded::bare;
 use crate::pg::visibility::VisibilityMap;
-use crate::pg::{ServerTid, guarded, serializable, snapshot};
+use crate::pg::{ServerTid, guarded, index_row, serializable, snapshot};
 use crate::signals::Watch;
+use crate::stats;
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
@@ -37,10 +41,17 @@ pub struct Fetch {
     scan: IndexScanDesc,
     /// The bits of a note that call for a closer look.
     mask: Mask,
+    /// Set once the index's kind has begun the scan.
+    kind: Option<&'static dyn Kind>,
     /// The index's key, if it is one plain column.
-    sole_key: Option<(Column, Storage, &'static dyn Kind)>,
+    sole_key: Option<(Column, Storage)>,
+    /// Whether even an all-visible page needs a closer look, on a standby or a detour.
+    is_wary: bool,
+    /// The running call's arguments.
+    call: Call,
+    notes: NoteReader,
     /// Where the current entry points.
-    root: Tid,
+    root: pg_sys::ItemPointerData,
     /// Once VACUUM has overtaken the scan, the lack of a note means nothing.
     watch: Watch,
     /// For a snapshot taken in recovery, how far replay was when the scan began.
@@ -51,7 +62,18 @@ pub struct Fetch {
     /// Set if the scan reads the table in place of the index.
     detour: Option<Detour>,
     cleanup: Option<Attached<Box<dyn Deleter>>>,
+    /// The rejected entries since the last that an examination proved stale.
+    examined_in_vain: u32,
     standby_check: Option<(VisibilityMap, TableSlot)>,
+}
+
+#[derive(Clone, Copy)]
+struct Call {
+    tid: pg_sys::ItemPointer,
+    snapshot: pg_sys::Snapshot,
+    slot: *mut TupleTableSlot,
+    call_again: *mut bool,
+    all_dead: *mut bool,
 }
 
 impl Fetch {
@@ -79,7 +101,18 @@ pub fn last_root() -> Offset {
 }
 
 /// Allocates the state in the current context.
-pub fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
+///
+/// # Safety
+/// The caller's frame must hold nothing to drop.
+#[inline]
+pub unsafe fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
+    // SAFETY: the caller's promise.
+    let fetch = unsafe {
+        if !table.has_found_statistics() {
+            guarded(|| table.find_statistics());
+        }
+        bare::palloc(size_of::<Fetch>()).cast::<Fetch>()
+    };
     let state = Fetch {
         heap: pg_sys::IndexFetchHeapData {
             xs_base: IndexFetchTableData { rel: table.raw() },
@@ -87,24 +120,24 @@ pub fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
         },
         scan: std::ptr::null_mut(),
         mask: Mask::ALL,
+        kind: None,
         sole_key: None,
-        root: Tid {
-            block: 0,
-            offset: 0,
-        },
+        is_wary: false,
+        // SAFETY: null pointers.
+        call: unsafe { std::mem::zeroed() },
+        notes: NoteReader::of(table),
+        root: pg_sys::ItemPointerData::default(),
         watch: Watch::begin(None),
         replayed: None,
         dead_before: Before::scan_of(table),
         detour: None,
         cleanup: None,
+        examined_in_vain: 0,
         standby_check: None,
     };
     // SAFETY: the allocation has the size of the state.
-    unsafe {
-        let fetch = pg_sys::palloc(size_of::<Fetch>()).cast::<Fetch>();
-        fetch.write(state);
-        fetch.cast()
-    }
+    unsafe { fetch.write(state) };
+    fetch.cast()
 }
 
 /// Tells a scan's fetch state which index it serves.
@@ -133,30 +166,38 @@ pub unsafe fn attach(scan: IndexScanDesc) {
             }
             return;
         }
-        guarded(|| {
-            let facts = cache::facts_for_scan(table, rel);
-            let Some(index) = facts.open(table, rel) else {
-                return;
-            };
-            let kind = index.facts.kind;
-            (fetch.scan, fetch.mask) = (scan, index.facts.mask);
-            if index.facts.may_hold_stale() {
-                // CLUSTER keeps VACUUM out, and must not be made to recheck by another table's
-                // signal: it would lose the versions that are older than the index.
-                if (*(*scan).xs_snapshot).snapshot_type != SnapshotType::SNAPSHOT_ANY {
-                    fetch.watch = Watch::begin(facts.signals);
-                }
-                kind.begin_scan(scan);
-                fetch.sole_key = index
-                    .facts
-                    .sole_key()
-                    .map(|(column, storage)| (column, storage, kind));
+        let mut adopt = |facts: &TableFacts| {
+            let index = facts.index(rel.oid())?;
+            (fetch.scan, fetch.mask) = (scan, index.mask);
+            // CLUSTER keeps VACUUM out, and must not be made to recheck by another table's
+            // signal: it would lose the versions that are older than the index.
+            if index.may_hold_stale()
+                && (*(*scan).xs_snapshot).snapshot_type != SnapshotType::SNAPSHOT_ANY
+            {
+                fetch.watch = Watch::begin(facts.signals);
             }
-            if is_too_new(index, (*scan).xs_snapshot) {
-                fetch.detour = Some(Detour::begin(index, (*scan).xs_snapshot));
-            }
-            fetch.replayed = snapshot::replay_position(scan);
-        });
+            fetch.sole_key = index.sole_key();
+            Some(index.kind)
+        };
+        let known = cache::cached(table.oid()).and_then(|facts| adopt(&facts));
+        let Some(kind) = known.or_else(|| guarded(|| adopt(&cache::facts_for_scan(table, rel))))
+        else {
+            return;
+        };
+        if !fetch.mask.is_empty() {
+            kind.begin_scan(scan);
+            fetch.kind = Some(kind);
+        }
+        if index_row::checks_xmin(rel) || snapshot::may_meet_replay(scan) {
+            guarded(|| {
+                let facts = cache::facts_for_scan(table, rel);
+                fetch.detour = (facts.open(table, rel))
+                    .filter(|&index| is_too_new(index, (*scan).xs_snapshot))
+                    .map(|index| Detour::begin(index, (*scan).xs_snapshot));
+                fetch.replayed = snapshot::replay_position(scan);
+                fetch.is_wary = fetch.replayed.is_some() || fetch.detour.is_some();
+            });
+        }
     }
 }
 
@@ -187,41 +228,93 @@ pub unsafe fn fetch(
     // Heap's fetch leaves the row's page pinned, found or not.
     unsafe {
         if !*call_again {
-            (*fetch).root = Tid::of(*tid);
+            (*fetch).root = *tid;
             LAST_ROOT.set((*tid).ip_posid);
         }
-        if serializable::is_running() && leads_nowhere(fetch, snapshot, slot) {
-            return false;
+        // Kept there and not in registers, they cost the quick path least.
+        (*fetch).call = Call {
+            tid,
+            snapshot,
+            slot,
+            call_again,
+            all_dead,
+        };
+        if serializable::is_running() {
+            return fetch_serializably(fetch);
         }
         let found = heap!(index_fetch_tuple)(state, tid, snapshot, slot, call_again, all_dead);
-        if found && serializable::is_running() {
-            let (table, at) = (Rel::from_raw((*state).rel), Tid::of(*tid));
-            let page = Pinned::borrow((*fetch).heap.xs_cbuf);
-            guarded(|| serializable::read_past(table, &page, [at.offset], snapshot));
+        let is_settled = Pinned::borrow((*fetch).heap.xs_cbuf).peek_all_visible();
+        if is_settled && !(*fetch).is_wary && !(*fetch).watch.is_overtaken() {
+            return found;
         }
-        let mask = (*fetch).mask;
+        filter(fetch, found)
+    }
+}
+
+/// # Safety
+/// As for [`fetch`], which has set the call.
+#[inline(never)]
+unsafe fn fetch_serializably(fetch: *mut Fetch) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Call {
+            tid,
+            snapshot,
+            slot,
+            call_again,
+            all_dead,
+        } = (*fetch).call;
+        if leads_nowhere(fetch, snapshot, slot) {
+            return false;
+        }
+        let found =
+            heap!(index_fetch_tuple)(fetch.cast(), tid, snapshot, slot, call_again, all_dead);
+        if found {
+            let table = Rel::from_raw((*fetch).heap.xs_base.rel);
+            let page = Pinned::borrow((*fetch).heap.xs_cbuf);
+            guarded(|| serializable::read_past(table, &page, [(*tid).ip_posid], snapshot));
+        }
+        filter(fetch, found)
+    }
+}
+
+/// Whether the caller gets a version, given that heap `found` one.
+///
+/// # Safety
+/// As for [`fetch`], which has set the call.
+#[inline(never)]
+unsafe fn filter(fetch: *mut Fetch, found: bool) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (mask, page) = ((*fetch).mask, Pinned::borrow((*fetch).heap.xs_cbuf));
+        let block = Tid::of((*fetch).root).block;
         if mask.is_empty()
-            || (*fetch).replayed.is_none()
-                && (*fetch).detour.is_none()
-                && !Pinned::borrow((*fetch).heap.xs_cbuf)
-                    .peek_note()
-                    .meets(mask)
+            || !(*fetch).notes.peek(&page, block).meets(mask)
+                && !(*fetch).is_wary
                 && !(*fetch).watch.is_overtaken()
         {
             return found;
         }
         // Nearly every recheck succeeds, and a key of one column shows that at once.
         if found
-            && let Some((column, storage, kind)) = (*fetch).sole_key
+            && let (Some((column, storage)), Some(kind)) = ((*fetch).sole_key, (*fetch).kind)
             && let Some(Scanned::Key(key, _)) = kind.scanned((*fetch).scan)
             && !key.has_nulls()
-            && column_unguarded(slot, column, storage).is_some_and(|own| own.starts(key.body()))
+            && column_of((*fetch).call.slot, column, storage)
+                .is_some_and(|own| own.starts(key.body()))
         {
             #[cfg(feature = "testing")]
             guarded(|| crate::testing::reach("fetch_before_recheck"));
             return true;
         }
-        guarded(|| {
+        guarded(move || {
+            let Call {
+                tid,
+                snapshot,
+                slot,
+                call_again,
+                all_dead,
+            } = (*fetch).call;
             let recheck = Recheck::new(fetch, tid, snapshot, slot, call_again);
             match (*snapshot).snapshot_type {
                 _ if !(*fetch).scan.is_null() => recheck.for_scan(found, all_dead.as_mut()),
@@ -238,7 +331,6 @@ pub unsafe fn fetch(
 ///
 /// # Safety
 /// As for [`fetch`], which has set the root.
-#[cold]
 unsafe fn leads_nowhere(
     fetch: *mut Fetch,
     snapshot: pg_sys::Snapshot,
@@ -251,7 +343,7 @@ unsafe fn leads_nowhere(
         if !is_plain || (*fetch).mask.is_empty() || !snapshot::is_mvcc(snapshot) {
             return false;
         }
-        let (mut tid, mut more) = ((*fetch).root.raw(), false);
+        let (mut tid, mut more) = ((*fetch).root, false);
         let (any, no_hint) = (&raw mut pg_sys::SnapshotAnyData, std::ptr::null_mut());
         heap!(index_fetch_tuple)(fetch.cast(), &mut tid, any, slot, &mut more, no_hint)
             && (Pinned::borrow((*fetch).heap.xs_cbuf).peek_note()).meets((*fetch).mask)
@@ -269,21 +361,27 @@ pub unsafe fn end(state: *mut IndexFetchTableData) {
     // SAFETY: the state's scan and index are still open.
     unsafe {
         let table = Rel::from_raw((*state).rel);
-        if let Some(pruned) = (*fetch).dead_before.pruned(table) {
-            guarded(|| dead_count::restore(table, pruned));
-        }
         if (*fetch).cleanup.is_some() || (*fetch).standby_check.is_some() {
             guarded(|| {
                 (*fetch).standby_check = None;
                 if let Some(mut cleanup) = (*fetch).cleanup.take() {
-                    let scan = &*(*fetch).scan;
-                    let index = Rel::from_raw(scan.indexRelation);
-                    snapshot::if_able_to_evaluate(scan.xs_snapshot, || {
+                    let scan = (*fetch).scan;
+                    let index = Rel::from_raw((*scan).indexRelation);
+                    snapshot::if_able_to_evaluate((*scan).xs_snapshot, || {
+                        (*fetch).kind.inspect(|kind| kind.unpin(scan));
                         clean_up(&mut **cleanup.get(), table, index)
                     });
                     cleanup.free();
                 }
             });
+        }
+        if let Some(kind) = (*fetch).kind {
+            kind.end_scan((*fetch).scan);
+        }
+        match (*fetch).dead_before.pruned(table) {
+            Some(pruned) if stats::is_mapped() => dead_count::restore(table, pruned),
+            Some(pruned) => guarded(|| dead_count::restore(table, pruned)),
+            None => {}
         }
     }
 }

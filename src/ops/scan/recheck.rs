@@ -5,7 +5,7 @@ use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Collector, Deleter, Kind, Scanned};
-use crate::index::stale::{Examiner, Proof};
+use crate::index::stale::{Examiner, HeldLocks, Proof};
 use crate::ops::cache;
 use crate::pg::ServerTid;
 use crate::pg::buffer::Pinned;
@@ -51,7 +51,7 @@ impl Recheck<'_> {
         let (table, root, page) = unsafe {
             (
                 Rel::from_raw((*fetch).heap.xs_base.rel),
-                (*fetch).root,
+                Tid::of((*fetch).root),
                 Pinned::borrow((*fetch).heap.xs_cbuf),
             )
         };
@@ -120,13 +120,13 @@ impl Recheck<'_> {
             }
         };
 
-        if replayed.is_none() && matches!(scanned, Scanned::Key(..)) {
+        if replayed.is_none() && !is_detour {
             // A btree finds the entries to hint by address, and cannot cope with
             // one that stands twice on a leaf; so a dead chain's are deleted too.
-            if let Some(hint) = dead_hint {
+            if let (Some(hint), Scanned::Key(..)) = (dead_hint, scanned) {
                 *hint = false;
             }
-            self.discard(open, scanned, last);
+            self.discard(open, scanned, &entry, last);
         }
         false
     }
@@ -162,6 +162,7 @@ impl Recheck<'_> {
         self.discard(
             open,
             scanned,
+            &entry,
             Some(Tid {
                 offset,
                 ..self.root
@@ -186,21 +187,39 @@ impl Recheck<'_> {
     /// Has the entry deleted if it is stale for good. It did not serve the `last` version that
     /// the scan saw; there is none if the chain is dead.
     #[inline]
-    fn discard(&self, open: OpenIndex<'_>, scanned: Scanned<'_>, last: Option<Tid>) {
-        let Scanned::Key(key, page) = scanned else {
-            return;
-        };
+    fn discard(
+        &self,
+        open: OpenIndex<'_>,
+        scanned: Scanned<'_>,
+        entry: &Values<'_>,
+        last: Option<Tid>,
+    ) {
         let index = open.facts;
-        let proof = last
-            .filter(|_| index.risk <= Risk::Zoned)
-            .and_then(|last| self.proof_by(last));
+        let proof = match last {
+            Some(_) if index.risk > Risk::Zoned => return,
+            // What an expression says needs a witness, which only an examination looks for.
+            Some(last) => (self.proof_by(last).filter(|_| !index.has_expressions()))
+                .or_else(|| self.examine(open, entry)),
+            None => None,
+        };
         if (proof.is_some() || last.is_none())
             && let Some(cleanup) = self.cleanup(index.kind)
         {
-            // The deletion must first find a witness for what an expression says.
-            let proof = proof.filter(|_| !index.has_expressions());
-            cleanup.add(open, page, key, self.root, proof);
+            cleanup.add(open, scanned, self.root, proof);
         }
+    }
+
+    /// For a row that changes faster than the oldest snapshot moves. While some snapshot needs
+    /// nearly all the old keys, a scan looks at only a few.
+    #[inline(never)]
+    fn examine(&self, open: OpenIndex<'_>, entry: &Values<'_>) -> Option<Proof> {
+        const PATIENCE: u32 = 16;
+        // SAFETY: only this call is using the state.
+        let in_vain = unsafe { &mut (*self.fetch).examined_in_vain };
+        *in_vain = in_vain.wrapping_add(1);
+        (*in_vain < PATIENCE || in_vain.is_multiple_of(PATIENCE))
+            .then(|| Examiner::new(open).examine(&self.page, self.root, entry, HeldLocks::None))?
+            .inspect(|_| *in_vain = 0)
     }
 
     /// Moves on to the first version that the snapshot sees and that `matches`, or
@@ -246,18 +265,26 @@ impl Recheck<'_> {
     /// An entry that `last` does not need is stale for good if that version ends
     /// its chain and every snapshot is past its insertion.
     fn proof_by(&self, last: Tid) -> Option<Proof> {
-        let (tail, xmin) = {
+        let (tail, xmin, is_alone) = {
             let lock = self.page.share();
             let version = lock
                 .page()
                 .version(last.offset)
                 .filter(|version| !version.is_hot_updated())?;
-            (Some(version.id()), version.xmin())
+            let first = lock.page().chain(self.root.offset).next()?;
+            (
+                Some(version.id()),
+                version.xmin(),
+                first.offset == last.offset,
+            )
         };
-        let conflict = Conflict(xmin);
-        Horizon::of(self.table)
-            .has_passed(xmin)
-            .then_some(Proof { tail, conflict })
+        // Pruning the older versions has told the standbys already.
+        let conflict = Conflict(if is_alone { 0 } else { xmin });
+        Horizon::of(self.table).has_passed(xmin).then_some(Proof {
+            tail,
+            conflict,
+            buffer: self.page.raw(),
+        })
     }
 
     #[allow(

@@ -196,7 +196,7 @@ unsafe fn sift(table: Rel<'_>, outer: IndexScanDesc, bitmap: *mut TIDBitmap, sie
             let (state, snapshot, slot) = ((*scan).xs_heapfetch, (*scan).xs_snapshot, slot.raw());
             let fetch = || {
                 if sieve == Sieve::Outdated {
-                    (*state.cast::<Fetch>()).root = Tid::of(root);
+                    (*state.cast::<Fetch>()).root = root;
                     return !super::leads_nowhere(state.cast(), snapshot, slot);
                 }
                 super::fetch(

@@ -38,6 +38,12 @@ pub fn columns_to_hide(facts: &TableFacts) -> &[Column] {
     }
 }
 
+/// Whether heap can go ahead with nothing prepared. This calls no server code.
+#[inline]
+pub fn is_plain(facts: &TableFacts) -> bool {
+    !Forecast::of(facts).is_good() && room::is_idle(facts)
+}
+
 /// An update that heap has made.
 pub struct Update<'a> {
     pub table: Rel<'a>,

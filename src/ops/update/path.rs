@@ -21,6 +21,10 @@ use warm_format::columns::{Column, ColumnSet, Mask};
 /// whether it changed: it counts as changed. Any `tsvector` is below it.
 const COMPARE_LIMIT: usize = 2 << 20;
 
+/// A WARM update that writes all indexes still spares the table a dead pointer, and keeps the
+/// indexes small. From so many on, removing their stale entries costs more than that is worth.
+const TOO_MANY_FOR_NOTHING: usize = 4;
+
 /// What would stop every update that changes an index's entry, or else some of them.
 /// Its pages are read if it is given as `readable`.
 pub fn verdict_on(
@@ -97,6 +101,7 @@ impl<'a> Change<'a> {
                 .iter()
                 .filter(|index| self.columns_of(index).next().is_some())
         };
+        let mut rewritten = 0;
         for index in touched() {
             if !index.is_valid {
                 return Err(Refusal::Invalid);
@@ -109,6 +114,10 @@ impl<'a> Change<'a> {
             {
                 return Err(refusal);
             }
+            rewritten += usize::from(index.risk == Risk::None && index.may_hold_stale());
+        }
+        if rewritten == self.facts.indexes.len() && rewritten >= TOO_MANY_FOR_NOTHING {
+            return Err(Refusal::NoGain);
         }
         Ok(touched()
             .map(|index| (index, Open::index(index.oid, RowExclusiveLock)))

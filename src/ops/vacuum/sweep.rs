@@ -7,7 +7,7 @@ use super::prints::{Member, Printer};
 use super::round::Round;
 use super::work::Target;
 use crate::catalog::risk::Risk;
-use crate::index::kind::Collector;
+use crate::index::kind::{Collector, Scanned};
 use crate::index::stale::HeldLocks;
 use crate::pg::buffer::Pinned;
 use crate::pg::vacuum::{IndexStats, Vacuum};
@@ -110,7 +110,7 @@ impl Sweep<'_> {
                     && let Some(deferred) = &mut deferred
                     && deferred.bytes() < self.spare_bytes
                 {
-                    deferred.add(*index, leaf.block(), key, root, None);
+                    deferred.add(*index, Scanned::Key(key, leaf.block()), root, None);
                 }
                 verdict
             });

@@ -264,3 +264,15 @@ pub fn hot_columns(table: Rel<'_>) -> *mut pg_sys::Bitmapset {
         _ => if table.rd_attrsvalid { table.rd_hotblockingattr } else { std::ptr::null_mut() },
     }
 }
+
+/// Pins `buffer`, which once was valid, if it holds that block of `rel`.
+pub fn pin_if_still_there(rel: Rel<'_>, block: u32, buffer: pg_sys::Buffer) -> bool {
+    // SAFETY: the relation is open, and the server compares the buffer's tag under its lock.
+    unsafe {
+        let file = cfg_select! {
+            not(since_pg16) => (*rel.raw()).rd_node,
+            _ => (*rel.raw()).rd_locator,
+        };
+        pg_sys::ReadRecentBuffer(file, pg_sys::ForkNumber::MAIN_FORKNUM, block, buffer)
+    }
+}

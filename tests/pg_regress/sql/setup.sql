@@ -122,6 +122,7 @@ BEGIN
         'ineligible', coalesce(sum(n_ordinary_ineligible), 0),
         'index_busy', coalesce(sum(n_ordinary_index_busy), 0),
         'entry_clash', coalesce(sum(n_ordinary_entry_clash), 0),
+        'no_gain', coalesce(sum(n_ordinary_no_gain), 0),
         'disabled', coalesce(sum(n_ordinary_disabled), 0),
         'hot', coalesce(sum(pg_stat_get_xact_tuples_hot_updated(t)), 0))
     FROM warm_tables() t LEFT JOIN warm_stat_tables s ON s.relid = t);
@@ -392,7 +393,7 @@ BEGIN
     CALL require(on_heap() = (rel = twin_of(rel)), 'this is the wrong twin');
     IF NOT on_heap() THEN
         CALL yields(format('SELECT (n_tup_warm_upd > 0, n_ordinary_page_full + n_ordinary_ineligible
-                                    + n_ordinary_index_busy + n_ordinary_entry_clash)
+                                    + n_ordinary_index_busy + n_ordinary_entry_clash + n_ordinary_no_gain)
                             FROM warm_stat_tables WHERE relid = %s', rel::oid), '(t,0)');
     END IF;
 END $$;

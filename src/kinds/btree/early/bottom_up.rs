@@ -4,7 +4,6 @@
 
 use super::purge::Purge;
 use super::suspects::Suspects;
-use crate::index::entry::EntryMaker;
 use crate::index::kind::Deleter;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::pg::buffer::Pinned;
@@ -49,29 +48,8 @@ impl Search<'_, '_> {
     }
 }
 
-/// A leaf's entries: the suspects, and the others.
-fn by_suspicion<'k>(
-    index: &EntryMaker<'_>,
-    leaf: IndexPage<'k>,
-) -> (Vec<Entry<'k>>, Vec<Entry<'k>>) {
-    let (mut entries, mut names) = (Vec::with_capacity(512), Vec::with_capacity(512));
-    for item in leaf.items() {
-        let values = index.stored(item.key);
-        for root in item.tids() {
-            entries.push((item.key, root));
-            names.push(Suspects::name(index, &values, root));
-        }
-    }
-    // In a loop of their own, the cache misses of these lookups overlap.
-    let suspects = Suspects::shared();
-    let verdicts = names
-        .iter()
-        .map(|&name| suspects.is_some_and(|known| known.contains(name)));
-    let mut verdicts = Vec::from_iter(verdicts).into_iter();
-    let likely = entries
-        .extract_if(.., |_| verdicts.next() == Some(true))
-        .collect();
-    (likely, entries)
+fn entries_of(leaf: IndexPage<'_>) -> impl Iterator<Item = Entry<'_>> {
+    (leaf.items()).flat_map(|item| item.tids().map(move |root| (item.key, root)))
 }
 
 /// Returns how many entries went. It works on a `copy` of the leaf, with no lock,
@@ -82,17 +60,36 @@ pub fn make_room(
     copy: IndexPage<'_>,
     seed: usize,
 ) -> usize {
-    let (likely, others) = by_suspicion(&examiner.maker, copy);
-    let enough = (likely.len() + others.len()).div_ceil(WORTHWHILE);
+    let (index, suspects) = (examiner.maker.rel.oid(), Suspects::shared());
+    let is_suspect = |&(key, root): &Entry<'_>| {
+        suspects.is_some_and(|known| known.contains(Suspects::name(index, Some(key), root)))
+    };
+    let (mut likely, mut count) = (Vec::with_capacity(64), 0usize);
+    entries_of(copy).for_each(|entry| {
+        count += 1;
+        if is_suspect(&entry) {
+            likely.push(entry);
+        }
+    });
+    let enough = count.div_ceil(WORTHWHILE);
     let mut search = Search {
         examiner,
         leaf,
         stale: Purge::default(),
         uncached: 0,
     };
-    search.examine(likely.into_iter());
+    search.examine(likely.iter().copied());
     let found = search.stale.len();
     if found < enough {
+        let mut examined = likely.iter().peekable();
+        let is_next =
+            |a: &Entry<'_>, b: &Entry<'_>| a.1 == b.1 && std::ptr::eq(a.0.bytes(), b.0.bytes());
+        let mut others = Vec::with_capacity(count);
+        entries_of(copy).for_each(|entry| {
+            if examined.next_if(|next| is_next(next, &entry)).is_none() {
+                others.push(entry);
+            }
+        });
         let mut shuffled = (0..others.len()).map(|n| others[(seed + n * STRIDE) % others.len()]);
         search.examine(shuffled.by_ref().take(SAMPLE));
         if search.stale.len() >= found + ENOUGH_IN_SAMPLE {

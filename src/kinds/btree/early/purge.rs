@@ -6,10 +6,9 @@
 #![deny(unsafe_code)]
 
 use crate::index::facts::OpenIndex;
-use crate::index::kind::Deleter;
+use crate::index::kind::{Deleter, Scanned};
 use crate::index::stale::{Examiner, HeldLocks, Proof};
 use crate::kinds::btree::server::{Leaf, with_leaf_at};
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::memory::Scratch;
 use crate::pg::visibility::Conflict;
 use crate::testing;
@@ -53,15 +52,10 @@ impl Purge {
 }
 
 impl Deleter for Purge {
-    fn add(
-        &mut self,
-        _: OpenIndex<'_>,
-        leaf: Block,
-        key: Key<'_>,
-        root: Tid,
-        proof: Option<Proof>,
-    ) {
-        self.push(leaf, key, root, proof);
+    fn add(&mut self, _: OpenIndex<'_>, entry: Scanned<'_>, root: Tid, proof: Option<Proof>) {
+        if let Scanned::Key(key, leaf) = entry {
+            self.push(leaf, key, root, proof);
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -109,11 +103,19 @@ fn delete_from(
     batch: &[Doomed],
     keys: &[u8],
 ) -> usize {
+    const SIEVE: usize = 1024;
     let mut confirmed = Vec::with_capacity(batch.len());
     let (mut conflict, mut entries) = (Conflict::default(), 0);
+    // Rules out most of the leaf's entries at a glance.
+    let slot = |root: Tid| (root.block as usize * 37 + usize::from(root.offset)) % SIEVE;
+    let mut may_be_doomed = [false; SIEVE];
+    (batch.iter()).for_each(|doomed| may_be_doomed[slot(doomed.root)] = true);
     for item in leaf.page().items() {
         for root in item.tids() {
             entries += 1;
+            if !may_be_doomed[slot(root)] {
+                continue;
+            }
             let from = batch.partition_point(|doomed| doomed.root < root);
             let proof = batch[from..]
                 .iter()
@@ -138,7 +140,7 @@ fn delete_from(
 
 /// Under the leaf's lock: `proof` if it still holds, else a new one if there is.
 fn confirm(examiner: &mut Examiner<'_>, key: Key<'_>, root: Tid, proof: Proof) -> Option<Proof> {
-    let page = Pinned::read(examiner.maker.table, root.block, Strategy::NORMAL);
+    let page = proof.page(examiner.maker.table, root);
     if page.share().page().tail(root.offset) == proof.tail {
         return Some(proof);
     }

@@ -4,11 +4,10 @@
 
 use super::Purge;
 use crate::index::facts::{IndexFacts, OpenIndex};
-use crate::index::kind::Deleter;
+use crate::index::kind::{Deleter, Scanned};
 use crate::index::stale::Proof;
 use crate::stats::Counter;
-use warm_format::index_page::Key;
-use warm_format::{Block, Tid};
+use warm_format::Tid;
 
 /// The stale entries that one scan has met and not yet deleted.
 #[derive(Default)]
@@ -39,14 +38,10 @@ impl Cleanup {
 
 impl Deleter for Cleanup {
     /// The entries of the leaf before go first, if it is worth it.
-    fn add(
-        &mut self,
-        index: OpenIndex<'_>,
-        leaf: Block,
-        key: Key<'_>,
-        root: Tid,
-        proof: Option<Proof>,
-    ) {
+    fn add(&mut self, index: OpenIndex<'_>, entry: Scanned<'_>, root: Tid, proof: Option<Proof>) {
+        let Scanned::Key(key, leaf) = entry else {
+            return;
+        };
         if self.purge.last_leaf() != Some(leaf) || self.purge.len() >= Self::MOST {
             self.run(index);
         }

@@ -6,17 +6,22 @@
 
 #![deny(unsafe_code)]
 
-use crate::index::entry::EntryMaker;
+use crate::index::entry::RowEntries;
 use crate::pg::datum::Values;
 use crate::pg::local::Local;
 use crate::pg::shmem;
+use foldhash::quality::FixedState;
+use pgrx::pg_sys::Oid;
 use std::cell::OnceCell;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use warm_format::Tid;
+use warm_format::index_page::Key;
 
 /// Each word holds the 16-bit tags of the last four entries that hashed to it.
 const WORDS: usize = 1 << 17;
+/// An index compresses no value of so few bytes.
+const SHORT: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Suspects(&'static [AtomicU64]);
@@ -29,24 +34,38 @@ impl Suspects {
         *SHARED.get_or_init(|| shmem::shared_words(c"warm_am suspects 131072", WORDS).map(Self))
     }
 
-    /// Names one entry of one index.
-    pub fn name(index: &EntryMaker<'_>, entry: &Values<'_>, root: Tid) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        [index.rel.oid().to_u32(), root.block, root.offset.into()].hash(&mut hasher);
-        entry.hash_short_values(&mut hasher);
+    /// Names one entry of one index. A key that may have been compressed is left out.
+    #[inline]
+    pub fn name(index: Oid, key: Option<Key<'_>>, root: Tid) -> u64 {
+        let place = u64::from(root.block) << 16 | u64::from(root.offset);
+        let mut hasher = FixedState::with_seed(0).build_hasher();
+        hasher.write_u64(place ^ u64::from(index.to_u32()).rotate_right(16));
+        if let Some(body) = key.map(Key::body).filter(|body| body.len() <= SHORT) {
+            hasher.write(body);
+        }
         hasher.finish()
     }
 
+    /// Remembers an entry that a row is leaving.
+    pub fn accuse(self, row: RowEntries<'_>, entry: &Values<'_>) {
+        let index = row.maker.rel;
+        let key =
+            (entry.is_plain_within(SHORT)).then(|| index.form_key(entry, row.root, row.scratch));
+        self.add(Self::name(index.oid(), key, row.root));
+    }
+
+    #[inline]
     fn place(self, name: u64) -> (&'static AtomicU64, u64) {
         (&self.0[name as usize % WORDS], (name >> 48).max(1))
     }
 
     /// Of two backends that add to one word at once, one may be forgotten.
-    pub fn add(self, name: u64) {
+    fn add(self, name: u64) {
         let (word, tag) = self.place(name);
         word.store(word.load(Relaxed) << 16 | tag, Relaxed);
     }
 
+    #[inline]
     pub fn contains(self, name: u64) -> bool {
         let (word, tag) = self.place(name);
         let tags = word.load(Relaxed);

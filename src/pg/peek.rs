@@ -1,0 +1,94 @@
+//! Reading a table page's note without the page's lock.
+//!
+//! A note is written before the index entries that need it, its pointer never moves, and scans are
+//! warned before it is removed. So a scan that holds an entry finds the note that the entry needs,
+//! or else the warning.
+
+use super::buffer::Pinned;
+use super::relation::Rel;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+use warm_format::Block;
+use warm_format::columns::Mask;
+use warm_format::page::{self, ALL_VISIBLE, FLAGS_AT, LOWER_AT, POINTERS_AT};
+
+impl Pinned {
+    #[inline]
+    fn peek_field(&self, at: usize) -> u16 {
+        // SAFETY: the header's fields are aligned, and the page is pinned.
+        unsafe { AtomicU16::from_ptr(self.start().add(at).cast()).load(Relaxed) }
+    }
+
+    /// Such a page has no note.
+    #[inline]
+    pub fn peek_all_visible(&self) -> bool {
+        self.peek_field(FLAGS_AT) & ALL_VISIBLE != 0
+    }
+
+    #[inline]
+    pub fn peek_note(&self) -> Mask {
+        match self.peek_all_visible() {
+            true => Mask::EMPTY,
+            false => self.search_for_note(),
+        }
+    }
+
+    #[inline(never)]
+    fn search_for_note(&self) -> Mask {
+        let count = usize::from(page::pointer_count(self.peek_field(LOWER_AT)));
+        // SAFETY: the pointers are aligned and inside the pinned page.
+        let pointers: &[AtomicU32] =
+            unsafe { std::slice::from_raw_parts(self.start().add(POINTERS_AT).cast(), count) };
+        let one_by_one =
+            |some: &[AtomicU32]| page::note_among(some.iter().map(|pointer| pointer.load(Relaxed)));
+        cfg_select! {
+            target_arch = "x86_64" => {{
+                use std::arch::x86_64::*;
+                #[repr(transparent)]
+                struct Four(std::cell::UnsafeCell<__m128i>);
+                // SAFETY: every such processor has these instructions. An aligned load reads each
+                // of its four pointers whole, as the atomic loads do.
+                unsafe {
+                    let (head, fours, tail) = pointers.align_to::<Four>();
+                    let dead = _mm_set1_epi32(page::DEAD as i32);
+                    let found = fours.iter().fold(_mm_setzero_si128(), |found, four| {
+                        let four = four.0.get().read_volatile();
+                        let is_dead = _mm_cmpeq_epi32(_mm_and_si128(four, dead), dead);
+                        _mm_or_si128(found, _mm_and_si128(four, is_dead))
+                    });
+                    let [a, b, c, d]: [u32; 4] = std::mem::transmute(found);
+                    (Mask::from_bits(a | b | c | d).union(one_by_one(head))).union(one_by_one(tail))
+                }
+            }}
+            _ => one_by_one(pointers),
+        }
+    }
+}
+
+/// Spares a scan the search while it stays on one page, and that page's LSN stays the same.
+pub struct NoteReader {
+    /// The block, its LSN, and its note as of then or later.
+    last: (Block, u64, Mask),
+    /// False for files that are new under `wal_level = minimal`: a link moves no LSN there.
+    trusts_lsn: bool,
+}
+
+impl NoteReader {
+    #[inline]
+    pub fn of(table: Rel<'_>) -> Self {
+        Self {
+            last: (Block::MAX, 0, Mask::EMPTY),
+            trusts_lsn: table.needs_wal() || !table.is_permanent(),
+        }
+    }
+
+    #[inline]
+    pub fn peek(&mut self, page: &Pinned, block: Block) -> Mask {
+        // SAFETY: the pinned page starts with its LSN, which a link sets after the note.
+        let lsn = unsafe { AtomicU64::from_ptr(page.start().cast()).load(Acquire) };
+        if (self.last.0, self.last.1) != (block, lsn) || !self.trusts_lsn {
+            self.last = (block, lsn, page.peek_note());
+        }
+        self.last.2
+    }
+}
