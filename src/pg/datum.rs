@@ -134,14 +134,16 @@ impl<'a> Value<'a> {
     /// Whether both have the same content, however each is compressed or
     /// stored. Values above `limit` bytes that would have to be fetched or
     /// decompressed to tell count as different.
-    #[inline]
+    #[inline(always)]
     fn same_content(self, other: Value<'_>, limit: usize) -> bool {
-        if self.storage.by_value {
-            return self
-                .storage
-                .extend((self.datum.value() ^ other.datum.value()) as u64)
-                == 0;
+        let differing = (self.datum.value() ^ other.datum.value()) as u64;
+        match self.storage.by_value {
+            true => differing == 0 || self.storage.extend(differing) == 0,
+            false => self.same_content_by_reference(other, limit),
         }
+    }
+
+    fn same_content_by_reference(self, other: Value<'_>, limit: usize) -> bool {
         if self.stored() == other.stored() {
             return true;
         }
@@ -165,7 +167,7 @@ impl<'a> Value<'a> {
 
 /// Whether two values of one column are both null or have the same content,
 /// within the `limit` of [`Value::same_content`].
-#[inline]
+#[inline(always)]
 pub fn identical(a: Option<Value<'_>>, b: Option<Value<'_>>, limit: usize) -> bool {
     match (a, b) {
         (Some(a), Some(b)) => a.same_content(b, limit),

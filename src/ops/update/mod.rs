@@ -102,18 +102,20 @@ impl Update<'_> {
         let mut reader = facts.readers.lend(|| RowReader::new(table));
         let old_row = reader.read(table, old.block, old_version, &facts.storages);
 
-        let forecast = Forecast::of(facts);
+        let (forecast, scratch) = (Forecast::of(facts), Scratch::enter());
+        let columns = changed_columns(facts, old_row, self.new_row);
         if is_linked {
             let is_alike =
                 |&column: &Column| stored_alike(old_row.get(column), self.new_row.get(column));
-            if self.hidden.iter().rev().all(is_alike) {
+            if !self.hidden.iter().any(|&column| columns.contains(column))
+                && self.hidden.iter().all(is_alike)
+            {
                 forecast.saw_hot();
                 return Ok(self.asked);
             }
             uncount_hot_update(table);
         }
 
-        let scratch = Scratch::enter();
         let change = Change {
             table,
             facts,
@@ -121,7 +123,7 @@ impl Update<'_> {
             note,
             old: old_row,
             new: self.new_row,
-            columns: changed_columns(facts, old_row, self.new_row),
+            columns,
             scratch: &scratch,
         };
         let mut outcome = allowed.and_then(|()| self.make_warm(&change, &page));

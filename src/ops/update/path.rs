@@ -95,14 +95,10 @@ impl<'a> Change<'a> {
     /// Opens the indexes that have a changed column. What rules the cheap path
     /// out at a glance does so here, before any expression is evaluated.
     pub fn open_indexes(&self) -> Result<Vec<(&'a IndexFacts, Open)>, Refusal> {
-        let touched = || {
-            self.facts
-                .indexes
-                .iter()
-                .filter(|index| self.columns_of(index).next().is_some())
-        };
+        let is_touched = |index: &&'a IndexFacts| self.columns_of(index).next().is_some();
+        let touched = Vec::from_iter(self.facts.indexes.iter().filter(is_touched));
         let mut rewritten = 0;
-        for index in touched() {
+        for index in &touched {
             if !index.is_valid {
                 return Err(Refusal::Invalid);
             }
@@ -119,7 +115,7 @@ impl<'a> Change<'a> {
         if rewritten == self.facts.indexes.len() && rewritten >= TOO_MANY_FOR_NOTHING {
             return Err(Refusal::NoGain);
         }
-        Ok(touched()
+        Ok((touched.into_iter())
             .map(|index| (index, Open::index(index.oid, RowExclusiveLock)))
             .collect())
     }
