@@ -1,0 +1,1 @@
+"""Tables shaped like those of public projects, measured before and after `warm_adopt`."""
