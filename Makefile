@@ -12,7 +12,7 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 .NOTPARALLEL:
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
-	dev test-dev test-upgrade test-valgrind
+	bench-shapes bench-instructions dev test-dev test-upgrade test-valgrind
 
 all:
 	@scripts/build.sh
@@ -37,6 +37,12 @@ demo:
 
 bench:
 	@$(RELEASE_BUILD) python3 -m bench $(ARGS)
+
+bench-shapes:
+	@$(RELEASE_BUILD) python3 -m bench.shapes $(ARGS)
+
+bench-instructions:
+	@scripts/with-valgrind.sh $(RELEASE_BUILD) python3 -m bench.instructions $(ARGS)
 
 lint:
 	@scripts/lint.sh
@@ -63,7 +69,7 @@ test-dev:
 	@scripts/test-dev.sh
 
 test-valgrind:
-	@OLD_PG_CONFIG= scripts/test-valgrind.sh $(ARGS)
+	@OLD_PG_CONFIG= scripts/with-valgrind.sh $(TEST_BUILD) python3 -m harness.suites valgrind $(ARGS)
 
 test-server:
 	@OLD_PG_CONFIG= scripts/test-server.sh $(SERVER_VERSIONS)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from bench import report, results, tables
 from bench.command import positive_integer, positive_number, run_command
+from bench.headlines import GAINS, LOSSES
 from bench.options import QUICK_SCALE, Options
 from bench.plots import write_plot
 from bench.runner import run_scenario, timed_seconds
 from bench.scenarios import SCENARIOS
 from bench.server import throwaway_server
-from bench.targets import TARGETS
 from bench.workload import Scenario
 from harness.cluster import ClusterError
 
@@ -60,13 +59,13 @@ def _run(scenarios: Sequence[Scenario], options: Options, folder: Path) -> list[
     return results.load(folder, [scenario.name for scenario in scenarios])
 
 
-def _check_report(measured: Sequence[results.Result], scratch: Path) -> None:
-    """Show that the results can be published, and that no target has lost its figure."""
+def _check_report(measured: Sequence[results.Result], folder: Path) -> None:
+    """Show that the results can be published, and that no headline has lost its figure."""
     names = {result.scenario for result in measured}
-    for target in TARGETS:
-        if target.scenario in names and target.figure(measured) is None:
-            raise ClusterError(f"no figure measures the target '{target.measure}'")
-    report.rewrite(Path(shutil.copy(report.DEFAULT_PAGE, scratch)), measured)
+    for headline in (*GAINS, *LOSSES):
+        if headline.scenario in names and headline.figure(measured) is None:
+            raise ClusterError(f"no figure measures '{headline.work}'")
+    report.try_out(folder)
 
 
 def main() -> None:
@@ -93,9 +92,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="warm-bench-") as scratch:
         folder = args.output or (Path(scratch) if quick or args.noise else results.DEFAULT_FOLDER)
         measured = _run(scenarios, options, folder)
-        print(tables.targets_table(measured))
         if quick:
-            _check_report(measured, Path(scratch))
+            _check_report(measured, folder)
             print(f"bench: {len(measured)} passed, 0 failed")
         if folder != Path(scratch):
             print(f"JSON and plots are in {folder}")

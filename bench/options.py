@@ -21,8 +21,10 @@ class Options:
     warm_method: str = "warm"  # With "heap", every ratio shows the noise alone.
 
     def rounds_of(self, case: Case, variant: Variant) -> int:
-        if self.preset == "quick" or (self.preset == "short" and variant.is_limit):
-            return 1 if variant.is_limit else self.rounds or 1
+        if variant.is_limit:
+            return 1
+        if self.preset == "quick":
+            return self.rounds or 1
         return self.rounds or max(case.rounds, FULL_ROUNDS if self.preset == "full" else 1)
 
     def length_of(self, step: Step) -> tuple[str, int]:

@@ -91,8 +91,9 @@ def write_plot(result: Result, folder: Path) -> Path | None:
         ' font-family="sans-serif" font-size="12">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
     ]
-    for place, (variant, style) in enumerate(_STYLES.items()):
-        parts.append(f'<path d="M{8 + 130 * place} 12h24" {style}/>')
+    drawn = [v for v in _STYLES if any(v in figure.samples for figure in result.figures)]
+    for place, variant in enumerate(drawn):
+        parts.append(f'<path d="M{8 + 130 * place} 12h24" {_STYLES[variant]}/>')
         parts.append(_text(38 + 130 * place, 16, _NAMES.get(variant, variant), "start"))
     parts += [
         f'<g transform="translate({column * _WIDTH} {_LEGEND + row * _HEIGHT})">\n{chart}\n</g>'

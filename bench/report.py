@@ -1,20 +1,27 @@
-"""Rewrite the figures and plots of docs/performance.md from the saved results."""
+"""Rewrite the figures of the README, the manual and the page of all results."""
 
 from __future__ import annotations
 
 import argparse
 import re
+import shutil
 import sys
+import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bench import tables
+from bench import headlines, tables
+from bench.instructions import results as instruction_results
+from bench.instructions.catalog import ROWS, works
 from bench.plots import write_plot
 from bench.results import DEFAULT_FOLDER, Result, load
 from bench.scenarios import SCENARIOS
+from bench.shapes import results as shape_results
+from bench.shapes import tables as shape_tables
 
-DEFAULT_PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+DEFAULT_README = Path(__file__).parent.parent / "README.md"
+DEFAULT_PAGE = DEFAULT_README.parent / "docs" / "performance.md"
 
 
 def _conditions(results: Sequence[Result]) -> str:
@@ -42,22 +49,28 @@ def _conditions(results: Sequence[Result]) -> str:
     )
 
 
-def _section(result: Result, docs: Path) -> str:
+def _section(result: Result, folder: Path) -> str:
     parts = [f"### {result.title} (`{result.scenario}`)", *result.notes]
     parts.append(tables.scenario_tables(result))
-    if plot := write_plot(result, docs / "plots"):
-        parts.append(f"![Throughput and WARM share over time]({plot.relative_to(docs)})")
+    if plot := write_plot(result, folder):
+        parts.append(f"![Throughput and WARM share over time]({plot.name})")
     return "\n\n".join(parts)
 
 
-def rewrite(page: Path, results: Sequence[Result]) -> None:
+def _instructions(counts: Mapping[str, instruction_results.Count]) -> str:
+    rows = [
+        [f"`{w.name}`", w.title, f"{c.heap / 1e6:,.1f}", f"{c.warm / 1e6:,.1f}", f"{c.saving:.2f}×"]
+        for w in works(ROWS)
+        if (c := counts.get(w.name))
+    ]
+    runs = sorted({f"Counted on {count.date}: {count.server}." for count in counts.values()})
+    header = ["Name", "Work", "Heap, millions", "Warm, millions", "Fewer"]
+    return "\n".join([tables.table(header, rows), "", *runs])
+
+
+def _fill(page: Path, blocks: Mapping[str, str]) -> None:
     """Replace what stands between each `<!-- begin NAME -->` and `<!-- end NAME -->`."""
     text = page.read_text(encoding="utf-8")
-    blocks = {
-        "targets": tables.targets_table(results),
-        "conditions": _conditions(results),
-        "scenarios": "\n\n".join(_section(result, page.parent) for result in results),
-    }
     for name, block in blocks.items():
         found = re.search(rf"<!-- begin {name} -->(.*)<!-- end {name} -->", text, re.S)
         if found is None:
@@ -66,19 +79,53 @@ def rewrite(page: Path, results: Sequence[Result]) -> None:
     page.write_text(text, encoding="utf-8")
 
 
+def rewrite(folder: Path, readme: Path, page: Path) -> None:
+    results, shapes = load(folder, list(SCENARIOS)), shape_results.load(folder)
+    counts = instruction_results.load(folder)
+    if not (results or shapes or counts):
+        raise ValueError(f"no results in {folder}: run `make bench` first")
+    everything = [
+        "# All results",
+        "`python3 -m bench.report` writes this page from the JSON files beside it."
+        " [Performance](../../docs/performance.md) has the method.",
+        "## Real tables",
+        shape_tables.details_table(shapes, shape_tables.PUBLISHED_CLIENTS),
+        shape_tables.conditions(shapes),
+        shape_tables.sources_table(),
+        "## Instructions",
+        _instructions(counts),
+        "## By the clock",
+        _conditions(results),
+        *(_section(result, folder) for result in results),
+    ]
+    (folder / "README.md").write_text("\n\n".join(everything) + "\n", encoding="utf-8")
+    gains, losses = (
+        headlines.manual_table(choose(results), counts)
+        for choose in (headlines.gains, headlines.losses)
+    )
+    _fill(page, {"gains": gains, "losses": losses})
+    figures = headlines.readme_table(results)
+    _fill(readme, {"figures": figures, "shapes": shape_tables.summary_table(shapes)})
+
+
+def try_out(folder: Path) -> None:
+    """Rewrites copies of the pages."""
+    with tempfile.TemporaryDirectory(prefix="warm-report-") as scratch:
+        readme, page = (Path(shutil.copy(each, scratch)) for each in (DEFAULT_README, DEFAULT_PAGE))
+        rewrite(folder, readme, page)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m bench.report", description=__doc__)
     parser.add_argument("--results", type=Path, default=DEFAULT_FOLDER, metavar="FOLDER")
     parser.add_argument("--page", type=Path, default=DEFAULT_PAGE, metavar="FILE")
+    parser.add_argument("--readme", type=Path, default=DEFAULT_README, metavar="FILE")
     args = parser.parse_args()
     try:
-        results = load(args.results, list(SCENARIOS))
-        if not results:
-            raise ValueError(f"no results in {args.results}: run `make bench` first")
-        rewrite(args.page, results)
+        rewrite(args.results, args.readme, args.page)
     except (OSError, ValueError) as error:
         sys.exit(f"bench.report: {error}")
-    print(f"Wrote {len(results)} of {len(SCENARIOS)} scenarios to {args.page}")
+    print(f"Wrote {args.results / 'README.md'}, {args.page} and {args.readme}")
 
 
 if __name__ == "__main__":

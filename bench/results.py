@@ -53,14 +53,19 @@ def wal_each(sample: Sample) -> float:
     return sample.wal_bytes / sample.operations
 
 
+def times(ratio: float) -> str:
+    """Two digits: a third differs from run to run."""
+    return f"{ratio:.1f}×" if ratio < 9.95 else f"{float(f'{ratio:.2g}'):.0f}×"
+
+
 class Ratio(NamedTuple):
     median: float
     low: float
     high: float
 
     def __str__(self) -> str:
-        spread = f" ({self.low:.2f}–{self.high:.2f})" if self.low < self.high else ""
-        return f"{self.median:.2f}×{spread}"
+        low, high = (times(each).removesuffix("×") for each in (self.low, self.high))
+        return times(self.median) + (f" ({low}–{high})" if low != high else "")
 
 
 @dataclass

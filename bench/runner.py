@@ -19,7 +19,8 @@ from harness.cluster import ClusterError
 
 def schedule(case: Case, options: Options) -> list[tuple[int, Variant]]:
     """Rounds and variants in running order. Heap and warm take turns at going first."""
-    limits = case.table.limits() if any(step.cheap for step in case.steps) else []
+    has_limits = case.with_limits and any(step.cheap for step in case.steps)
+    limits = case.table.limits() if has_limits else []
     runs: list[tuple[int, Variant]] = []
     for number in range(1, options.rounds_of(case, Variant.HEAP) + 1):
         pair = [Variant.HEAP, Variant.WARM]

@@ -26,8 +26,8 @@ SETTINGS: dict[Profile, dict[str, str]] = {
     Profile.CACHED: {**_IN_MEMORY, "full_page_writes": "off", "autovacuum_naptime": "2s"},
     Profile.BEYOND_CACHE: {
         "debug_io_direct": "data",
-        "shared_buffers": "8MB",
-        "max_wal_size": "128MB",
+        "shared_buffers": "80MB",
+        "max_wal_size": "1GB",
         "fsync": "on",
         "synchronous_commit": "on",
         "full_page_writes": "on",
@@ -41,6 +41,15 @@ SETTINGS: dict[Profile, dict[str, str]] = {
         "shared_preload_libraries": "pg_stat_statements",
     },
     Profile.DEMO: {**_IN_MEMORY, "shared_buffers": "1GB", "full_page_writes": "on"},
+    Profile.INSTRUCTIONS: {**_IN_MEMORY, "shared_buffers": "128MB", "full_page_writes": "off"},
+    Profile.SHAPES: {
+        **_IN_MEMORY,
+        "shared_buffers": "256MB",
+        "full_page_writes": "on",
+        "max_parallel_maintenance_workers": "0",
+        "random_page_cost": "1.1",
+        "timezone": "UTC",
+    },
 }
 _ALWAYS = {
     "autovacuum": "off",  # Until a case asks for it.
@@ -101,6 +110,15 @@ class Server:
         self.use(Profile.CACHED if profile is Profile.COLD else profile)
         yield
         self.use(profile)
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        self.control.close()
+        self.cluster.stop()
+        try:
+            yield
+        finally:
+            self.control = Session(self.cluster.start())
 
     def version(self) -> str:
         number = self.control.query("SHOW server_version").split()[0]

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import attrgetter
 
-from bench.results import Figure, Metric, Ratio, Result, rate, wal_each
-from bench.targets import TARGETS
+from bench.results import Figure, Metric, Result, rate, times, wal_each
 from bench.workload import Variant
 
 NONE = "–"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], *, padded: bool = True) -> str:
+    """Padding only hinders where cells hold links or sentences."""
+    columns = zip(header, *rows, strict=True)
+    widths = [max(3, *map(len, column)) if padded else 3 for column in columns]
     rule = ["-" * width for width in widths]
     return "\n".join(
         f"| {' | '.join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))} |"
@@ -32,7 +33,7 @@ def _megabytes(figure: Figure, name: str) -> str:
 
 def _limit(figure: Figure, variant: Variant) -> str:
     ratios = (figure.speedup(variant), figure.wal_saving(variant))
-    return ", ".join(f"{ratio.median:.2f}×" for ratio in ratios if ratio) or NONE
+    return ", ".join(times(ratio.median) for ratio in ratios if ratio) or NONE
 
 
 def _limits(figure: Figure) -> list[str]:
@@ -105,32 +106,3 @@ def scenario_tables(result: Result) -> str:
     if any(f.median(Variant.HEAP, attrgetter("blocks_read")) for f in result.figures):
         return costs_table(result)
     return f"{speed_table(result)}\n\n{conditions_table(result)}"
-
-
-def targets_table(results: Sequence[Result]) -> str:
-    """Targets beside what was measured. Quick runs are too short to be judged."""
-    judged = {result.scenario for result in results if result.preset != "quick"}
-    rows = []
-    for target in TARGETS:
-        figure = target.figure(results)
-        if figure is None:
-            continue
-        goals: list[tuple[str, float, Ratio | None]] = [("", target.speedup, figure.speedup())]
-        if target.wal_saving:
-            goals.append((": less WAL", target.wal_saving, figure.wal_saving()))
-        for suffix, goal, ratio in goals:
-            verdict = "yes" if ratio and ratio.median >= goal else "no"
-            limits = (
-                figure.wal_saving(v) if suffix else figure.speedup(v)
-                for v in (Variant.MINIMAL, Variant.HOT)
-            )
-            rows.append(
-                [
-                    target.measure + suffix,
-                    f"{goal:g}×",
-                    str(ratio or NONE),
-                    verdict if target.scenario in judged else "not judged",
-                    *(f"{limit.median:.2f}×" if limit else NONE for limit in limits),
-                ]
-            )
-    return table(["Measure", "Target", "Measured", "Met", *_LIMITS], rows) if rows else ""

@@ -27,6 +27,8 @@ class Profile(StrEnum):
     BEYOND_CACHE = "beyond the cache"
     COLD = "cold"  # Each step starts with an empty cache, and its blocks are counted.
     DEMO = "demo"
+    SHAPES = "shapes"
+    INSTRUCTIONS = "instructions"
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class Case:
     rounds: int = 2  # In the short preset.
     autovacuum: bool = True
     hold_snapshot: bool = False
+    with_limits: bool = True
 
 
 @dataclass(frozen=True)

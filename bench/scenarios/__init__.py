@@ -1,4 +1,4 @@
-"""Every scenario by name, in running order: first those that have a target."""
+"""Every scenario by name, in running order."""
 
 from bench.scenarios import applications, classic, overheads, proposal, sizes, vacuum_scale
 

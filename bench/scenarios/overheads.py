@@ -89,7 +89,7 @@ def _batches(scale: float) -> list[Case]:
 
 def _held_snapshot(scale: float) -> list[Case]:
     table = a.accounts(scaled(a.ROWS // 2, scale))
-    updates = replace(a.PROPOSAL, seconds=4, full_seconds=180, clients=4, traced=True)
+    updates = replace(a.PROPOSAL, seconds=4, full_seconds=30, clients=4, traced=True)
     reads = replace(a.READS, clients=4)
     return [Case("snapshot held", table, [updates, reads], hold_snapshot=True)]
 

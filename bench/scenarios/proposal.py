@@ -42,16 +42,25 @@ def _cached(scale: float) -> list[Case]:
     ]
 
 
+def _beyond_cache(scale: float, fillfactor: int) -> list[Case]:
+    """Long enough for several autovacuums. Full pages first need time to make room."""
+    updates = replace(a.PROPOSAL, seconds=20, full_seconds=150, traced=True)
+    settling = [replace(updates, name="settling", full_seconds=60)] if fillfactor == 100 else []
+    table = a.accounts(scaled(1_000_000, scale), fillfactor)
+    steps = [*settling, updates, a.READS]
+    return [Case(f"fillfactor {fillfactor}", table, steps, rounds=1, with_limits=False)]
+
+
 BEYOND_CACHE = Scenario(
     "beyond-cache",
     "The proposal's table and script, far beyond the cache",
-    lambda scale: [_proposal(scaled(100_000, scale), 90, seconds=40, rounds=3)],
+    lambda scale: _beyond_cache(scale, 90),
     Profile.BEYOND_CACHE,
 )
 BEYOND_CACHE_FULL_PAGES = Scenario(
     "beyond-cache-100",
     "The proposal's table and script, far beyond the cache, with full pages",
-    lambda scale: [_proposal(scaled(100_000, scale), 100, seconds=20, rounds=1)],
+    lambda scale: _beyond_cache(scale, 100),
     Profile.BEYOND_CACHE,
 )
 LOOP = Scenario(

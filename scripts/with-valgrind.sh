@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Usage: test-valgrind.sh [NAME...]
+# Usage: with-valgrind.sh COMMAND...
 #
-# Run the SQL tests with the server under valgrind's memcheck.
+# Run a command that needs valgrind.
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/lib/common.sh"
 
@@ -10,4 +10,4 @@ need_program valgrind
 if [[ $(command -v valgrind) == "$TOOLS"/* ]]; then
     export VALGRIND_LIB=$TOOLS/usr/libexec/valgrind
 fi
-scripts/with-server.sh test python3 -m harness.suites valgrind "$@"
+"$@"
