@@ -146,13 +146,6 @@ impl Pinned {
     pub(super) fn start(&self) -> *mut u8 {
         self.page
     }
-
-    /// Prunes a table page, unless it has another pin.
-    pub fn prune(&self, table: Rel<'_>) {
-        self.exclusive().hint_full();
-        // SAFETY: the page is pinned and not locked.
-        unsafe { pg_sys::heap_page_prune_opt(table.raw(), self.buffer) }
-    }
 }
 
 impl Drop for Pinned {

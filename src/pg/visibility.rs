@@ -111,10 +111,6 @@ pub fn next_full_xid() -> u64 {
 pub struct Conflict(pub Xid);
 
 impl Conflict {
-    pub fn is_none(self) -> bool {
-        self.0 < FIRST_NORMAL_XID
-    }
-
     /// Covers a dead version.
     pub fn add_dead(&mut self, version: Version<'_>) {
         self.0 = compat::advance_conflict(version, self.0);

@@ -1,6 +1,6 @@
 //! Changing pages, with their WAL.
 
-use super::buffer::{Exclusive, Locked};
+use super::buffer::{Exclusive, Locked, Pinned};
 use super::relation::Rel;
 use super::unguarded;
 use pgrx::pg_sys;
@@ -64,23 +64,59 @@ impl Locked<'_, Exclusive> {
 
     /// Runs `modify` on the page and logs `record`, as one critical section.
     pub fn change(&mut self, rel: Rel<'_>, record: &Record<'_>, modify: impl FnOnce(*mut u8)) {
-        let buffer = self.pinned().raw();
-        // SAFETY: we hold the exclusive lock. The registered data outlives the
+        let page = self.raw_page();
+        self.log(None, rel, record, || modify(page));
+    }
+
+    /// The same for this page and an `other`, which is the record's second block and has no data.
+    pub fn change_both(
+        &mut self,
+        other: &mut Locked<'_, Exclusive>,
+        rel: Rel<'_>,
+        record: &Record<'_>,
+        modify: impl FnOnce(*mut u8, *mut u8),
+    ) {
+        let pages = (self.raw_page(), other.raw_page());
+        self.log(Some(other), rel, record, || modify(pages.0, pages.1));
+    }
+
+    #[inline]
+    fn log(
+        &mut self,
+        other: Option<&mut Locked<'_, Exclusive>>,
+        rel: Rel<'_>,
+        record: &Record<'_>,
+        modify: impl FnOnce(),
+    ) {
+        let buffers = [
+            Some(self.pinned()),
+            other.as_ref().map(|other| other.pinned()),
+        ];
+        let buffers = || (0..).zip(buffers.into_iter().flatten().map(Pinned::raw));
+        // SAFETY: we hold the exclusive locks. The registered data outlives the
         // insertion, which only reads it. An error in between ends in a restart
         // and recovery, as in any critical section.
         unsafe {
             pg_sys::CritSectionCount += 1;
-            modify(self.raw_page());
-            unguarded::MarkBufferDirty(buffer);
+            modify();
+            buffers().for_each(|(_, buffer)| unguarded::MarkBufferDirty(buffer));
             if rel.needs_wal() {
                 let (main, page) = (record.main_data, record.page_data);
                 unguarded::XLogBeginInsert();
                 if !main.is_empty() {
                     unguarded::XLogRegisterData(main.as_ptr(), main.len() as _);
                 }
-                unguarded::XLogRegisterBuffer(0, buffer, pg_sys::REGBUF_STANDARD as u8);
-                unguarded::XLogRegisterBufData(0, page.as_ptr(), page.len() as _);
-                self.set_lsn(unguarded::XLogInsert(record.manager, record.kind));
+                for (id, buffer) in buffers() {
+                    unguarded::XLogRegisterBuffer(id, buffer, pg_sys::REGBUF_STANDARD as u8);
+                }
+                if !page.is_empty() {
+                    unguarded::XLogRegisterBufData(0, page.as_ptr(), page.len() as _);
+                }
+                let lsn = unguarded::XLogInsert(record.manager, record.kind);
+                self.set_lsn(lsn);
+                if let Some(other) = other {
+                    other.set_lsn(lsn);
+                }
             }
             pg_sys::CritSectionCount -= 1;
         }

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import psycopg2
 import pytest
 import workload
 from client import Session, sized
@@ -211,3 +212,37 @@ def test_adoption_and_release_reach_a_standby(start: Start, watch: Watch) -> Non
     assert reader.access_method() == "heap"
     assert_sound(reader)
     assert contents(reader) == contents(owner)
+
+
+@pytest.mark.parametrize("is_needed", [False, True], ids=["after_the_update", "before_it"])
+def test_a_scan_cleans_a_hash_bucket_under_a_standbys_snapshot(
+    start: Start, watch: Watch, is_needed: bool
+) -> None:
+    """The snapshot keeps the entries of deleted rows, and is ended if it needs the stale ones."""
+    primary = start(**{**REPLICATION, "max_standby_streaming_delay": 0})
+    writer = Session(primary)
+    writer.run(
+        "CREATE TABLE t (id int, h int) USING warm WITH (fillfactor = 40);"
+        "CREATE INDEX ON t USING hash (h); INSERT INTO t SELECT generate_series(1, 1000), 1;"
+        "ALTER TABLE t SET (fillfactor = 100)"  # So that no reader prunes.
+    )
+    standby = watch(primary.standby())
+    reader, count = Session(standby), "SELECT count(*) FROM t WHERE h = 1"
+    update = statement("UPDATE t SET h = 3 WHERE id <= 50")
+    for session in (writer, reader):
+        session.run("SET enable_seqscan = off; SET enable_bitmapscan = off")
+    if not is_needed:
+        update(writer)
+    primary.wait_for_replay(standby)
+    before = reader.value(f"BEGIN ISOLATION LEVEL REPEATABLE READ; {count}")
+    if is_needed:
+        update(writer)
+    writer.run("DELETE FROM t WHERE id > 500")
+    assert (writer.value(count), writer.counter("n_stale_removed_scan")) == (450, 50)
+    primary.wait_for_replay(standby)
+    if is_needed:
+        with pytest.raises(psycopg2.Error):
+            reader.run(count)
+        assert "row versions that must be removed" in standby.log()
+    else:
+        assert reader.value(count) == before == 950

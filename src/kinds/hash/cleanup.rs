@@ -1,16 +1,11 @@
 //! A scan's deletion of the stale entries that it has met in one bucket.
-//!
-//! The server's bucket cleanup logs no recovery conflict. So, as in VACUUM, an entry goes only once
-//! its versions have been pruned, which does log one.
 
 #![deny(unsafe_code)]
 
 use super::{code_of, server};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Scanned};
-use crate::index::stale::{Examiner, Proof};
-use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::datum::Values;
+use crate::index::stale::Proof;
 use crate::stats::Counter;
 use crate::testing;
 use warm_format::Tid;
@@ -39,40 +34,23 @@ impl Cleanup {
         is_due
     }
 
-    /// Keeps those entries whose loss no standby's snapshot can notice.
-    fn prune(&mut self, index: OpenIndex<'_>) {
-        let entry = Values::word(&index.facts.stored_storages, self.code.into());
-        let (mut examiner, mut pruned) = (Examiner::new(index), None);
-        self.stale.retain_mut(|(root, proof)| {
-            if proof.conflict.is_none() {
-                return true;
-            }
-            if pruned.replace(root.block) != Some(root.block) {
-                crate::pg::check_for_interrupts();
-                Pinned::read(index.table, root.block, Strategy::NORMAL).prune(index.table);
-            }
-            let now = examiner.examine_at(*root, &entry);
-            now.filter(|now| now.conflict.is_none())
-                .map(|now| *proof = now)
-                .is_some()
-        });
-    }
-
     fn delete(&mut self, index: OpenIndex<'_>) -> usize {
         self.stale.sort_unstable_by_key(|&(root, _)| root);
-        self.prune(index);
-        if self.stale.is_empty() {
-            return 0;
-        }
         testing::reach("purge_before_lock");
-        let cleaned = server::clean_bucket(index.rel, self.code, |key, root| {
-            let found = self.stale.binary_search_by_key(&root, |&(root, _)| root);
+        let cleaned = server::clean_bucket((index.table, index.rel), self.code, |item| {
+            let root = item
+                .tids()
+                .next()
+                .filter(|_| code_of(item.key) == self.code)?;
+            let at = self.stale.binary_search_by_key(&root, |&(root, _)| root);
+            let (_, proof) = self.stale[at.ok()?];
             // An updater has the bucket pinned from its look at an entry until its link.
-            found.is_ok_and(|at| {
-                let page = Pinned::read(index.table, root.block, Strategy::NORMAL);
-                code_of(key) == self.code
-                    && page.share().page().tail(root.offset) == self.stale[at].1.tail
-            })
+            let tail = proof
+                .page(index.table, root)
+                .share()
+                .page()
+                .tail(root.offset);
+            (tail == proof.tail).then_some(proof.conflict)
         });
         cleaned.map_or(0, |(removed, left)| {
             index.facts.bucket_size.set(left);

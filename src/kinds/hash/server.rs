@@ -1,15 +1,17 @@
 //! Hash codes, and the entries of one bucket.
 
-use crate::pg::ServerTid;
 use crate::pg::buffer::{Exclusive, Locked, Pinned, Share, Strategy};
+use crate::pg::compat;
 use crate::pg::datum::{Value, Values};
 use crate::pg::memory::Scratch;
-use crate::pg::relation::{Rel, key_at};
-use pgrx::{pg_guard, pg_sys};
-use std::ffi::c_void;
+use crate::pg::relation::Rel;
+use crate::pg::visibility::Conflict;
+use crate::pg::wal::Record;
+use pgrx::pg_sys;
 use std::ptr::null_mut;
-use warm_format::index_page::{IndexPage, Item, Key, SPECIAL_AT};
-use warm_format::{Tid, read_u32};
+use warm_format::index_page::{IndexPage, Item};
+use warm_format::page::POINTERS_AT;
+use warm_format::{Offset, Tid};
 
 const IN_SPLIT: u32 = pg_sys::LH_BUCKET_BEING_SPLIT | pg_sys::LH_BUCKET_BEING_POPULATED;
 
@@ -58,22 +60,13 @@ pub unsafe fn prepare_code(scan: pg_sys::IndexScanDesc) -> bool {
 /// locks each page before it lets go of the one before.
 pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) -> Option<Pinned> {
     crate::pg::lock_order::may_wait();
-    let read = pg_sys::BUFFER_LOCK_SHARE as i32;
-    // SAFETY: the server returns the page pinned and share-locked.
-    let first = unsafe {
-        Pinned::adopt(pg_sys::_hash_getbucketbuf_from_hashkey(
-            index.raw(),
-            code,
-            read,
-            null_mut(),
-        ))
-    };
+    let first = first_page(index, code, pg_sys::BUFFER_LOCK_SHARE);
     let mut visit_page = |lock: Locked<'_, Share>| {
         let page = IndexPage::hash(lock.bytes());
         page.items().for_each(&mut visit);
         page.next()
     };
-    // SAFETY: as above.
+    // SAFETY: the page has come locked.
     let lock: Locked<'_, Share> = unsafe { first.already_locked() };
     if IndexPage::hash(lock.bytes()).flags() & IN_SPLIT != 0 {
         return None;
@@ -95,59 +88,92 @@ pub unsafe fn unpin(scan: pg_sys::IndexScanDesc) {
     unsafe { pg_sys::hashrescan(scan, null_mut(), 0, null_mut(), 0) }
 }
 
-/// Deletes the entries of the bucket of `code` that are `stale`, which is asked under their page's
-/// lock. Returns how many went and how many are left; `None` if the bucket is in use or in a split.
-pub fn clean_bucket<F>(index: Rel<'_>, code: u32, mut stale: F) -> Option<(usize, usize)>
-where
-    F: FnMut(Key<'_>, Tid) -> bool,
-{
-    #[pg_guard]
-    unsafe extern "C-unwind" fn ask<F>(tid: pg_sys::ItemPointer, stale: *mut c_void) -> bool
-    where
-        F: FnMut(Key<'_>, Tid) -> bool,
-    {
-        // SAFETY: the address is the start of an entry on the locked page, and the state is ours.
-        unsafe { (*stale.cast::<F>())(key_at(tid.cast()), Tid::of(*tid)) }
-    }
-
+/// Deletes those entries of the bucket of `code` for which `stale`, asked under their page's lock,
+/// gives a conflict. Returns how many went and how many are left; `None` if the bucket is in use or
+/// in a split. Like VACUUM, it stays ahead of whoever enters the bucket later.
+///
+/// The server's own cleanup would also drop hinted entries, and warn no standby.
+pub fn clean_bucket(
+    (table, index): (Rel<'_>, Rel<'_>),
+    code: u32,
+    mut stale: impl FnMut(Item<'_>) -> Option<Conflict>,
+) -> Option<(usize, usize)> {
     crate::pg::lock_order::may_wait();
-    let (write, raw) = (pg_sys::BUFFER_LOCK_EXCLUSIVE as i32, index.raw());
-    let (mut removed, mut left) = (0.0, 0.0);
-    // SAFETY: the server returns the page pinned and locked. The cleanup needs that to be the only
-    // pin, and unlocks the page. It looks at the buckets' numbers only in a split.
-    unsafe {
-        let first = Pinned::adopt(pg_sys::_hash_getbucketbuf_from_hashkey(
-            raw,
-            code,
-            write,
-            null_mut(),
-        ));
-        let lock: Locked<'_, Exclusive> = first.already_locked();
-        let unsettled = IN_SPLIT | pg_sys::LH_BUCKET_NEEDS_SPLIT_CLEANUP;
-        if IndexPage::hash(lock.bytes()).flags() & unsettled != 0
-            || !pg_sys::IsBufferCleanupOK(first.raw())
-        {
-            return None;
-        }
-        let bucket = read_u32(lock.bytes(), SPECIAL_AT + 8);
-        std::mem::forget(lock);
-        pg_sys::hashbucketcleanup(
-            raw,
-            bucket,
-            first.raw(),
-            first.block(),
-            null_mut(),
-            0,
-            0,
-            0,
-            &mut removed,
-            &mut left,
-            false,
-            Some(ask::<F>),
-            (&raw mut stale).cast(),
-        );
+    let meta = Pinned::read(index, pg_sys::HASH_METAPAGE, Strategy::NORMAL);
+    let first = first_page(index, code, pg_sys::BUFFER_LOCK_EXCLUSIVE);
+    // SAFETY: the page has come locked.
+    let lock: Locked<'_, Exclusive> = unsafe { first.already_locked() };
+    // SAFETY: the page is pinned and locked.
+    let is_alone = unsafe { pg_sys::IsBufferCleanupOK(first.raw()) };
+    if IndexPage::hash(lock.bytes()).flags() & IN_SPLIT != 0 || !is_alone {
+        return None;
     }
-    Some((removed as usize, left as usize))
+    let (mut removed, mut left) = (0, 0);
+    // Returns the next page, locked before this one is unlocked.
+    let mut clean = |mut lock: Locked<'_, Exclusive>| {
+        let (mut doomed, mut conflict) = (Vec::new(), Conflict::default());
+        let page = IndexPage::hash(lock.bytes());
+        for item in page.items() {
+            match stale(item) {
+                Some(own) => {
+                    doomed.push(item.offset);
+                    conflict.add(own);
+                }
+                None => left += 1,
+            }
+        }
+        let next = page.next();
+        if !doomed.is_empty() {
+            delete((table, index), &mut lock, &meta, &mut doomed, conflict);
+            removed += doomed.len();
+        }
+        let next = Pinned::read(index, next?, Strategy::NORMAL);
+        std::mem::forget(next.exclusive());
+        Some(next)
+    };
+    let mut next = clean(lock);
+    while let Some(page) = next {
+        // SAFETY: `clean` has left it locked.
+        next = clean(unsafe { page.already_locked() });
+    }
+    Some((removed, left))
+}
+
+/// Removes items from a page and from the index's count, in the record that an insert writes when
+/// it clears a page of dead ones.
+fn delete(
+    (table, index): (Rel<'_>, Rel<'_>),
+    page: &mut Locked<'_, Exclusive>,
+    meta: &Pinned,
+    offsets: &mut [Offset],
+    conflict: Conflict,
+) {
+    let mut main_data = compat::hash_deletion_header(table, conflict.0, offsets.len()).to_vec();
+    main_data.extend(offsets.iter().flat_map(|offset| offset.to_le_bytes()));
+    let record = Record {
+        manager: pg_sys::RmgrIds::RM_HASH_ID as u8,
+        kind: pg_sys::XLOG_HASH_VACUUM_ONE_PAGE as u8,
+        main_data: &main_data,
+        page_data: &[],
+    };
+    page.change_both(&mut meta.exclusive(), index, &record, |page, meta| {
+        // SAFETY: both pages are locked, the offsets ascend, and the metadata follows the header.
+        unsafe {
+            pg_sys::PageIndexMultiDelete(page.cast(), offsets.as_mut_ptr(), offsets.len() as i32);
+            let counts = meta.add(POINTERS_AT).cast::<pg_sys::HashMetaPageData>();
+            (*counts).hashm_ntuples -= offsets.len() as f64;
+        }
+    });
+}
+
+/// The first page of the bucket of `code`, which the caller must unlock.
+fn first_page(index: Rel<'_>, code: u32, mode: u32) -> Pinned {
+    // SAFETY: the server returns the page pinned, and locked in that mode.
+    unsafe {
+        let found =
+            pg_sys::_hash_getbucketbuf_from_hashkey(index.raw(), code, mode as i32, null_mut());
+        Pinned::adopt(found)
+    }
 }
 
 pub fn insert(table: Rel<'_>, index: Rel<'_>, given: &Values<'_>, root: Tid, _: &Scratch) {

@@ -265,21 +265,15 @@ impl Recheck<'_> {
     /// An entry that `last` does not need is stale for good if that version ends
     /// its chain and every snapshot is past its insertion.
     fn proof_by(&self, last: Tid) -> Option<Proof> {
-        let (tail, xmin, is_alone) = {
+        let (tail, xmin) = {
             let lock = self.page.share();
             let version = lock
                 .page()
                 .version(last.offset)
                 .filter(|version| !version.is_hot_updated())?;
-            let first = lock.page().chain(self.root.offset).next()?;
-            (
-                Some(version.id()),
-                version.xmin(),
-                first.offset == last.offset,
-            )
+            (Some(version.id()), version.xmin())
         };
-        // Pruning the older versions has told the standbys already.
-        let conflict = Conflict(if is_alone { 0 } else { xmin });
+        let conflict = Conflict(xmin);
         Horizon::of(self.table).has_passed(xmin).then_some(Proof {
             tail,
             conflict,

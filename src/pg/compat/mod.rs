@@ -276,3 +276,18 @@ pub fn pin_if_still_there(rel: Rel<'_>, block: u32, buffer: pg_sys::Buffer) -> b
         pg_sys::ReadRecentBuffer(file, pg_sys::ForkNumber::MAIN_FORKNUM, block, buffer)
     }
 }
+
+/// What precedes the offsets in the record of a deletion from one page of a hash index.
+pub fn hash_deletion_header(table: Rel<'_>, conflict: Xid, count: usize) -> [u8; 8] {
+    // SAFETY: the table is open, and its options null or a table's.
+    let is_decoded = unsafe {
+        let options = (*table.raw()).rd_options.cast::<pg_sys::StdRdOptions>();
+        options
+            .as_ref()
+            .is_some_and(|options| options.user_catalog_table)
+            && pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
+    };
+    // From 16 the count has two bytes, and the third says whether logical decoding reads the table.
+    let second = count as u64 | u64::from(MAJOR >= 16 && is_decoded) << 16;
+    (u64::from(conflict) | second << 32).to_le_bytes()
+}

@@ -35,6 +35,9 @@ CALL polls_cheaply('SELECT id FROM jobs WHERE state = 1');
 CALL yields($$entries('jobs_state') - counter('jobs', 'n_ordinary_page_full') <= 1500$$);
 CALL at_least(counter('jobs', 'n_stale_removed_scan'), 1400);
 
+-- The index knows of the deletions, and does not grow for them.
+CALL yields($$SELECT ntuples FROM hash_metapage_info(get_raw_page('jobs_state', 0))$$, entries('jobs_state')::text);
+
 -- A scan that stops early deletes too. Live entries stay, and rows can return.
 CALL cheap('UPDATE jobs SET state = 1 WHERE id % 50 = 0', writes => 1);
 CALL cheap('UPDATE jobs SET state = 3 WHERE id % 50 = 0 AND id <> 750');
