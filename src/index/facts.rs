@@ -12,7 +12,7 @@ use crate::pg::datum::Storage;
 use crate::pg::expr::Program;
 use crate::pg::local::Pool;
 use crate::pg::relation::Rel;
-use crate::pg::row::RowReader;
+use crate::pg::row::{KeyColumn, RowReader};
 use crate::signals::Signals;
 use crate::stats::Counters;
 use pgrx::pg_sys::Oid;
@@ -43,6 +43,9 @@ pub struct IndexFacts {
     pub chains_may_vary: bool,
     /// The bits of a note that name it: none unless it may *hold* stale entries.
     pub mask: Mask,
+    /// The table column that an entry begins with, if that is the whole key and
+    /// every row is indexed.
+    pub sole_key: Option<KeyColumn>,
     pub programs: Pool<Program>,
     /// A leaf or a hash code, and how often the latest scans have met stale entries there.
     pub stepped_over: Cell<(u32, usize)>,
@@ -104,7 +107,13 @@ impl IndexFacts {
     pub fn read(table: Rel<'_>, rel: Rel<'_>, kind: &'static dyn Kind) -> Self {
         let (definition, traits) = (Definition::read(table, rel), kind.traits());
         let (refusal, chains_may_vary, mask) = eligibility(&definition, traits.upkeep);
+        let is_plain = traits.stores_given
+            && definition.risk == Risk::None
+            && definition.key_count() == 1
+            && definition.given_storages[0].len == definition.stored_storages[0].len;
+        let sole_key = definition.sources[0].filter(|_| is_plain);
         Self {
+            sole_key: sole_key.map(|column| KeyColumn::of(table, column)),
             kind,
             traits,
             matching: kind.matching(&definition, rel),
@@ -135,17 +144,6 @@ impl IndexFacts {
     pub fn conditions_suit_any_row(&self) -> bool {
         let may_fail = self.traits.upkeep == Upkeep::Unknown || self.risk == Risk::Steady;
         self.risk <= Risk::Steady && !(self.is_partial && may_fail)
-    }
-
-    /// The table column that an entry begins with, if that is the whole key and
-    /// every row is indexed.
-    #[inline]
-    pub fn sole_key(&self) -> Option<(Column, Storage)> {
-        let is_plain = self.traits.stores_given
-            && self.risk == Risk::None
-            && self.key_count() == 1
-            && self.given_storages[0].len == self.stored_storages[0].len;
-        Some((self.sources[0]?, self.given_storages[0])).filter(|_| is_plain)
     }
 
     /// Whether entries with equal keys are always identical.

@@ -12,6 +12,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use warm_format::columns::Column;
 use warm_format::index_page::{Key, MAX_BTREE_ENTRY};
+use warm_format::page::FixedPlace;
 use warm_format::{Block, Tid};
 
 /// A table or index that stays open for `'a`.
@@ -124,6 +125,23 @@ impl Rel<'_> {
             len: attribute.attlen,
             by_value: attribute.attbyval,
         }
+    }
+
+    /// `None` unless `column` and all before it have a fixed length.
+    pub fn fixed_place(self, column: Column) -> Option<FixedPlace> {
+        let (mut start, mut len) = (0u16, 0);
+        for each in 1..=column {
+            let attribute = compat::attribute(self, each);
+            let alignment = match attribute.attalign as u8 {
+                pg_sys::TYPALIGN_CHAR => 1,
+                pg_sys::TYPALIGN_SHORT => pg_sys::ALIGNOF_SHORT,
+                pg_sys::TYPALIGN_INT => pg_sys::ALIGNOF_INT,
+                _ => pg_sys::ALIGNOF_DOUBLE,
+            };
+            start = (start.checked_add(len)?).checked_next_multiple_of(alignment as u16)?;
+            len = attribute.attlen.try_into().ok()?;
+        }
+        Some(FixedPlace { column, start, len })
     }
 
     /// A table's indexes, but for those whose drop has made them dead.

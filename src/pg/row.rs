@@ -10,7 +10,7 @@ use pgrx::pg_sys;
 use std::marker::PhantomData;
 use warm_format::Block;
 use warm_format::columns::Column;
-use warm_format::page::Version;
+use warm_format::page::{FixedPlace, Version};
 
 /// A row whose columns stay readable for `'a`.
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ impl<'a> Row<'a> {
 /// # Safety
 /// `slot` must hold a row for `'a` whose `column` has that storage.
 #[inline]
-pub unsafe fn column_of<'a>(
+unsafe fn column_of<'a>(
     slot: *mut pg_sys::TupleTableSlot,
     column: Column,
     storage: Storage,
@@ -94,6 +94,52 @@ pub unsafe fn column_of<'a>(
             unguarded::slot_getsomeattrs_int(slot, column.into());
         }
         (!*(*slot).tts_isnull.add(at)).then(|| Value::new(*(*slot).tts_values.add(at), storage))
+    }
+}
+
+/// A column that can be compared with index entries byte for byte.
+#[derive(Clone, Copy)]
+pub struct KeyColumn {
+    pub column: Column,
+    storage: Storage,
+    place: Option<FixedPlace>,
+}
+
+impl KeyColumn {
+    pub fn of(table: Rel<'_>, column: Column) -> Self {
+        Self {
+            column,
+            storage: table.storage(column),
+            place: table.fixed_place(column),
+        }
+    }
+
+    /// Whether the values of an `entry` begin with this column of the row in `slot`.
+    ///
+    /// # Safety
+    /// Heap must have fetched a version of the column's table into `slot`.
+    #[inline]
+    pub unsafe fn starts(self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
+        // SAFETY: such a slot points at the version, and keeps its page pinned.
+        unsafe {
+            let tuple = &*(*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple;
+            let bytes = std::slice::from_raw_parts(tuple.t_data.cast(), tuple.t_len as usize);
+            let version = Version {
+                offset: tuple.t_self.ip_posid,
+                start: 0,
+                bytes,
+            };
+            match self.place.and_then(|place| version.fixed_column(place)) {
+                Some(own) => match (<[u8; 8]>::try_from(own), <[u8; 4]>::try_from(own)) {
+                    (Ok(own), _) => entry.starts_with(&own),
+                    (_, Ok(own)) => entry.starts_with(&own),
+                    _ => entry.starts_with(own),
+                },
+                None => {
+                    column_of(slot, self.column, self.storage).is_some_and(|own| own.starts(entry))
+                }
+            }
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! Every access is bounds-checked and every walk is bounded, so a damaged page
 //! gives short chains, never a wild read or an endless loop.
 
-use super::columns::Mask;
+use super::columns::{Column, Mask};
 use super::{Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
 
 /// The most line pointers that the server allows on a table page.
@@ -29,6 +29,8 @@ pub(super) const HOT_UPDATED: u8 = 0x40;
 pub(super) const HEAP_ONLY: u8 = 0x80;
 
 const HEADER_SIZE: usize = 23;
+const COLUMN_COUNT: u16 = 0x07ff;
+const HAS_NULLS: u16 = 0x0001;
 const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
 const XMIN_INVALID: u16 = 0x0200;
@@ -106,6 +108,14 @@ pub struct Version<'a> {
     pub bytes: &'a [u8],
 }
 
+/// Where a column stands among a row's values if it and all before it have a fixed length.
+#[derive(Clone, Copy)]
+pub struct FixedPlace {
+    pub column: Column,
+    pub start: u16,
+    pub len: u16,
+}
+
 /// Names a version for as long as it exists, and no later one in its place:
 /// a transaction's versions outlive it, so it never fills one offset twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,6 +174,21 @@ impl Version<'_> {
         self.bytes[CHAIN_FLAGS_AT] & HOT_UPDATED != 0
             && self.info() & (XMAX_INVALID | XMAX_LOCK_ONLY) == 0
             && self.info() & XMIN_FROZEN != XMIN_INVALID
+    }
+
+    /// The bytes of a column that stands at a fixed `place`, unless it or an earlier one is null or
+    /// missing.
+    #[inline]
+    pub fn fixed_column(&self, place: FixedPlace) -> Option<&[u8]> {
+        let (header, rest) = self.bytes.split_first_chunk::<HEADER_SIZE>()?;
+        let has_all = read_u16(header, 18) & COLUMN_COUNT >= place.column;
+        let present = || match rest.first_chunk() {
+            Some(bitmap) => u64::from_le_bytes(*bitmap).trailing_ones(),
+            None => 0,
+        };
+        let has_null = read_u16(header, 20) & HAS_NULLS != 0 && present() < place.column.into();
+        let start = usize::from(header[22]) + usize::from(place.start);
+        (self.bytes.get(start..start + usize::from(place.len))).filter(|_| has_all && !has_null)
     }
 
     /// The version that replaced this one, or this one's own address.
@@ -381,5 +406,30 @@ mod tests {
         for pair in [[note, live], [live, note]] {
             assert_eq!(note_among(pair.into_iter()), Mask::of([2, 4]));
         }
+    }
+
+    #[test]
+    fn a_fixed_column_is_read_only_if_none_up_to_it_is_null_or_missing() {
+        let place = FixedPlace {
+            column: 2,
+            start: 4,
+            len: 4,
+        };
+        let read = |columns: u8, bitmap: Option<u8>| {
+            let mut bytes = [0; 32];
+            (bytes[18], bytes[20], bytes[22]) = (columns, bitmap.is_some().into(), 24);
+            (bytes[23], bytes[28]) = (bitmap.unwrap_or(0), 7);
+            let version = Version {
+                offset: 1,
+                start: 0,
+                bytes: &bytes,
+            };
+            version.fixed_column(place).map(|value| read_u32(value, 0))
+        };
+        assert_eq!([read(2, None), read(3, Some(0b011))], [Some(7); 2]);
+        assert_eq!(
+            [read(1, None), read(3, Some(0b110)), read(3, Some(0b101))],
+            [None; 3]
+        );
     }
 }

@@ -14,13 +14,12 @@ use crate::catalog::format::is_warm;
 use crate::index::facts::TableFacts;
 use crate::index::kind::{Deleter, Kind, Scanned};
 use crate::pg::buffer::Pinned;
-use crate::pg::datum::Storage;
 use crate::pg::heap::heap;
 use crate::pg::local::Local;
 use crate::pg::memory::Attached;
 use crate::pg::peek::NoteReader;
 use crate::pg::relation::Rel;
-use crate::pg::row::{TableSlot, column_of};
+use crate::pg::row::{KeyColumn, TableSlot};
 use crate::pg::unguarded::bare;
 use crate::pg::visibility::VisibilityMap;
 use crate::pg::{ServerTid, guarded, index_row, serializable, snapshot};
@@ -29,7 +28,7 @@ use crate::stats;
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
-use warm_format::columns::{Column, Mask};
+use warm_format::columns::Mask;
 use warm_format::{Offset, Tid};
 
 /// Heap's state for a scan's fetches, and ours behind it. It lives in the scan's
@@ -44,7 +43,7 @@ pub struct Fetch {
     /// Set once the index's kind has begun the scan.
     kind: Option<&'static dyn Kind>,
     /// The index's key, if it is one plain column.
-    sole_key: Option<(Column, Storage)>,
+    sole_key: Option<KeyColumn>,
     /// Whether even an all-visible page needs a closer look, on a standby or a detour.
     is_wary: bool,
     /// The running call's arguments.
@@ -176,7 +175,7 @@ pub unsafe fn attach(scan: IndexScanDesc) {
             {
                 fetch.watch = Watch::begin(facts.signals);
             }
-            fetch.sole_key = index.sole_key();
+            fetch.sole_key = index.sole_key;
             Some(index.kind)
         };
         let known = cache::cached(table.oid()).and_then(|facts| adopt(&facts));
@@ -297,11 +296,10 @@ unsafe fn filter(fetch: *mut Fetch, found: bool) -> bool {
         }
         // Nearly every recheck succeeds, and a key of one column shows that at once.
         if found
-            && let (Some((column, storage)), Some(kind)) = ((*fetch).sole_key, (*fetch).kind)
+            && let (Some(column), Some(kind)) = ((*fetch).sole_key, (*fetch).kind)
             && let Some(Scanned::Key(key, _)) = kind.scanned((*fetch).scan)
             && !key.has_nulls()
-            && column_of((*fetch).call.slot, column, storage)
-                .is_some_and(|own| own.starts(key.body()))
+            && column.starts((*fetch).call.slot, key.body())
         {
             #[cfg(feature = "testing")]
             guarded(|| crate::testing::reach("fetch_before_recheck"));

@@ -116,7 +116,7 @@ impl<'a> Printer<'a> {
                 likeness,
             },
             word,
-            column: word.and(facts.sole_key()).map(|(column, _)| column),
+            column: word.and(facts.sole_key).map(|key| key.column),
             wanted: Vec::new(),
         }
     }
