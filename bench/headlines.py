@@ -16,13 +16,13 @@ _CLEAR_LOSS = 0.95
 class Headline(NamedTuple):
     work: str
     scenario: str
-    label: str
+    label: str  # Or its end, if the rest depends on the scale. The last such figure counts.
     counted: str = ""  # The work in `bench.instructions` that resembles it.
     in_readme: bool = False
 
     def figure(self, results: Sequence[Result]) -> Figure | None:
-        figures = (f for r in results if r.scenario == self.scenario for f in r.figures)
-        return next((figure for figure in figures if figure.label == self.label), None)
+        figures = [f for r in results if r.scenario == self.scenario for f in r.figures]
+        return next((f for f in reversed(figures) if f.label.endswith(self.label)), None)
 
 
 GAINS = [
@@ -44,7 +44,7 @@ GAINS = [
     Headline(
         "VACUUM beyond the cache, after one index in 16 changed in 2% of ten million rows",
         "vacuum-scale",
-        "10,000,000 rows: 2% updated",
+        "rows: 2% updated",
         in_readme=True,
     ),
 ]
@@ -95,12 +95,12 @@ def gains(results: Sequence[Result]) -> Measured:
 
 
 def losses(results: Sequence[Result]) -> Measured:
-    listed = {(headline.scenario, headline.label) for headline in (*GAINS, *LOSSES)}
+    listed = [headline.figure(results) for headline in (*GAINS, *LOSSES)]
     others = [
         Headline(f"{result.title} ({figure.label})", result.scenario, figure.label)
         for result in results
         for figure in result.figures
-        if (result.scenario, figure.label) not in listed
+        if figure not in listed
     ]
     clear = [row for row in _measured(others, results) if row[2].low < row[2].high < _CLEAR_LOSS]
     return _measured(LOSSES, results) + clear

@@ -1,5 +1,9 @@
 \echo Use "ALTER EXTENSION warm_am UPDATE" to load this file. \quit
 
+-- Format 2. Only a library that knows it has this symbol, so no older one can open a warm table again.
+CREATE OR REPLACE FUNCTION warm_handler(internal) RETURNS table_am_handler
+    AS 'MODULE_PATHNAME', 'warm_handler_format_2' LANGUAGE c STRICT;
+
 CREATE FUNCTION warm_stat_fillfactor(relid oid) RETURNS integer
     AS 'MODULE_PATHNAME', 'warm_stat_fillfactor_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION warm_stat_fillfactor(oid) IS 'the column fillfactor_in_force of warm_stat_tables';
@@ -95,10 +99,6 @@ BEGIN
     WHERE i.total > 0
     ORDER BY 8 DESC, b.non_hot DESC, b.relid;
 END $$;
-
--- Format 2. Only a library that knows it has this symbol, so no older one can open a warm table again.
-CREATE OR REPLACE FUNCTION warm_handler(internal) RETURNS table_am_handler
-    AS 'MODULE_PATHNAME', 'warm_handler_format_2' LANGUAGE c STRICT;
 
 CREATE FUNCTION warm_reopen_tables(handler oid) RETURNS void
     AS 'MODULE_PATHNAME', 'warm_reopen_tables_wrapper' LANGUAGE c STRICT;

@@ -26,14 +26,15 @@ pub enum Counter {
     RemovedByScan,
     RemovedByInsert,
     RemovedByVacuum,
-    NoGain,
-    // The rest are neither shown nor reset.
+    // The rest are neither shown nor reset, but for `NoGain`.
     /// Updates whose stale entries await VACUUM.
     Unswept,
     /// Those of them whose pruned version was put back on the count of dead tuples.
     Restored,
     /// VACUUMs that swept the indexes.
     Sweeps,
+    // The second sheet begins.
+    NoGain,
     /// The room that the table is making, and the pages that it has ever added for that.
     Lesson,
     Added,
@@ -46,13 +47,39 @@ pub enum Counter {
     Hand,
 }
 
-const COUNTERS: usize = Counter::NoGain as usize + 1;
+/// Counters lie on two boards. The first is full, and keeps its layout: sessions that run an older
+/// library share it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sheet {
+    First,
+    Second,
+}
+
+impl Counter {
+    #[inline]
+    fn sheet(self) -> Sheet {
+        match (self as usize) < PER_SHEET {
+            true => Sheet::First,
+            false => Sheet::Second,
+        }
+    }
+
+    /// Its place in a slot.
+    #[inline]
+    fn word(self) -> usize {
+        FIRST_COUNTER + self as usize % PER_SHEET
+    }
+}
+
+const COUNTERS: usize = Counter::RemovedByVacuum as usize + 1;
+const PER_SHEET: usize = WORDS - FIRST_COUNTER;
+const _: () = assert!(Counter::NoGain as usize == PER_SHEET);
 const SLOTS: usize = 16384;
 const CANDIDATES: usize = 32;
 
 /// A slot's words: its table, when it was last used, and the counters.
 type Slot = [AtomicU64; WORDS];
-const WORDS: usize = 24;
+const WORDS: usize = 16;
 const OWNER: usize = 0;
 const LAST_USED: usize = 1;
 const FIRST_COUNTER: usize = 2;
@@ -100,7 +127,8 @@ impl<'a> Board<'a> {
         })
     }
 
-    fn read(self, owner: u64) -> [u64; COUNTERS] {
+    /// The first so many counters.
+    fn read<const N: usize>(self, owner: u64) -> [u64; N] {
         std::array::from_fn(|n| {
             self.slots_of(owner)
                 .map(|slot| slot[FIRST_COUNTER + n].load(Relaxed))
@@ -113,31 +141,37 @@ fn clear(counters: &[AtomicU64]) {
     (counters.iter()).for_each(|counter| counter.store(0, Relaxed));
 }
 
-static BOARD: Local<OnceCell<Option<Board<'static>>>> = Local::new(OnceCell::new());
+static BOARDS: Local<[OnceCell<Option<Board<'static>>>; 2]> =
+    Local::new([const { OnceCell::new() }; 2]);
 
 /// `None` if the server has no shared memory to spare; nothing is counted then.
-fn board() -> Option<Board<'static>> {
-    *BOARD.get_or_init(|| {
-        shmem::shared_words(c"warm_am counters 16384x24", (SLOTS + 1) * WORDS).map(Board::over)
+#[inline]
+fn board(sheet: Sheet) -> Option<Board<'static>> {
+    *BOARDS[sheet as usize].get_or_init(|| {
+        let name = match sheet {
+            Sheet::First => c"warm_am counters 16384x16",
+            Sheet::Second => c"warm_am counters 16384x16, second",
+        };
+        shmem::shared_words(name, (SLOTS + 1) * WORDS).map(Board::over)
     })
 }
 
 #[inline]
-pub fn is_mapped() -> bool {
-    BOARD.get().is_some()
+pub fn is_mapped(sheet: Sheet) -> bool {
+    BOARDS[sheet as usize].get().is_some()
 }
 
 /// One table's counters.
 pub struct Counters {
     owner: u64,
-    slot: Cell<Option<&'static Slot>>,
+    slots: [Cell<Option<&'static Slot>>; 2],
 }
 
 impl Counters {
     pub fn of(table: Oid) -> Self {
         Self {
             owner: shmem::table_id(table),
-            slot: Cell::new(None),
+            slots: Default::default(),
         }
     }
 
@@ -145,7 +179,9 @@ impl Counters {
     /// shared memory.
     #[inline]
     pub fn add(&self, counter: Counter, count: usize) -> bool {
-        let Some((board, words)) = (count > 0).then(|| board().zip(self.words())).flatten() else {
+        let sheet = counter.sheet();
+        let found = (count > 0).then(|| board(sheet).zip(self.words(sheet)));
+        let Some((board, words)) = found.flatten() else {
             return false;
         };
         words[counter].fetch_add(count as u64, Relaxed);
@@ -155,54 +191,61 @@ impl Counters {
 
     /// `None` if there is no memory for them. No buffer lock may be held.
     #[inline]
-    pub fn words(&self) -> Option<Words> {
-        self.words_at_hand().or_else(|| {
-            self.slot.set(Some(board()?.claim(self.owner)));
-            self.slot.get().map(Words)
+    pub fn words(&self, sheet: Sheet) -> Option<Words> {
+        self.words_at_hand(sheet).or_else(|| {
+            let slot = board(sheet)?.claim(self.owner);
+            self.slots[sheet as usize].set(Some(slot));
+            Some(Words(slot, sheet))
         })
     }
 
     /// The same if they need not be looked for. This calls no server code.
     #[inline]
-    pub fn words_at_hand(&self) -> Option<Words> {
-        let is_ours = |slot: &&Slot| slot[OWNER].load(Relaxed) == self.owner;
-        self.slot.get().filter(is_ours).map(Words)
+    pub fn words_at_hand(&self, sheet: Sheet) -> Option<Words> {
+        let slot = self.slots[sheet as usize].get()?;
+        (slot[OWNER].load(Relaxed) == self.owner).then_some(Words(slot, sheet))
     }
 }
 
-/// A table's counters, for changes other than adding.
-pub struct Words(&'static Slot);
+/// A table's counters on one sheet, for changes other than adding.
+pub struct Words(&'static Slot, Sheet);
 
 impl Words {
     /// `None` if nothing has been counted, or if the memory is not mapped yet and `may_map`
     /// is false.
-    pub fn of(table: Oid, may_map: bool) -> Option<Self> {
-        let board = match may_map {
-            true => board(),
-            false => *BOARD.get()?,
-        };
-        board?.slots_of(shmem::table_id(table)).next().map(Self)
+    pub fn of(table: Oid, sheet: Sheet, may_map: bool) -> Option<Self> {
+        let board = (may_map || is_mapped(sheet)).then(|| board(sheet))??;
+        let slot = board.slots_of(shmem::table_id(table)).next()?;
+        Some(Self(slot, sheet))
     }
 }
 
 impl Index<Counter> for Words {
     type Output = AtomicU64;
 
+    #[inline]
     fn index(&self, counter: Counter) -> &AtomicU64 {
-        &self.0[FIRST_COUNTER + counter as usize]
+        debug_assert!(counter.sheet() == self.1);
+        &self.0[counter.word()]
     }
 }
 
-pub fn read(table: Oid) -> [u64; COUNTERS] {
-    board().map_or([0; COUNTERS], |board| board.read(shmem::table_id(table)))
+/// The counters of the first sheet that are shown, and that of the second.
+pub fn read(table: Oid) -> ([u64; COUNTERS], u64) {
+    let owner = shmem::table_id(table);
+    let first = board(Sheet::First).map_or([0; COUNTERS], |board| board.read(owner));
+    let [no_gain] = board(Sheet::Second).map_or([0], |board| board.read(owner));
+    (first, no_gain)
 }
 
 /// Zeroes the counters of this database's tables.
 pub fn reset() {
-    let slots = board().map_or(&[][..], |board| board.slots);
     let is_here =
         |slot: &&Slot| slot[OWNER].load(Relaxed) >> 32 == u64::from(shmem::database().to_u32());
-    (slots.iter().filter(is_here)).for_each(|slot| clear(&slot[FIRST_COUNTER..][..COUNTERS]));
+    for (sheet, shown) in [(Sheet::First, COUNTERS), (Sheet::Second, 1)] {
+        let slots = board(sheet).map_or(&[][..], |board| board.slots);
+        (slots.iter().filter(is_here)).for_each(|slot| clear(&slot[FIRST_COUNTER..][..shown]));
+    }
 }
 
 #[cfg(test)]
@@ -218,10 +261,10 @@ mod tests {
         for owner in 1..=CANDIDATES as u64 {
             board.claim(owner)[FIRST_COUNTER].fetch_add(owner, Relaxed);
         }
-        assert_eq!(board.read(1)[0], 1);
+        assert_eq!(board.read(1), [1]);
         board.claim(99);
         assert_eq!(
-            [1, 2, 32, 99].map(|owner| board.read(owner)[0]),
+            [1, 2, 32, 99].map(|owner| board.read::<1>(owner)[0]),
             [0, 2, 32, 0]
         );
     }

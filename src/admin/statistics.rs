@@ -1,19 +1,19 @@
 //! The functions behind `warm_stat_tables`.
 
 use crate::ops::room;
-use crate::stats::{self, Counter};
+use crate::stats;
 use pgrx::prelude::*;
 
 /// The counters of one table, in the order of [`stats::Counter`].
 #[pg_extern]
 fn warm_stat_counters(table: pg_sys::Oid) -> Vec<i64> {
-    stats::read(table).map(|count| count as i64)[..Counter::NoGain as usize].to_vec()
+    stats::read(table).0.map(|count| count as i64).to_vec()
 }
 
 /// Has a function of its own, since the length of that array is released.
 #[pg_extern]
 fn warm_stat_no_gain(table: pg_sys::Oid) -> i64 {
-    stats::read(table)[Counter::NoGain as usize] as i64
+    stats::read(table).1 as i64
 }
 
 #[pg_extern]

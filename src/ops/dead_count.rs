@@ -12,7 +12,7 @@ use crate::pg::buffer::lock_may_be_held;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
 use crate::pg::{compat, is_in_transaction};
-use crate::stats::{self, Counter, Words};
+use crate::stats::{self, Counter, Sheet, Words};
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,8 +26,8 @@ pub fn tally(table: Rel<'_>, facts: &TableFacts) {
 }
 
 fn words(table: Rel<'_>) -> Option<Words> {
-    let may_map = stats::is_mapped() || is_in_transaction() && !lock_may_be_held();
-    Words::of(table.oid(), may_map)
+    let may_map = stats::is_mapped(Sheet::First) || is_in_transaction() && !lock_may_be_held();
+    Words::of(table.oid(), Sheet::First, may_map)
 }
 
 /// The updates that no VACUUM has cleaned up after.

@@ -17,7 +17,7 @@ use crate::pg::placement::{Placement, fillfactor_of};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, next_xid};
 use crate::settings;
-use crate::stats::Words;
+use crate::stats::{Sheet, Words};
 use lesson::{Lesson, Overflow};
 use pgrx::pg_sys::Oid;
 use warm_format::Tid;
@@ -30,13 +30,13 @@ fn is_on() -> bool {
 /// No buffer may be locked. Without an index, staying on the page saves next to nothing.
 #[inline]
 fn words(facts: &TableFacts) -> Option<Words> {
-    (is_on() && !facts.indexes.is_empty()).then(|| facts.counters.words())?
+    (is_on() && !facts.indexes.is_empty()).then(|| facts.counters.words(Sheet::Second))?
 }
 
 /// Whether writes that stay on their page need not be told of. This calls no server code.
 #[inline]
 pub fn is_idle(facts: &TableFacts) -> bool {
-    match facts.counters.words_at_hand() {
+    match facts.counters.words_at_hand(Sheet::Second) {
         Some(words) => !lesson::is_learning(&words),
         None => facts.indexes.is_empty() || !is_on(),
     }
@@ -44,7 +44,7 @@ pub fn is_idle(facts: &TableFacts) -> bool {
 
 /// `None` if `table` is no table.
 pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
-    let (own, words) = (fillfactor_of(table)?, Words::of(table, true));
+    let (own, words) = (fillfactor_of(table)?, Words::of(table, Sheet::Second, true));
     let lesson = words.filter(|_| is_on()).as_ref().and_then(Lesson::of);
     Some(lesson.map_or(own, |lesson| lesson.fill().min(own)))
 }

@@ -24,7 +24,7 @@ use crate::pg::unguarded::bare;
 use crate::pg::visibility::VisibilityMap;
 use crate::pg::{ServerTid, guarded, index_row, serializable, snapshot};
 use crate::signals::Watch;
-use crate::stats;
+use crate::stats::{self, Sheet};
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use std::cell::Cell;
@@ -377,7 +377,7 @@ pub unsafe fn end(state: *mut IndexFetchTableData) {
             kind.end_scan((*fetch).scan);
         }
         match (*fetch).dead_before.pruned(table) {
-            Some(pruned) if stats::is_mapped() => dead_count::restore(table, pruned),
+            Some(pruned) if stats::is_mapped(Sheet::First) => dead_count::restore(table, pruned),
             Some(pruned) => guarded(|| dead_count::restore(table, pruned)),
             None => {}
         }

@@ -22,9 +22,10 @@ def churn_both(session, twin, seed):
         workload.churn(each)
 
 
-def assert_stale_entries_everywhere(session):
+def assert_stale_entries_everywhere(session, *also):
     stale = session.run("SELECT index::text FROM warm_stale('t') WHERE stale_entries > 0")
-    assert {index for (index,) in stale} == {"t_a", "t_seen", "t_lower", "t_hash", "t_doing"}
+    expected = {"t_a", "t_seen", "t_lower", "t_hash", "t_doing", *also}
+    assert {index for (index,) in stale} == expected
 
 
 def widen_a_summary(session, twin):
@@ -64,7 +65,7 @@ def test_stale_entries_of_every_kind(server, ending, upgraded):
     assert session.counter("n_stale_removed_vacuum") > 0
 
     churn_both(session, twin, 0.3)
-    assert_stale_entries_everywhere(session)
+    assert_stale_entries_everywhere(session, *["t_token"] * upgraded)
     assert contents(session) == contents(twin)
     assert_vacuum_cleans(session)
 

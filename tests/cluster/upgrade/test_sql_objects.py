@@ -6,8 +6,9 @@ from psycopg2.errors import InsufficientPrivilege
 
 from upgrade.releases import UPGRADE, current_files, new_session, released_files, version
 
+# No index is unique: the verdict on such a one is meant to change.
 TABLES = """
-    CREATE TABLE t (id int PRIMARY KEY, a int) USING warm WITH (fillfactor = 40);
+    CREATE TABLE t (id int, a int, EXCLUDE (id WITH =)) USING warm WITH (fillfactor = 40);
     CREATE INDEX t_a ON t (a);
     INSERT INTO t SELECT n, n FROM generate_series(1, 100) n;
     UPDATE t SET a = -a WHERE id <= 10;
@@ -96,6 +97,7 @@ def test_views_and_grants_survive(server):
 
     session = new_session(server)
     session.run(UPGRADE)
+    session.run("SET warm.auto_room = off")  # Otherwise no fillfactor is advised any more.
     session.run("SET ROLE monitor")
     assert read_all(session, "my_{}".format) == expected
     read_all(session, READS.get)
