@@ -140,9 +140,10 @@ def test_heap_links_no_changed_key_before_the_upgrade(server):
     plain = Twins("a int", "id", "CREATE INDEX {t}_x ON {t} (a)", "a > 0")
     plain.create(old_session(server))
     session = new_session(server)
+    session.run("ALTER TABLE t SET (fillfactor = 100)")  # So that no reader prunes.
 
     def wal_records():
-        """The least of several, which leaves out the first note and pruning."""
+        """The least of several, which leaves out the first note."""
         explain = "EXPLAIN (ANALYZE, WAL, FORMAT JSON) UPDATE t SET a = a + 1 WHERE id = 1"
         return min(session.value(explain)[0]["Plan"]["WAL Records"] for _ in range(5))
 
