@@ -99,7 +99,7 @@ def _at_age(age: int, transition: str = "") -> Statement:
 LIFE = replace(
     TOUCH,
     name="gitlab-life",
-    kind="The same builds, from created to finished",
+    kind="CI builds, from created to finished",
     source=replace(
         TOUCH.source, assumed="The columns; a build changes its status and is touched, thrice each"
     ),
