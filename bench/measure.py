@@ -12,7 +12,7 @@ from bench.memory import MemoryWatch
 from bench.results import Sample, Tick
 from bench.server import Server
 from bench.session import Session
-from bench.workload import Profile, Step, Table
+from bench.workload import PREWARM, Profile, Step, Table
 from harness.cluster import ClusterError
 
 _PROGRESS = re.compile(r"progress: ([\d.]+) s, ([\d.]+) tps")
@@ -34,10 +34,7 @@ class Meter:
         self._session.close()
 
     def prewarm(self) -> None:
-        self._session.query(
-            "SELECT sum(pg_prewarm(oid)) FROM pg_class"
-            " WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')"
-        )
+        self._session.query(PREWARM)
 
     def prepare(self, sql: str) -> int:
         """Run statements unmeasured, and return how many of their updates were WARM."""

@@ -6,6 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+SCAN_TYPES = ("seqscan", "indexscan", "indexonlyscan", "bitmapscan")
+PREWARM = (
+    "SELECT sum(pg_prewarm(oid)) FROM pg_class"
+    " WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')"
+)
+
 
 class Variant(StrEnum):
     """A table under test. The last two are heap tables that bound what warm can gain."""

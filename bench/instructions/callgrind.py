@@ -8,15 +8,11 @@ from pathlib import Path
 
 from bench.instructions.catalog import Work
 from bench.server import Server
-from bench.workload import Variant
+from bench.workload import PREWARM, Variant
 from harness.cluster import ClusterError
 
 # Callgrind writes a profile each time that the server enters this function.
 _MARKER = "pg_sleep"
-_PREWARM = (
-    "SELECT sum(pg_prewarm(oid)) FROM pg_class"
-    " WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')"
-)
 
 
 def _commands(*scripts: str) -> str:
@@ -43,7 +39,7 @@ def count(server: Server, work: Work, variant: Variant, profiles: Path | None) -
                 ),
                 cluster.installation.program("postgres"),
                 *("--single", "-j", "-D", cluster.datadir, "-c", "exit_on_error=on", dbname),
-                input=_commands(_PREWARM, work.warm_up, mark, work.counted, mark),
+                input=_commands(PREWARM, work.warm_up, mark, work.counted, mark),
             )
     counted = Path(f"{profile}.2")
     total = re.search(r"^totals: (\d+)", counted.read_text(), re.M) if counted.exists() else None

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from bench.scenarios import accounts as a
 from bench.scenarios.sizes import counters
-from bench.workload import Table
+from bench.workload import SCAN_TYPES, Table
 
 ROWS = 20_000
-_SCAN_TYPES = ("seqscan", "indexscan", "indexonlyscan", "bitmapscan")
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def _update(*assignments: str) -> str:
 
 
 def _only(*allowed: str) -> str:
-    return "".join(f"SET enable_{kind} = {kind in allowed};" for kind in _SCAN_TYPES)
+    return "".join(f"SET enable_{kind} = {kind in allowed};" for kind in SCAN_TYPES)
 
 
 def works(rows: int) -> list[Work]:

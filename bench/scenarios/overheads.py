@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from bench.scenarios import accounts as a
-from bench.workload import Case, Scenario, Step, scaled
-
-_SCAN_TYPES = ("seqscan", "indexscan", "indexonlyscan", "bitmapscan")
+from bench.workload import SCAN_TYPES, Case, Scenario, Step, scaled
 
 
 def _scan(name: str, query: str, *allowed: str) -> Step:
     """A step whose plan is forced by the settings of its session."""
-    off = [f"-c enable_{kind}=off" for kind in _SCAN_TYPES if kind not in allowed]
+    off = [f"-c enable_{kind}=off" for kind in SCAN_TYPES if kind not in allowed]
     script = f"\\set low random(0, :rows - 200)\n{query};"
     return Step(name, script, clients=1, unit="scan", cheap=False, session=" ".join(off))
 

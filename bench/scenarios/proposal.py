@@ -43,7 +43,7 @@ def _cached(scale: float) -> list[Case]:
 
 
 def _beyond_cache(scale: float, fillfactor: int) -> list[Case]:
-    """Long enough for several autovacuums. Full pages first need time to make room."""
+    """Full pages first need time to make room."""
     updates = replace(a.PROPOSAL, seconds=20, full_seconds=150, traced=True)
     settling = [replace(updates, name="settling", full_seconds=60)] if fillfactor == 100 else []
     table = a.accounts(scaled(1_000_000, scale), fillfactor)

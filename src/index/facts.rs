@@ -48,7 +48,7 @@ pub struct IndexFacts {
     pub sole_key: Option<KeyColumn>,
     pub programs: Pool<Program>,
     /// A leaf or a hash code, and how often the latest scans have met stale entries there.
-    pub stepped_over: Cell<(u32, usize)>,
+    stepped_over: Cell<(u32, usize)>,
     /// The entries in the hash bucket that a scan last cleaned.
     pub bucket_size: Cell<usize>,
 }
@@ -130,6 +130,16 @@ impl IndexFacts {
     #[inline]
     pub fn may_hold_stale(&self) -> bool {
         !self.mask.is_empty()
+    }
+
+    /// Counts a scan's `steps` over stale entries at a leaf or hash code. True once the latest
+    /// scans have made `enough` there, and the count then starts again.
+    pub fn count_steps(&self, place: u32, steps: usize, enough: usize) -> bool {
+        let (last_place, earlier) = self.stepped_over.get();
+        let met = steps + if last_place == place { earlier } else { 0 };
+        let is_due = met >= enough;
+        self.stepped_over.set((place, if is_due { 0 } else { met }));
+        is_due
     }
 
     /// Whether a version may be linked before we have looked at its entry. A uniqueness check

@@ -35,6 +35,11 @@ impl Proof {
     pub fn page(&self, table: Rel<'_>, root: Tid) -> Pinned {
         Pinned::read_again(table, root.block, self.buffer)
     }
+
+    /// Whether the chain at `root` of that `page` still ends as it did.
+    pub fn holds_on(&self, page: &Pinned, root: Tid) -> bool {
+        page.share().page().tail(root.offset) == self.tail
+    }
 }
 
 /// What the caller's locks allow.

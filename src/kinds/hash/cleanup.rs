@@ -27,11 +27,8 @@ impl Cleanup {
     /// A cleanup reads the whole bucket, so it waits until this backend's scans have paid as much
     /// in steps as the last one cost.
     fn is_due(&self, index: OpenIndex<'_>) -> bool {
-        let (last_code, earlier) = index.facts.stepped_over.get();
-        let met = self.stale.len() + if last_code == self.code { earlier } else { 0 };
-        let is_due = met >= WORTHWHILE.max(index.facts.bucket_size.get() / STEP);
-        (index.facts.stepped_over).set((self.code, if is_due { 0 } else { met }));
-        is_due
+        let enough = WORTHWHILE.max(index.facts.bucket_size.get() / STEP);
+        index.facts.count_steps(self.code, self.stale.len(), enough)
     }
 
     fn delete(&mut self, index: OpenIndex<'_>) -> usize {
@@ -45,12 +42,8 @@ impl Cleanup {
             let at = self.stale.binary_search_by_key(&root, |&(root, _)| root);
             let (_, proof) = self.stale[at.ok()?];
             // An updater has the bucket pinned from its look at an entry until its link.
-            let tail = proof
-                .page(index.table, root)
-                .share()
-                .page()
-                .tail(root.offset);
-            (tail == proof.tail).then_some(proof.conflict)
+            let page = proof.page(index.table, root);
+            proof.holds_on(&page, root).then_some(proof.conflict)
         });
         cleaned.map_or(0, |(removed, left)| {
             index.facts.bucket_size.set(left);

@@ -306,16 +306,10 @@ unsafe fn filter(fetch: *mut Fetch, found: bool) -> bool {
             return true;
         }
         guarded(move || {
-            let Call {
-                tid,
-                snapshot,
-                slot,
-                call_again,
-                all_dead,
-            } = (*fetch).call;
-            let recheck = Recheck::new(fetch, tid, snapshot, slot, call_again);
-            match (*snapshot).snapshot_type {
-                _ if !(*fetch).scan.is_null() => recheck.for_scan(found, all_dead.as_mut()),
+            let call = (*fetch).call;
+            let recheck = Recheck::new(fetch, call);
+            match (*call.snapshot).snapshot_type {
+                _ if !(*fetch).scan.is_null() => recheck.for_scan(found, call.all_dead.as_mut()),
                 SnapshotType::SNAPSHOT_DIRTY => found && unique::filter(recheck),
                 SnapshotType::SNAPSHOT_SELF => found,
                 _ => recheck.refuse(),
@@ -345,7 +339,16 @@ unsafe fn leads_nowhere(
         let (any, no_hint) = (&raw mut pg_sys::SnapshotAnyData, std::ptr::null_mut());
         heap!(index_fetch_tuple)(fetch.cast(), &mut tid, any, slot, &mut more, no_hint)
             && (Pinned::borrow((*fetch).heap.xs_cbuf).peek_note()).meets((*fetch).mask)
-            && guarded(|| Recheck::new(fetch, &mut tid, snapshot, slot, &mut more).is_outdated())
+            && guarded(|| {
+                let call = Call {
+                    tid: &mut tid,
+                    snapshot,
+                    slot,
+                    call_again: &mut more,
+                    all_dead: no_hint,
+                };
+                Recheck::new(fetch, call).is_outdated()
+            })
     }
 }
 

@@ -1,6 +1,6 @@
 //! On a noted page: returning a version only through the entry that has its key.
 
-use super::Fetch;
+use super::{Call, Fetch};
 use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::OpenIndex;
@@ -30,23 +30,14 @@ pub struct Recheck<'a> {
     pub root: Tid,
     pub page: ManuallyDrop<Pinned>,
     fetch: *mut Fetch,
-    tid: pg_sys::ItemPointer,
-    snapshot: pg_sys::Snapshot,
-    slot: *mut pg_sys::TupleTableSlot,
-    call_again: *mut bool,
+    call: Call,
 }
 
 impl Recheck<'_> {
     /// # Safety
     /// The arguments must be those of the running call, which heap has answered.
     #[inline]
-    pub unsafe fn new(
-        fetch: *mut Fetch,
-        tid: pg_sys::ItemPointer,
-        snapshot: pg_sys::Snapshot,
-        slot: *mut pg_sys::TupleTableSlot,
-        call_again: *mut bool,
-    ) -> Self {
+    pub(super) unsafe fn new(fetch: *mut Fetch, call: Call) -> Self {
         // SAFETY: the state keeps the table open and the row's page pinned.
         let (table, root, page) = unsafe {
             (
@@ -60,10 +51,7 @@ impl Recheck<'_> {
             root,
             page,
             fetch,
-            tid,
-            snapshot,
-            slot,
-            call_again,
+            call,
         }
     }
 
@@ -78,7 +66,7 @@ impl Recheck<'_> {
                 fetch.mask,
                 fetch.replayed,
                 fetch.detour.is_some(),
-                (*self.snapshot).snapshot_type,
+                (*self.call.snapshot).snapshot_type,
             )
         };
         let dead_hint = all_dead.filter(|all_dead| **all_dead && replayed.is_none());
@@ -104,7 +92,7 @@ impl Recheck<'_> {
         } else if snapshot == SnapshotType::SNAPSHOT_MVCC && index.risk <= Risk::Steady {
             let scratch = Scratch::enter();
             // SAFETY: heap has put a version of this table into the slot.
-            let row = unsafe { Row::from_slot(self.slot, &facts.storages) };
+            let row = unsafe { Row::from_slot(self.call.slot, &facts.storages) };
             if maker
                 .entry(row, &scratch)
                 .is_some_and(|own| maker.same_key(&own, &entry, &scratch))
@@ -139,12 +127,12 @@ impl Recheck<'_> {
         let facts = cache::facts_for_scan(self.table, rel);
         let open = facts.open(self.table, rel).unwrap_or_else(|| self.refuse());
         let mut examiner = Examiner::new(open);
-        let (scanned, entry) = self.entry(&EntryMaker::new(open));
+        let (scanned, entry) = self.entry(&examiner.maker);
         let versions: Vec<Version<'_>> = {
             let (lock, block) = (self.page.share(), self.root.block);
             // SAFETY: the running call's snapshot.
             let is_seen =
-                |version| unsafe { sees(self.snapshot, self.table, &lock, block, version) };
+                |version| unsafe { sees(self.call.snapshot, self.table, &lock, block, version) };
             let chain = lock.page().chain(self.root.offset);
             let horizon = Horizon::of(self.table);
             chain
@@ -227,7 +215,7 @@ impl Recheck<'_> {
     pub fn skip_to_match(&self, mut matches: impl FnMut(Version<'_>) -> bool) -> Result<(), Tid> {
         loop {
             // SAFETY: heap has set the address to that of the version it found.
-            let (at, has_more) = unsafe { (Tid::of(*self.tid), *self.call_again) };
+            let (at, has_more) = unsafe { (Tid::of(*self.call.tid), *self.call.call_again) };
             let version = self.page.share().keep(at.offset);
             if version.is_none_or(&mut matches) {
                 return Ok(());
@@ -237,10 +225,10 @@ impl Recheck<'_> {
             let next = || unsafe {
                 fetch_next(
                     self.fetch.cast(),
-                    self.tid,
-                    self.snapshot,
-                    self.slot,
-                    self.call_again,
+                    self.call.tid,
+                    self.call.snapshot,
+                    self.call.slot,
+                    self.call.call_again,
                     std::ptr::null_mut(),
                 )
             };
@@ -256,9 +244,9 @@ impl Recheck<'_> {
     fn reject(&self) -> Tid {
         // SAFETY: the running call's arguments.
         unsafe {
-            clear_slot(self.slot);
-            *self.call_again = false;
-            Tid::of(*self.tid)
+            clear_slot(self.call.slot);
+            *self.call.call_again = false;
+            Tid::of(*self.call.tid)
         }
     }
 

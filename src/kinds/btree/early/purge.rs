@@ -141,7 +141,7 @@ fn delete_from(
 /// Under the leaf's lock: `proof` if it still holds, else a new one if there is.
 fn confirm(examiner: &mut Examiner<'_>, key: Key<'_>, root: Tid, proof: Proof) -> Option<Proof> {
     let page = proof.page(examiner.maker.table, root);
-    if page.share().page().tail(root.offset) == proof.tail {
+    if proof.holds_on(&page, root) {
         return Some(proof);
     }
     let entry = examiner.maker.stored(key);

@@ -28,11 +28,8 @@ impl Cleanup {
         let Some(leaf) = self.purge.last_leaf() else {
             return false;
         };
-        let (last_leaf, earlier) = index.stepped_over.get();
-        let met = self.purge.len() + if last_leaf == leaf { earlier } else { 0 };
-        let is_due = self.has_run || met >= Self::WORTHWHILE;
-        index.stepped_over.set((leaf, if is_due { 0 } else { met }));
-        is_due
+        let enough = if self.has_run { 0 } else { Self::WORTHWHILE };
+        index.count_steps(leaf, self.purge.len(), enough)
     }
 }
 
