@@ -42,6 +42,7 @@ WITNESSES = {
     "map_horizon": ("regress", ("vacuum_map",)),
     "map_freezing": ("regress", ("vacuum_map",)),
     "marks": ("isolation", ("vacuum_races",)),
+    "ledger": ("isolation", ("vacuum_ledger",)),
     "last_entry": ("isolation", ("emptied_leaf",)),
     "generation": ("isolation", ("open_cursors",)),
 }

@@ -10,6 +10,7 @@ use crate::pg::error::{attempt, attempt_isolated, is_bad_value};
 use crate::pg::expr::{BuiltIn, Program};
 use crate::pg::memory::Scratch;
 use crate::pg::row::Row;
+use crate::signals::EntryName;
 use std::cell::OnceCell;
 use std::ops::Deref;
 use warm_format::Tid;
@@ -177,6 +178,11 @@ impl<'a> EntryMaker<'a> {
         'a: 'k,
     {
         self.rel.deform_key(key, &self.facts.stored_storages)
+    }
+
+    /// What VACUUM's ledger knows an entry by.
+    pub fn name_of(&self, entry: &Values<'_>, root: Tid, scratch: &Scratch) -> EntryName {
+        EntryName::new(self.facts.oid, root, entry, self.facts.key_count(), scratch)
     }
 
     /// Whether two entries of one root stand for the same versions.

@@ -2,6 +2,7 @@
 
 use super::lock_order;
 use super::memory::Scratch;
+use super::unguarded;
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_any};
 use std::marker::PhantomData;
@@ -182,6 +183,12 @@ pub fn stored_alike(a: Option<Value<'_>>, b: Option<Value<'_>>) -> bool {
         (Some(a), Some(b)) if !a.storage.by_value => a.stored() == b.stored(),
         _ => identical(a, b, 0),
     }
+}
+
+/// The server's hash, which is the same in every build.
+pub fn hash_bytes(bytes: &[u8], seed: u64) -> u64 {
+    // SAFETY: it only reads the bytes, which are a value's and so under 1 GB.
+    unsafe { unguarded::hash_bytes_extended(bytes.as_ptr(), bytes.len() as i32, seed) }
 }
 
 /// The columns of one index entry.

@@ -1,4 +1,4 @@
-//! A lock of our own on a table, for which no query waits.
+//! Locks of our own, for which no query waits.
 
 use super::{compat, shmem};
 use pgrx::pg_sys::{self, Oid};
@@ -30,6 +30,17 @@ pub fn take(table: Oid, outlives_commit: bool) {
 pub fn release(table: Oid) {
     // SAFETY: the tag is whole. The server only warns of a lock that we lack.
     unsafe { pg_sys::LockRelease(&tag(table), MODE, true) };
+}
+
+/// Takes the cluster's one lock of this number until the transaction ends, unless another has it.
+pub fn claim(number: u32) -> bool {
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: 0,
+        ..tag(number.into())
+    };
+    // SAFETY: the tag is whole, and this does not wait.
+    let result = unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as _, false, true) };
+    result == pg_sys::LockAcquireResult::LOCKACQUIRE_OK
 }
 
 /// Whether any session holds the lock.

@@ -25,6 +25,7 @@ unsafe extern "C-unwind" {
         datums: *mut Datum,
         nulls: *mut bool,
     );
+    pub fn hash_bytes_extended(bytes: *const u8, len: c_int, seed: u64) -> u64;
     pub fn XLogBeginInsert();
     pub fn XLogRegisterData(data: *const u8, len: u32);
     pub fn XLogRegisterBuffer(id: u8, buffer: Buffer, flags: u8);

@@ -1,6 +1,7 @@
 """What VACUUM costs beside heap's, and that readers neither hold it up nor are misled by it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import workload
@@ -40,6 +41,12 @@ def report(session: Session, options: str = "VERBOSE", table: str = "t") -> str:
     return "".join(session.connection.notices)
 
 
+def table_buffers(session: Session) -> int:
+    session.run("SELECT pg_stat_force_next_flush()")
+    query = "SELECT heap_blks_read + heap_blks_hit FROM pg_statio_user_tables WHERE relname = 't'"
+    return int(session.value(query))
+
+
 def buffers_of_vacuum(session: Session, table: str) -> int:
     """The buffers that the table and its indexes are asked for, cached or not."""
     query = (
@@ -72,6 +79,31 @@ def test_a_large_table_takes_two_passes_and_one_round(start: Start, deletes: boo
 
     session.run("UPDATE t SET a = hashint4(id) WHERE id % 10 = 0; DELETE FROM t WHERE id % 99 = 2")
     assert "rounds: 1, indexes scanned: 3" in report(session, "VERBOSE, PARALLEL 0")
+
+
+def test_updates_of_every_page_cost_a_running_vacuum_no_reads(start: Start) -> None:
+    server = start(shared_buffers="8MB")
+    session, cleaner = Session(server), Session(server)
+    create_twins(session)
+    session.run("UPDATE t SET a = hashint4(-id) WHERE id % 10 = 0")
+    cleaner.run("LOAD 'warm_am'")
+    cleaner.run("SET warm.test_point = vacuum_after_collect; SET warm.test_action = wait")
+    session.run("SELECT pg_advisory_lock(4242)")
+    with ThreadPoolExecutor() as pool:
+        said = pool.submit(report, cleaner)
+        server.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE NOT granted")
+        session.run("UPDATE t SET a = hashint4(-id) WHERE id % 20 = 1")
+        assert session.counter("n_tup_warm_upd") == ROWS * 0.15
+        before = table_buffers(session)
+        session.run("SELECT pg_advisory_unlock(4242)")
+        removed = re.search(r"stale entries: (\d+) removed", said.result())
+    # The ledger mistakes a few for the new entries.
+    assert removed and 0.95 * ROWS / 10 < int(removed[1]) <= ROWS / 10
+    pages = session.value("SELECT pg_relation_size('t') / 8192")
+    assert table_buffers(cleaner) - before < 3.5 * pages
+    report(session)
+    assert session.stale_entries() == 0
+    assert session.run("SELECT * FROM warm_check('t')") == []
 
 
 def test_notes_go_beside_a_reader_that_never_ends(start: Start) -> None:

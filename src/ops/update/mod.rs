@@ -25,7 +25,7 @@ use crate::stats::Counter;
 use crate::testing;
 use link::Forecast;
 pub use path::verdict_on;
-use path::{Change, Plan, changed_columns};
+use path::{Change, Plan, Write, changed_columns};
 use warm_format::Tid;
 use warm_format::columns::Column;
 
@@ -155,6 +155,13 @@ impl Update<'_> {
 /// After the link: writes the indexes, and returns those left to the executor.
 fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
     let (written, mut left) = (plan.writes.len(), update_indexes::NONE);
+    if let Some(signals) = change.facts.signals.filter(|signals| signals.has_ledger()) {
+        for Write { maker, entry, .. } in &plan.writes {
+            if maker.facts.may_hold_stale() {
+                signals.record(maker.name_of(entry, change.root, change.scratch));
+            }
+        }
+    }
     // No page stays reserved while a uniqueness check waits for somebody.
     plan.writes.retain_mut(|write| {
         let reused = write

@@ -4,7 +4,7 @@
 use super::needed::Needed;
 use crate::catalog::suspension;
 use crate::pg::relation::Rel;
-use crate::signals::{Marks, Signals};
+use crate::signals::{Claim, EntryName, Ledger, Marks, Recorded, Signals};
 use warm_format::columns::Mask;
 use warm_format::{Block, Offset};
 
@@ -16,16 +16,19 @@ pub const MOST_BYTES: usize = 8 << 30;
 pub enum Links {
     /// There are none: the cheap path is suspended.
     Suspended,
-    Marked(Marks),
+    Marked(Marks, Option<Ledger>),
     Unknown,
 }
 
 impl Links {
     /// No buffer may be locked.
-    pub fn from_now(table: Rel<'_>, signals: Option<Signals>) -> Self {
+    pub fn from_now(table: Rel<'_>, signals: Option<Signals>, claim: Option<&Claim>) -> Self {
         match signals {
             _ if suspension::is_in_force(table.oid()) => Self::Suspended,
-            Some(signals) => Self::Marked(signals.marker().begin_round()),
+            Some(signals) => {
+                let marks = signals.marker().begin_round();
+                Self::Marked(marks, claim.map(|claim| claim.begin_round(marks)))
+            }
             None => Self::Unknown,
         }
     }
@@ -33,8 +36,17 @@ impl Links {
     pub fn are_none(self) -> bool {
         match self {
             Self::Suspended => true,
-            Self::Marked(marks) => !marks.may_be_any(),
+            Self::Marked(marks, _) => !marks.may_be_any(),
             Self::Unknown => false,
+        }
+    }
+
+    /// Whether a new link on `page` has come with the entry of this `name`.
+    #[inline]
+    pub fn came_with(self, page: &Remembered, name: impl FnOnce() -> EntryName) -> Recorded {
+        match self {
+            Self::Marked(marks, Some(ledger)) if marks.may_be_on(page.block) => ledger.has(name()),
+            _ => Recorded::Unknown,
         }
     }
 
@@ -44,7 +56,7 @@ impl Links {
     pub fn are_none_on(self, page: &Remembered, lsn: impl FnOnce() -> u64) -> bool {
         match self {
             Self::Suspended => true,
-            Self::Marked(marks) if !marks.may_be_on(page.block) => true,
+            Self::Marked(marks, _) if !marks.may_be_on(page.block) => true,
             _ => lsn() == page.lsn,
         }
     }

@@ -10,7 +10,9 @@ use crate::catalog::risk::Risk;
 use crate::index::kind::{Collector, Scanned};
 use crate::index::stale::HeldLocks;
 use crate::pg::buffer::Pinned;
+use crate::pg::memory::Scratch;
 use crate::pg::vacuum::{IndexStats, Vacuum};
+use crate::signals::Recorded;
 use crate::testing;
 use warm_format::Tid;
 use warm_format::index_page::Key;
@@ -21,6 +23,8 @@ enum Verdict {
     Stale,
     /// The entry stays, and so must the note.
     Doubt,
+    /// The same, and a second look would be wasted: an update has just written it.
+    Fresh,
     /// The second pass will know more.
     Later,
 }
@@ -117,7 +121,7 @@ impl Sweep<'_> {
             match verdict.unwrap_or(Verdict::Doubt) {
                 Verdict::Needed => {}
                 Verdict::Stale => self.removed += 1,
-                Verdict::Doubt => self.round.pages[number].is_settled = false,
+                Verdict::Doubt | Verdict::Fresh => self.round.pages[number].is_settled = false,
                 Verdict::Later => self.needs_second_pass = true,
             }
             verdict == Some(Verdict::Stale)
@@ -156,12 +160,14 @@ impl Sweep<'_> {
     fn confirm(&self, printer: &mut Printer<'_>, page: usize, root: Tid, key: Key<'_>) -> Verdict {
         let read = || Pinned::read(self.vacuum.table, root.block, self.vacuum.strategy);
         let (page, examiner) = (&self.round.pages[page], &mut printer.examiner);
-        if self
-            .round
-            .links
-            .are_none_on(page, || read().share().page().lsn())
-        {
-            return Verdict::Stale;
+        let (links, maker) = (self.round.links, &examiner.maker);
+        match links.came_with(page, || {
+            maker.name_of(&maker.stored(key), root, &Scratch::enter())
+        }) {
+            Recorded::No => return Verdict::Stale,
+            Recorded::Probably => return Verdict::Fresh,
+            _ if links.are_none_on(page, || read().share().page().lsn()) => return Verdict::Stale,
+            Recorded::Unknown => {}
         }
         let entry = examiner.maker.stored(key);
         match examiner.examine(&read(), root, &entry, HeldLocks::BulkDelete) {

@@ -8,6 +8,7 @@ use crate::catalog::risk::Risk;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::relation::Open;
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
+use crate::signals::Claim;
 use crate::testing;
 use pgrx::pg_sys;
 
@@ -86,9 +87,13 @@ impl Work<'_> {
     /// False if the failsafe stopped it.
     fn run_rounds(&mut self) -> bool {
         let (mut next, pages) = (0, self.report.pages);
+        // Without a ledger the sweep reads table pages, which is cheap if they are cached.
+        let is_large = self.vacuum.outgrows_cache() || testing::is_mode("large");
+        let signals = self.plan.signals.filter(|_| is_large);
+        let claim = signals.and_then(|signals| Claim::take(signals, pages));
         while next < pages {
             self.progress.phase(Phase::ScanningHeap);
-            let links = Links::from_now(self.vacuum.table, self.plan.signals);
+            let links = Links::from_now(self.vacuum.table, self.plan.signals, claim.as_ref());
             let (mut round, is_first) = (Round::new(self.targets.len(), links), next == 0);
             let limit = self.memory_limit - self.spare_bytes();
             let Some(reached) = collect::collect(self, &mut round, next..pages, limit) else {

@@ -41,8 +41,9 @@ impl Run<'_> {
     pub fn vacuum_beside(&mut self, point: &str, actions: &[Action]) -> Checked {
         self.end(Blockers::Lockers)?;
         self.sessions[0].end("COMMIT")?;
+        let mode = ["short_rounds", "short_rounds large"][actions.len() % 2];
         let settings = format!(
-            "LOAD 'warm_am'; SET warm.test_mode = short_rounds; \
+            "LOAD 'warm_am'; SET warm.test_mode = '{mode}'; \
              SET warm.test_point = {point}; SET warm.test_action = wait"
         );
         let vacuum = "VACUUM (INDEX_CLEANUP ON) warm_twin.t";

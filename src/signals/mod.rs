@@ -5,6 +5,10 @@
 
 #![deny(unsafe_code)]
 
+mod ledger;
+
+pub use ledger::{Claim, EntryName, Ledger, Recorded};
+
 use crate::pg::local::Local;
 use crate::pg::shmem;
 use crate::pg::visibility::{follows, next_full_xid};
@@ -19,19 +23,21 @@ const SLOTS: usize = 256;
 const STAMPS: usize = 1 << 17;
 
 /// A stamp is the clock's value at a link. The clock ticks when a round of VACUUM begins.
-type Slot = [AtomicU64; 4];
+type Slot = [AtomicU64; 5];
 /// Grows before notes are removed.
 const GENERATION: usize = 0;
 /// The next transaction id when it last did.
 const FREED_AT: usize = 1;
 /// The stamp of the latest link on any page.
 const LINKED: usize = 2;
-/// The same, by an updater that could not stamp its block.
+/// The same, by an updater that could not stamp its block or record its entry.
 const LINKED_SOMEWHERE: usize = 3;
+/// A bit for each ledger in which updaters are to record their entries.
+const LEDGERS_OPEN: usize = 4;
 
 fn board() -> Option<&'static [AtomicU64]> {
     static BOARD: Local<OnceCell<Option<&'static [AtomicU64]>>> = Local::new(OnceCell::new());
-    *BOARD.get_or_init(|| shmem::fixed_words(c"warm_am signals 256x4+1", SLOTS * 4 + 1))
+    *BOARD.get_or_init(|| shmem::fixed_words(c"warm_am signals 256x5+1", SLOTS * 5 + 1))
 }
 
 fn block_stamps() -> Option<&'static [AtomicU64]> {
@@ -175,10 +181,14 @@ impl Marks {
     }
 
     #[inline]
+    fn may_be_anywhere(self) -> bool {
+        self.is_new(&self.marker.signals.slot[LINKED_SOMEWHERE])
+    }
+
+    #[inline]
     pub fn may_be_on(self, block: Block) -> bool {
         let stamp = self.marker.stamp_of(block);
         self.may_be_any()
-            && (self.is_new(&self.marker.signals.slot[LINKED_SOMEWHERE])
-                || stamp.is_none_or(|stamp| self.is_new(stamp)))
+            && (self.may_be_anywhere() || stamp.is_none_or(|stamp| self.is_new(stamp)))
     }
 }
