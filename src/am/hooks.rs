@@ -52,6 +52,21 @@ unsafe extern "C-unwind" fn on_access(
     part: c_int,
     argument: *mut c_void,
 ) {
+    // Each function of each statement comes here, whatever its tables.
+    if class == pg_sys::RelationRelationId || NEXT_ON_ACCESS.get().is_some() {
+        // SAFETY: the server's own arguments.
+        unsafe { handle_access(access, class, object, part, argument) }
+    }
+}
+
+#[inline(never)]
+unsafe fn handle_access(
+    access: ObjectAccessType::Type,
+    class: Oid,
+    object: Oid,
+    part: c_int,
+    argument: *mut c_void,
+) {
     // SAFETY: the server's own arguments.
     unsafe {
         if let Some(next) = NEXT_ON_ACCESS.get() {

@@ -86,7 +86,7 @@ impl Refusal {
             ),
             Self::OldFormat => (Ineligible, "it needs ALTER EXTENSION warm_am UPDATE"),
             Self::EntryClash => (EntryClash, "one of the row's earlier entries is in the way"),
-            Self::NoGain => (NoGain, "every index changes"),
+            Self::NoGain => (NoGain, "nearly every index changes"),
         }
     }
 

@@ -43,7 +43,8 @@ pub fn fillfactor_of(table: Oid) -> Option<u32> {
     }
 }
 
-fn free_on(page: &Pinned) -> usize {
+/// The size of the largest row that a page can take now.
+pub fn free_on(page: &Pinned) -> usize {
     let lock = page.share();
     match lock.page().is_new() {
         true => EMPTY_PAGE,
@@ -79,7 +80,7 @@ impl Placement<'_> {
         }
     }
 
-    /// The size of the largest row that a page can take now.
+    /// [`free_on`] one of them.
     pub fn free_on(self, block: Block) -> usize {
         free_on(&Pinned::read(self.0, block, Strategy::NORMAL))
     }

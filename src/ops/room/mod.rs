@@ -11,9 +11,10 @@ mod place;
 
 pub use lesson::Event;
 
+use super::scan;
 use crate::index::facts::TableFacts;
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::placement::{Placement, fillfactor_of};
+use crate::pg::placement::{Placement, fillfactor_of, free_on};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, next_xid};
 use crate::settings;
@@ -82,7 +83,7 @@ pub fn before_update(
     if let Some(lesson) = Lesson::of(&words) {
         let pages = Placement(table);
         let size = size().or_else(|| pages.smallest_on(old.block));
-        if Some(pages.free_on(old.block)) < size {
+        if Some(free_on(&scan::pin_again(table, old.block))) < size {
             place::place(pages, facts, &words, lesson, size);
         }
     }

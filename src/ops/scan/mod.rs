@@ -1,41 +1,40 @@
-//! Fetching the row that an index entry points at.
+//! An index scan's state, from its beginning to its end.
 
 pub mod bitmap;
+mod fetching;
 pub mod hidden;
 mod recheck;
 pub mod sifting;
 pub mod standby;
 
+pub use fetching::{fetch, last_root, pin_again};
 pub use recheck::Recheck;
 
+use super::cache;
 use super::dead_count::{self, Before};
-use super::{cache, unique};
 use crate::catalog::format::is_warm;
 use crate::index::facts::TableFacts;
-use crate::index::kind::{Deleter, Kind, Scanned};
-use crate::pg::buffer::Pinned;
+use crate::index::kind::{Deleter, Kind};
 use crate::pg::heap::heap;
-use crate::pg::local::Local;
 use crate::pg::memory::Attached;
 use crate::pg::peek::NoteReader;
 use crate::pg::relation::Rel;
 use crate::pg::row::{KeyColumn, TableSlot};
 use crate::pg::unguarded::bare;
 use crate::pg::visibility::VisibilityMap;
-use crate::pg::{ServerTid, guarded, index_row, serializable, snapshot};
+use crate::pg::{guarded, index_row, snapshot};
 use crate::signals::Watch;
 use crate::stats::{self, Sheet};
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
-use std::cell::Cell;
 use warm_format::columns::Mask;
-use warm_format::{Offset, Tid};
 
 /// Heap's state for a scan's fetches, and ours behind it. It lives in the scan's
 /// memory context, and after an error is freed with it, not dropped.
 #[repr(C)]
 pub struct Fetch {
     heap: pg_sys::IndexFetchHeapData,
+    heap_fetch: HeapFetch,
     /// Null if no index scan has announced itself.
     scan: IndexScanDesc,
     /// The bits of a note that call for a closer look.
@@ -49,6 +48,8 @@ pub struct Fetch {
     /// The running call's arguments.
     call: Call,
     notes: NoteReader,
+    /// For so many more rows, comparing that key comes before looking for a note.
+    comparisons_first: u8,
     /// Where the current entry points.
     root: pg_sys::ItemPointerData,
     /// Once VACUUM has overtaken the scan, the lack of a note means nothing.
@@ -65,6 +66,15 @@ pub struct Fetch {
     examined_in_vain: u32,
     standby_check: Option<(VisibilityMap, TableSlot)>,
 }
+
+type HeapFetch = unsafe extern "C-unwind" fn(
+    *mut IndexFetchTableData,
+    pg_sys::ItemPointer,
+    pg_sys::Snapshot,
+    *mut TupleTableSlot,
+    *mut bool,
+    *mut bool,
+) -> bool;
 
 #[derive(Clone, Copy)]
 struct Call {
@@ -92,13 +102,6 @@ impl Fetch {
     }
 }
 
-static LAST_ROOT: Local<Cell<Offset>> = Local::new(Cell::new(0));
-
-/// The root of the row last fetched: a good guess at that of a row being updated.
-pub fn last_root() -> Offset {
-    LAST_ROOT.get()
-}
-
 /// Allocates the state in the current context.
 ///
 /// # Safety
@@ -117,6 +120,7 @@ pub unsafe fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
             xs_base: IndexFetchTableData { rel: table.raw() },
             ..Default::default()
         },
+        heap_fetch: heap!(index_fetch_tuple),
         scan: std::ptr::null_mut(),
         mask: Mask::ALL,
         kind: None,
@@ -125,6 +129,7 @@ pub unsafe fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
         // SAFETY: null pointers.
         call: unsafe { std::mem::zeroed() },
         notes: NoteReader::of(table),
+        comparisons_first: 2,
         root: pg_sys::ItemPointerData::default(),
         watch: Watch::begin(None),
         replayed: None,
@@ -205,150 +210,6 @@ fn clean_up(deleter: &mut dyn Deleter, table: Rel<'_>, rel: Rel<'_>) {
         && let Some(index) = cache::facts(table).open(table, rel)
     {
         deleter.run(index);
-    }
-}
-
-/// Heap's fetch, of only the versions that the entry serves.
-///
-/// # Safety
-/// The arguments must be fit for heap's, with a state from [`begin`], and the
-/// caller's frame hold nothing to drop.
-#[inline]
-pub unsafe fn fetch(
-    state: *mut IndexFetchTableData,
-    tid: pg_sys::ItemPointer,
-    snapshot: pg_sys::Snapshot,
-    slot: *mut TupleTableSlot,
-    call_again: *mut bool,
-    all_dead: *mut bool,
-) -> bool {
-    let fetch = state.cast::<Fetch>();
-    // SAFETY: `begin` made the state, and this frame holds nothing to drop.
-    // Heap's fetch leaves the row's page pinned, found or not.
-    unsafe {
-        if !*call_again {
-            (*fetch).root = *tid;
-            LAST_ROOT.set((*tid).ip_posid);
-        }
-        // Kept there and not in registers, they cost the quick path least.
-        (*fetch).call = Call {
-            tid,
-            snapshot,
-            slot,
-            call_again,
-            all_dead,
-        };
-        if serializable::is_running() {
-            return fetch_serializably(fetch);
-        }
-        let found = heap!(index_fetch_tuple)(state, tid, snapshot, slot, call_again, all_dead);
-        let is_settled = Pinned::borrow((*fetch).heap.xs_cbuf).peek_all_visible();
-        if is_settled && !(*fetch).is_wary && !(*fetch).watch.is_overtaken() {
-            return found;
-        }
-        filter(fetch, found)
-    }
-}
-
-/// # Safety
-/// As for [`fetch`], which has set the call.
-#[inline(never)]
-unsafe fn fetch_serializably(fetch: *mut Fetch) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let Call {
-            tid,
-            snapshot,
-            slot,
-            call_again,
-            all_dead,
-        } = (*fetch).call;
-        if leads_nowhere(fetch, snapshot, slot) {
-            return false;
-        }
-        let found =
-            heap!(index_fetch_tuple)(fetch.cast(), tid, snapshot, slot, call_again, all_dead);
-        if found {
-            let table = Rel::from_raw((*fetch).heap.xs_base.rel);
-            let page = Pinned::borrow((*fetch).heap.xs_cbuf);
-            guarded(|| serializable::read_past(table, &page, [(*tid).ip_posid], snapshot));
-        }
-        filter(fetch, found)
-    }
-}
-
-/// Whether the caller gets a version, given that heap `found` one.
-///
-/// # Safety
-/// As for [`fetch`], which has set the call.
-#[inline(never)]
-unsafe fn filter(fetch: *mut Fetch, found: bool) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let (mask, page) = ((*fetch).mask, Pinned::borrow((*fetch).heap.xs_cbuf));
-        let block = Tid::of((*fetch).root).block;
-        if mask.is_empty()
-            || !(*fetch).notes.peek(&page, block).meets(mask)
-                && !(*fetch).is_wary
-                && !(*fetch).watch.is_overtaken()
-        {
-            return found;
-        }
-        // Nearly every recheck succeeds, and a key of one column shows that at once.
-        if found
-            && let (Some(column), Some(kind)) = ((*fetch).sole_key, (*fetch).kind)
-            && let Some(Scanned::Key(key, _)) = kind.scanned((*fetch).scan)
-            && !key.has_nulls()
-            && column.starts((*fetch).call.slot, key.body())
-        {
-            #[cfg(feature = "testing")]
-            guarded(|| crate::testing::reach("fetch_before_recheck"));
-            return true;
-        }
-        guarded(move || {
-            let call = (*fetch).call;
-            let recheck = Recheck::new(fetch, call);
-            match (*call.snapshot).snapshot_type {
-                _ if !(*fetch).scan.is_null() => recheck.for_scan(found, call.all_dead.as_mut()),
-                SnapshotType::SNAPSHOT_DIRTY => found && unique::filter(recheck),
-                SnapshotType::SNAPSHOT_SELF => found,
-                _ => recheck.refuse(),
-            }
-        })
-    }
-}
-
-/// Whether the scan's entry serves neither the version that `snapshot` sees nor a later one.
-/// Heap's fetch would count as a read of that row, which the entry does not lead to on heap.
-///
-/// # Safety
-/// As for [`fetch`], which has set the root.
-unsafe fn leads_nowhere(
-    fetch: *mut Fetch,
-    snapshot: pg_sys::Snapshot,
-    slot: *mut TupleTableSlot,
-) -> bool {
-    // SAFETY: the caller's promise. With this snapshot heap pins and prunes the page, and takes
-    // no predicate lock.
-    unsafe {
-        let is_plain = !(*fetch).scan.is_null() && (*fetch).detour.is_none();
-        if !is_plain || (*fetch).mask.is_empty() || !snapshot::is_mvcc(snapshot) {
-            return false;
-        }
-        let (mut tid, mut more) = ((*fetch).root, false);
-        let (any, no_hint) = (&raw mut pg_sys::SnapshotAnyData, std::ptr::null_mut());
-        heap!(index_fetch_tuple)(fetch.cast(), &mut tid, any, slot, &mut more, no_hint)
-            && (Pinned::borrow((*fetch).heap.xs_cbuf).peek_note()).meets((*fetch).mask)
-            && guarded(|| {
-                let call = Call {
-                    tid: &mut tid,
-                    snapshot,
-                    slot,
-                    call_again: &mut more,
-                    all_dead: no_hint,
-                };
-                Recheck::new(fetch, call).is_outdated()
-            })
     }
 }
 

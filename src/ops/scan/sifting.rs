@@ -197,7 +197,7 @@ unsafe fn sift(table: Rel<'_>, outer: IndexScanDesc, bitmap: *mut TIDBitmap, sie
             let fetch = || {
                 if sieve == Sieve::Outdated {
                     (*state.cast::<Fetch>()).root = root;
-                    return !super::leads_nowhere(state.cast(), snapshot, slot);
+                    return !super::fetching::leads_nowhere(state.cast(), snapshot, slot);
                 }
                 super::fetch(
                     state,

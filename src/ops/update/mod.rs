@@ -14,7 +14,7 @@ use super::scan;
 use crate::index::facts::TableFacts;
 use crate::index::kind::Written;
 use crate::index::refusal::Refusal;
-use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::buffer::Pinned;
 use crate::pg::compat::{uncount_hot_update, update_indexes};
 use crate::pg::datum::stored_alike;
 use crate::pg::error::in_no_chain;
@@ -87,7 +87,7 @@ impl Update<'_> {
         if !is_linked {
             allowed?;
         }
-        let page = Pinned::read(table, old.block, Strategy::NORMAL);
+        let page = scan::pin_again(table, old.block);
         let (old_version, root, note) = {
             let lock = page.share();
             (

@@ -24,6 +24,8 @@ const COMPARE_LIMIT: usize = 2 << 20;
 /// A WARM update that writes all indexes still spares the table a dead pointer, and keeps the
 /// indexes small. From so many on, removing their stale entries costs more than that is worth.
 const TOO_MANY_FOR_NOTHING: usize = 4;
+/// Skipping a plain index pays for removing fewer stale entries than this.
+const TOO_MANY_FOR_ONE: usize = 5;
 
 /// What would stop every update that changes an index's entry, or else some of them.
 /// Its pages are read if it is given as `readable`.
@@ -95,10 +97,14 @@ impl<'a> Change<'a> {
     /// Opens the indexes that have a changed column. What rules the cheap path
     /// out at a glance does so here, before any expression is evaluated.
     pub fn open_indexes(&self) -> Result<Vec<(&'a IndexFacts, Open)>, Refusal> {
-        let is_touched = |index: &&'a IndexFacts| self.columns_of(index).next().is_some();
-        let touched = Vec::from_iter(self.facts.indexes.iter().filter(is_touched));
-        let mut rewritten = 0;
-        for index in &touched {
+        let all = &self.facts.indexes;
+        let touched = || {
+            all.iter()
+                .filter(|index| self.columns_of(index).next().is_some())
+        };
+        let is_plain = |index: &IndexFacts| index.risk == Risk::None && index.may_hold_stale();
+        let (mut count, mut rewritten) = (0, 0);
+        for index in touched() {
             if !index.is_valid {
                 return Err(Refusal::Invalid);
             }
@@ -110,14 +116,17 @@ impl<'a> Change<'a> {
             {
                 return Err(refusal);
             }
-            rewritten += usize::from(index.risk == Risk::None && index.may_hold_stale());
+            count += 1;
+            rewritten += usize::from(is_plain(index));
         }
-        if rewritten == self.facts.indexes.len() && rewritten >= TOO_MANY_FOR_NOTHING {
+        let too_many = TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten));
+        if rewritten >= too_many && all.iter().all(is_plain) {
             return Err(Refusal::NoGain);
         }
-        Ok((touched.into_iter())
-            .map(|index| (index, Open::index(index.oid, RowExclusiveLock)))
-            .collect())
+        let open = |index: &'a IndexFacts| (index, Open::index(index.oid, RowExclusiveLock));
+        let mut opened = Vec::with_capacity(count);
+        opened.extend(touched().take(count).map(open));
+        Ok(opened)
     }
 
     /// Whether the index has for the old row what unsteady code says that it has:

@@ -27,13 +27,15 @@ CALL twins(:'create_t');
 CALL cheap('UPDATE t SET c200 = 5', writes => 1);
 CALL yields($$counter('t', 'n_idx_writes_saved')$$, '199');
 CALL cheap('UPDATE t SET c1 = 5, c65 = 5, c129 = 5', writes => 3);
--- Writing them all would save nothing, until there is one more.
+-- Writing them all would save nothing, and skipping one too little, unless it may be costly.
 CALL takes('no_gain', :'update_all');
 CALL twins('ALTER TABLE t ADD still int; CREATE INDEX ON t (still)');
+CALL takes('no_gain', :'update_all');
+CALL twins('CREATE INDEX ON t USING gin ((ARRAY[still]))');
 CALL cheap(:'update_all', writes => 200);
 CALL cheap('UPDATE t SET c200 = 0');
 CALL finds('SELECT c200 FROM t WHERE c200 >= 0', '0');
-CALL finds('SELECT c129 FROM t WHERE c129 >= 0', '7');
+CALL finds('SELECT c129 FROM t WHERE c129 >= 0', '8');
 VACUUM t;
 CALL swept('t');
 CALL finish();
