@@ -5,7 +5,7 @@ use super::prints::Member;
 use super::round::Round;
 use super::work::Work;
 use crate::pg::buffer::Pinned;
-use crate::pg::visibility::{VisibilityMap, unsettled_among};
+use crate::pg::visibility::{Fate, VisibilityMap, unsettled_among};
 use std::ops::{ControlFlow, Range};
 use warm_format::Block;
 use warm_format::page::Pointer;
@@ -74,6 +74,7 @@ fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinne
         dead.into_iter(),
         chains().map(|chain| chain[0].root),
     );
+    round.pages[number].may_lose_root = chains().any(|chain| chain[0].fate == Fate::Inserting);
     for (target, needed) in work.targets.iter_mut().zip(&mut round.needed) {
         if let Some(printer) = target
             .printer

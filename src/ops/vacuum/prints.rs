@@ -24,7 +24,7 @@ use warm_format::{Block, Offset};
 pub struct Member<'p> {
     pub root: Offset,
     version: Version<'p>,
-    fate: Fate,
+    pub fate: Fate,
 }
 
 impl<'p> Member<'p> {
@@ -94,6 +94,8 @@ pub struct Printer<'a> {
     hashing: Hashing,
     /// A version's key may differ from its entry's, so that a mismatch alone proves nothing.
     pub needs_witness: bool,
+    /// An entry has the values that it was written with, but for trailing blanks.
+    pub keeps_values: bool,
     /// The stored key, if it is one word. Such keys are read at a fraction of the server's cost.
     word: Option<Storage>,
     /// The table's column, if that word is just a copy of it.
@@ -108,9 +110,11 @@ impl<'a> Printer<'a> {
         let likeness = |(at, &matching)| facts.kind.likeness(index.rel, at, matching);
         let likeness: Vec<_> = facts.matching.iter().enumerate().map(likeness).collect();
         let word = Some(facts.stored_storages[0]).filter(|key| key.by_value && likeness.len() == 1);
+        let keeps_values = !likeness.contains(&Likeness::Unknown);
         Self {
+            keeps_values,
             examiner: Examiner::new(index),
-            needs_witness: facts.has_expressions() || likeness.contains(&Likeness::Unknown),
+            needs_witness: facts.has_expressions() || !keeps_values,
             hashing: Hashing {
                 seed: RandomState::default(),
                 likeness,

@@ -45,6 +45,8 @@ impl Links {
     #[inline]
     pub fn came_with(self, page: &Remembered, name: impl FnOnce() -> EntryName) -> Recorded {
         match self {
+            // Nobody records a new row's entries.
+            _ if page.may_lose_root => Recorded::Unknown,
             Self::Marked(marks, Some(ledger)) if marks.may_be_on(page.block) => ledger.has(name()),
             _ => Recorded::Unknown,
         }
@@ -68,10 +70,12 @@ pub struct Remembered {
     pub note: Mask,
     /// So far, nothing speaks against removing the note.
     pub is_settled: bool,
+    /// A root was a version still being written. A link may put it into another chain, after which
+    /// pruning frees its pointer for a new row. Only VACUUM frees that of any other root.
+    pub may_lose_root: bool,
     lsn: u64,
     /// Where its two sets of offsets begin among the round's bits, and their lengths in words:
-    /// the dead pointers, and the roots of the chains under the note. Nobody but VACUUM frees a
-    /// root's pointer.
+    /// the dead pointers, and the roots of the chains under the note.
     first_word: u32,
     dead_words: u8,
     root_words: u8,
@@ -150,6 +154,7 @@ impl Round {
             block,
             note,
             is_settled: true,
+            may_lose_root: false,
             lsn,
             first_word: self.bits.len() as u32,
             dead_words: self.add_set(dead),

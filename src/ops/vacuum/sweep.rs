@@ -161,9 +161,12 @@ impl Sweep<'_> {
         let read = || Pinned::read(self.vacuum.table, root.block, self.vacuum.strategy);
         let (page, examiner) = (&self.round.pages[page], &mut printer.examiner);
         let (links, maker) = (self.round.links, &examiner.maker);
-        match links.came_with(page, || {
-            maker.name_of(&maker.stored(key), root, &Scratch::enter())
-        }) {
+        let name = || maker.name_of(&maker.stored(key), root, &Scratch::enter());
+        let recorded = match printer.keeps_values {
+            true => links.came_with(page, name),
+            false => Recorded::Unknown,
+        };
+        match recorded {
             Recorded::No => return Verdict::Stale,
             Recorded::Probably => return Verdict::Fresh,
             _ if links.are_none_on(page, || read().share().page().lsn()) => return Verdict::Stale,
