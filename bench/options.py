@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from bench.workload import Case, Step, Variant
 
 FULL_STRETCH = 6
-FULL_ROUNDS = 3
 QUICK_SCALE = 0.01
 QUICK_TRANSACTIONS = 64
 
@@ -25,7 +24,7 @@ class Options:
             return 1
         if self.preset == "quick":
             return self.rounds or 1
-        return self.rounds or max(case.rounds, FULL_ROUNDS if self.preset == "full" else 1)
+        return self.rounds or max(case.rounds, case.full_rounds if self.preset == "full" else 1)
 
     def length_of(self, step: Step) -> tuple[str, int]:
         """The argument that ends a pgbench run: seconds, or transactions for each client."""

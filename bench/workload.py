@@ -106,6 +106,7 @@ class Case:
     table: Table
     steps: Sequence[Step]
     rounds: int = 2  # In the short preset.
+    full_rounds: int = 3  # The fewest in the full preset.
     autovacuum: bool = True
     hold_snapshot: bool = False
     with_limits: bool = True

@@ -43,12 +43,13 @@ def _cached(scale: float) -> list[Case]:
 
 
 def _beyond_cache(scale: float, fillfactor: int) -> list[Case]:
-    """Full pages first need time to make room."""
-    updates = replace(a.PROPOSAL, seconds=20, full_seconds=150, traced=True)
+    """A round outlasts several autovacuums. Full pages first need time to make room."""
+    updates = replace(a.PROPOSAL, seconds=20, full_seconds=300, traced=True)
     settling = [replace(updates, name="settling", full_seconds=60)] if fillfactor == 100 else []
     table = a.accounts(scaled(1_000_000, scale), fillfactor)
     steps = [*settling, updates, a.READS]
-    return [Case(f"fillfactor {fillfactor}", table, steps, rounds=1, with_limits=False)]
+    name, rounds = f"fillfactor {fillfactor}", 1 if settling else 2
+    return [Case(name, table, steps, rounds=1, full_rounds=rounds, with_limits=False)]
 
 
 BEYOND_CACHE = Scenario(

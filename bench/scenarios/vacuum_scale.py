@@ -27,7 +27,7 @@ def _case(rows: int, rounds: int) -> Case:
     script = "VACUUM (PARALLEL 0) counters;"
     once = Step("", script, transactions=1, clients=1, operations=rows, unit="row", cheap=False)
     steps = [replace(once, name=name, before=sql) for name, sql in _CHANGES.items()]
-    return Case(f"{rows:,} rows", table, steps, rounds, autovacuum=False)
+    return Case(f"{rows:,} rows", table, steps, rounds, full_rounds=rounds, autovacuum=False)
 
 
 def _cases(scale: float) -> list[Case]:
