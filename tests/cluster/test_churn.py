@@ -1,11 +1,12 @@
 """Writers, readers, VACUUM, concurrent index builds and the checker, all at once."""
 
 import itertools
+from contextlib import suppress
 from functools import partial
 
 import pytest
 import workload
-from client import sized
+from client import Session, sized
 from conftest import Start
 from oracle import (
     assert_checker_passes,
@@ -14,10 +15,19 @@ from oracle import (
     assert_sound,
     assert_vacuum_cleans,
 )
+from psycopg2.errors import DeadlockDetected
 from workload import Job, Load, statement
 
-# As a foreign key's checks do, which makes updaters leave multixacts in the chains.
-SHARE_KEYS = "SELECT FROM t WHERE id % 50 = 1 FOR KEY SHARE SKIP LOCKED; SELECT pg_sleep(0.005)"
+
+def share_keys(session: Session) -> None:
+    """As a foreign key's checks do, which makes updaters leave multixacts in the chains.
+
+    The server waits for the writer of a row's later version even under SKIP LOCKED, as on heap.
+    """
+    with suppress(DeadlockDetected):
+        session.run(
+            "SELECT FROM t WHERE id % 50 = 1 FOR KEY SHARE SKIP LOCKED; SELECT pg_sleep(0.005)"
+        )
 
 
 def rebuild_indexes_in_turn() -> Job:
@@ -35,7 +45,7 @@ def test_scans_agree_under_churn(start: Start, variant: str) -> None:
     with Load(server, writers=4) as load:
         load.repeat(partial(assert_scans_agree, reindexing=reindex), pause=0.02)
         load.repeat(assert_slow_cursor_agrees, pause=0.3)
-        load.repeat(statement(SHARE_KEYS), pause=0.05)
+        load.repeat(share_keys, pause=0.05)
         load.repeat(assert_checker_passes, pause=0.2)
         load.repeat(statement("VACUUM (SKIP_LOCKED) t, ledger"), pause=0.2)
         if reindex:
