@@ -100,6 +100,90 @@ BEGIN
     ORDER BY 8 DESC, b.non_hot DESC, b.relid;
 END $$;
 
+-- Nothing here may open the table while it is warm, or call the library, which may be missing.
+CREATE PROCEDURE warm_rescue(relation regclass)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    warm CONSTANT oid := (SELECT oid FROM pg_am WHERE amname = 'warm');
+    heap CONSTANT oid := (SELECT oid FROM pg_am WHERE amname = 'heap');
+    family oid[] := ARRAY[relation];
+    at integer := 0;
+    changed integer := 0;
+    member pg_class;
+    name text;
+    index record;
+BEGIN
+    IF relation IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'relation must not be null';
+    ELSIF NOT (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'must be superuser to rescue a table';
+    ELSIF current_setting('transaction_read_only')::boolean THEN
+        RAISE read_only_sql_transaction USING MESSAGE = 'cannot execute warm_rescue() in a read-only transaction';
+    ELSIF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
+        -- An older snapshot could miss an index.
+        RAISE invalid_transaction_state USING MESSAGE = 'warm_rescue() needs the isolation level READ COMMITTED';
+    END IF;
+
+    WHILE at < cardinality(family) LOOP
+        at := at + 1;
+        SELECT * INTO member FROM pg_class WHERE oid = family[at];
+        IF NOT FOUND THEN
+            RAISE undefined_table USING MESSAGE = format('relation with OID %s does not exist', family[at]);
+        END IF;
+        CONTINUE WHEN member.relkind <> 'p' AND member.relam <> warm;
+        name := member.oid::regclass::text;
+        IF pg_is_other_temp_schema(member.relnamespace) THEN
+            RAISE feature_not_supported USING MESSAGE = 'cannot rescue a temporary table of another session';
+        ELSIF member.relkind <> 'm' THEN
+            EXECUTE format('LOCK TABLE ONLY %s', name);
+            SELECT * INTO member FROM pg_class WHERE oid = family[at];
+            IF member.oid::regclass::text IS DISTINCT FROM name THEN
+                RAISE object_in_use USING MESSAGE = format('table %s was renamed or dropped meanwhile', name);
+            END IF;
+        END IF;
+        IF member.relkind = 'p' THEN
+            family := family || ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = member.oid ORDER BY 1);
+        END IF;
+        CONTINUE WHEN member.relam <> warm;
+
+        changed := changed + 1;
+        UPDATE pg_class SET relam = CASE relkind WHEN 'p' THEN 0::oid ELSE heap END WHERE oid = member.oid;
+        DELETE FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = member.oid
+                                AND refclassid = 'pg_am'::regclass;
+        -- This changes nothing. It refuses a table that this session is using, and locks a materialized view.
+        EXECUTE format('ALTER TABLE ONLY %s OWNER TO %I', name, pg_get_userbyid(member.relowner));
+        IF current_setting('log_statement') <> 'none' THEN
+            RAISE LOG 'warm_am: rescued table %', name;
+        END IF;
+        -- A materialized view's rows are never updated.
+        CONTINUE WHEN member.relkind <> 'r';
+
+        -- On 15, heap would also leave a chain's older values out of a new BRIN summary.
+        FOR index IN
+            UPDATE pg_index i SET indisvalid = false, indisready = indisready AND indisunique
+            FROM pg_class c, pg_am a
+            WHERE i.indrelid = member.oid AND i.indislive AND c.oid = i.indexrelid AND a.oid = c.relam
+              AND (a.amname IN ('btree', 'hash') AND NOT i.indisexclusion
+                   OR a.amname = 'brin' AND current_setting('server_version_num')::integer < 160000)
+            RETURNING i.indexrelid::regclass, i.indisready
+        LOOP
+            RAISE WARNING 'index % is invalid until it is rebuilt', index.indexrelid USING
+                DETAIL = 'Queries and pg_dump pass it over.' || CASE WHEN index.indisready THEN
+                    ' It still enforces uniqueness, and may also refuse a key that some row used to have.'
+                    ELSE '' END,
+                HINT = format('Once the table is repaired, run: REINDEX INDEX %s;', index.indexrelid);
+        END LOOP;
+    END LOOP;
+
+    IF changed = 0 THEN
+        RAISE wrong_object_type USING MESSAGE = format('%s is not a warm table', relation),
+            HINT = 'Name a table that uses the access method "warm", or has a partition that does.';
+    END IF;
+END $$;
+COMMENT ON PROCEDURE warm_rescue(regclass) IS
+    'turns a warm table into a heap one without reading it, and leaves its indexes to be rebuilt';
+
 CREATE FUNCTION warm_reopen_tables(handler oid) RETURNS void
     AS 'MODULE_PATHNAME', 'warm_reopen_tables_wrapper' LANGUAGE c STRICT;
 SELECT @extschema@.warm_reopen_tables((SELECT amhandler::oid FROM pg_catalog.pg_am WHERE amname = 'warm'));

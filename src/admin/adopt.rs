@@ -1,5 +1,6 @@
 //! `warm_adopt`: every heap table is a sound warm table, so only catalogs change.
 
+use super::announce;
 use super::family::Family;
 use crate::catalog::suspension::suspend_in_transaction;
 use crate::pg::access::required;
@@ -26,12 +27,17 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
             // may go stale until the adoption is committed.
             suspend_in_transaction(rel);
             set_method(rel, warm);
+            announce::log("adopted", &table);
             adopted += 1;
         } else if PARENTS_HAVE_METHOD
             && [Oid::INVALID, HEAP_TABLE_AM_OID].contains(&method_of(rel.oid()))
         {
             set_method(rel, warm);
+            announce::log("adopted", &table);
         }
+    }
+    if adopted > 0 {
+        announce::remind_of_standbys();
     }
     adopted
 }

@@ -1,6 +1,7 @@
 //! The functions with which a table's owner adopts, watches, checks and leaves it.
 
 mod adopt;
+mod announce;
 mod blockers;
 mod chains;
 mod check;

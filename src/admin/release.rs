@@ -5,8 +5,8 @@
 //! the versions that needed it, and the exclusive lock ends the scans that may
 //! still hold it. So standbys need nothing more.
 
-use super::blockers;
 use super::family::Family;
+use super::{announce, blockers};
 use crate::catalog::suspension::Suspension;
 use crate::index::kind::Upkeep;
 use crate::ops::cache;
@@ -175,7 +175,10 @@ impl Release {
                 set_method(table.rel(), HEAP_TABLE_AM_OID);
             } else if method_of(table.rel().oid()) == self.family.method {
                 set_method(table.rel(), Oid::INVALID);
+            } else {
+                continue;
             }
+            announce::log("released", &table);
         }
     }
 

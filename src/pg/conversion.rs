@@ -56,6 +56,12 @@ pub fn require_writable(command: &std::ffi::CStr) {
     }
 }
 
+/// Whether `log_statement` asks for DDL.
+pub fn logs_ddl() -> bool {
+    // SAFETY: reads a setting.
+    unsafe { pg_sys::log_statement >= pg_sys::LogStmtLevel::LOGSTMT_DDL as i32 }
+}
+
 /// Gives an exclusively locked table, opened once, another access method, or a
 /// partitioned one none. Every backend rebuilds its cache entry, on standbys too.
 pub fn set_method(table: Rel<'_>, method: Oid) {

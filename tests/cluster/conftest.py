@@ -8,6 +8,8 @@ import pytest
 from client import Session
 
 from harness.cluster import Cluster
+from harness.installation import Installation
+from harness.stage import stage
 
 pytest.register_assert_rewrite("oracle", "workload", "upgrade.twins")
 
@@ -29,6 +31,10 @@ ALARMS = re.compile(
     r"WARNING: .*(leak|not closed|still|page|problem in alloc)).*$",
     re.MULTILINE,
 )
+
+
+def without_the_extension(cluster: Cluster) -> Installation:
+    return stage(cluster.installation, None, cluster.mkdir("bare").resolve())
 
 
 @pytest.fixture(scope="session")

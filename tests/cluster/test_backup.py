@@ -6,13 +6,11 @@ import psycopg2.errors
 import pytest
 import workload
 from client import Rows, Session
-from conftest import Start, Watch
+from conftest import Start, Watch, without_the_extension
 from oracle import assert_sound, assert_vacuum_cleans
 from workload import CONSISTENCY_CHECKING, contents
 
 from harness.cluster import Cluster
-from harness.installation import Installation
-from harness.stage import stage
 
 
 def assert_carries_on(session: Session, expected: list[Rows]) -> None:
@@ -23,16 +21,12 @@ def assert_carries_on(session: Session, expected: list[Rows]) -> None:
     assert_vacuum_cleans(session)
 
 
-def installation_without_the_extension(cluster: Cluster) -> Installation:
-    return stage(cluster.installation, None, cluster.mkdir("bare").resolve())
-
-
 def test_point_in_time_recovery_needs_no_library(start: Start, watch: Watch) -> None:
     primary = start(wal_consistency_checking=CONSISTENCY_CHECKING)
     archive = primary.mkdir("archive")
     primary.restart({"archive_mode": "on", "archive_command": f"cp %p {archive}/%f"})
     session = workload.create(primary)
-    bare = installation_without_the_extension(primary)
+    bare = without_the_extension(primary)
     recovery = {
         "archive_mode": "off",
         "restore_command": f"cp {archive}/%f %p",

@@ -1,0 +1,38 @@
+//! Telling the log and the caller that a table's access method has changed.
+
+#![deny(unsafe_code)]
+
+use crate::pg::access::OpenTable;
+use crate::pg::conversion::logs_ddl;
+use crate::pg::error::attempt_isolated;
+use crate::pg::scoped::with_setting;
+use pgrx::pg_sys::panic::ErrorReport;
+use pgrx::{PgLogLevel, PgSqlErrorCode, Spi};
+
+const HAS_STANDBYS: &str = "
+    SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')
+        OR EXISTS (SELECT pid FROM pg_stat_replication
+                   EXCEPT SELECT active_pid FROM pg_replication_slots)";
+
+/// To the server the call is a mere query, which `log_statement = ddl` leaves out.
+pub fn log(done: &str, table: &OpenTable) {
+    if logs_ddl() {
+        pgrx::log!("warm_am: {done} table {}", table.qualified_name());
+    }
+}
+
+/// A caller who may not read the server's views is not told.
+pub fn remind_of_standbys() {
+    let ask = || Spi::get_one::<bool>(HAS_STANDBYS);
+    let answer = attempt_isolated(|| with_setting(c"search_path", c"pg_catalog, pg_temp", ask));
+    if let Some(Ok(Some(true))) = answer {
+        let message = "this server's standbys need the warm_am library to read a warm table";
+        ErrorReport::new(
+            PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION,
+            message,
+            "warm_am",
+        )
+        .set_hint("Install it on each of them. They replay the table's changes without it.")
+        .report(PgLogLevel::NOTICE);
+    }
+}
