@@ -100,6 +100,42 @@ BEGIN
     ORDER BY 8 DESC, b.non_hot DESC, b.relid;
 END $$;
 
+CREATE FUNCTION warm_bloat(relation regclass)
+    RETURNS TABLE (table_len bigint, scanned_percent float8,
+                   approx_tuple_count bigint, approx_tuple_len bigint, approx_tuple_percent float8,
+                   dead_tuple_count bigint, dead_tuple_len bigint, dead_tuple_percent float8,
+                   approx_free_space bigint, approx_free_percent float8)
+    AS 'MODULE_PATHNAME', 'warm_bloat_wrapper' LANGUAGE c ROWS 1;
+COMMENT ON FUNCTION warm_bloat(regclass) IS 'the live, dead and free space of a warm table';
+
+CREATE FUNCTION warm_check_database()
+    RETURNS TABLE (relid regclass, index regclass, block bigint, "offset" integer, invariant text, message text)
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    warm CONSTANT oid := (SELECT oid FROM pg_am WHERE amname = 'warm');
+    is_checked boolean;
+BEGIN
+    FOR relid IN
+        SELECT oid FROM pg_class
+        WHERE relam = warm AND relkind IN ('r', 'm') AND NOT pg_is_other_temp_schema(relnamespace)
+          AND (relpersistence = 'p' OR NOT pg_is_in_recovery())
+        ORDER BY oid
+    LOOP
+        is_checked := false;
+        BEGIN
+            RETURN QUERY SELECT relid, c.* FROM @extschema@.warm_check(relid) c;
+            is_checked := true;
+            -- Rolling this block back gives up the table's locks. The rows stay.
+            RAISE raise_exception;
+        EXCEPTION WHEN OTHERS THEN
+            RETURN QUERY SELECT relid, NULL::regclass, NULL::bigint, NULL::integer, 'unchecked', SQLERRM
+                         FROM pg_class c WHERE NOT is_checked AND c.oid = relid AND c.relam = warm;
+        END;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION warm_check_database() IS 'warm_check for every warm table of this database';
+
 -- Nothing here may open the table while it is warm, or call the library, which may be missing.
 CREATE PROCEDURE warm_rescue(relation regclass)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp

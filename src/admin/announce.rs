@@ -23,7 +23,7 @@ pub fn log(done: &str, table: &OpenTable) {
 
 /// A caller who may not read the server's views is not told.
 pub fn remind_of_standbys() {
-    let ask = || Spi::get_one::<bool>(HAS_STANDBYS);
+    let ask = || Spi::connect(|spi| spi.select(HAS_STANDBYS, None, &[])?.first().get_one());
     let answer = attempt_isolated(|| with_setting(c"search_path", c"pg_catalog, pg_temp", ask));
     if let Some(Ok(Some(true))) = answer {
         let message = "this server's standbys need the warm_am library to read a warm table";

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod announce;
+mod bloat;
 mod blockers;
 mod chains;
 mod check;

@@ -98,7 +98,7 @@ impl<'a> Value<'a> {
 
     /// The content of a varlena that is neither compressed nor external.
     #[inline]
-    fn plain_content(self) -> Option<&'a [u8]> {
+    pub(super) fn plain_content(self) -> Option<&'a [u8]> {
         let header = self.datum.cast_mut_ptr();
         // SAFETY: reads the first byte of a varlena.
         let skip = unsafe {

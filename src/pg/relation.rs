@@ -107,6 +107,12 @@ impl Rel<'_> {
         unsafe { (*self.0).rd_refcnt > 1 }
     }
 
+    /// The rows in a table's `pages`, if `live` were found on the `scanned` ones.
+    pub fn estimate_rows(self, pages: Block, scanned: Block, live: f64) -> f64 {
+        // SAFETY: the table is open.
+        unsafe { pg_sys::vac_estimate_reltuples(self.raw(), pages, scanned, live) }
+    }
+
     pub fn blocks(self) -> Block {
         // SAFETY: the relation is open and has storage.
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }

@@ -5,66 +5,95 @@ use super::lock_order::{self, Held};
 use super::memory::Scratch;
 use super::relation::Rel;
 use pgrx::pg_sys::{self, Datum, Oid};
-use pgrx::varlena::{vardata_any, varsize_any_exhdr};
 use warm_format::read_u32;
 
 const READ: pg_sys::LOCKMODE = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
 const VARLENA_HEADER: usize = 4;
+const VARLENA: Storage = Storage {
+    len: -1,
+    by_value: false,
+};
+/// The data in every chunk of a value but its last.
+pub const CHUNK_SIZE: usize = 1996;
+
+/// A pointer to a value in a TOAST table.
+#[derive(Clone, Copy)]
+pub struct External {
+    /// With a header, and not compressed.
+    size: usize,
+    /// The bytes in its chunks.
+    pub stored: usize,
+    id: u32,
+    table: Oid,
+}
+
+impl External {
+    /// From a stored version's column, whose header has two bytes.
+    pub fn read(column: &[u8]) -> Option<Self> {
+        let pointer = column.get(2..18)?;
+        Some(Self {
+            size: read_u32(pointer, 0) as usize,
+            stored: (read_u32(pointer, 4) & 0x3fff_ffff) as usize,
+            id: read_u32(pointer, 8),
+            table: read_u32(pointer, 12).into(),
+        })
+    }
+
+    /// Shows `look` the number and the data of each chunk that is left, in the index's order. It
+    /// gets `None` for a chunk that lacks either, or whose data are not plain.
+    pub fn visit_chunks(self, _: &Scratch, mut look: impl FnMut(Option<(usize, &[u8])>)) {
+        lock_order::may_read_toast();
+        // SAFETY: all that is opened here is closed here, and a TOAST table has three columns.
+        // A value's id is not reused while any of its chunks exists.
+        unsafe {
+            let table = pg_sys::table_open(self.table, READ);
+            let index = pg_sys::index_open(pg_sys::toast_get_valid_index(self.table, READ), READ);
+            let mut key = pg_sys::ScanKeyData::default();
+            let equal = pg_sys::BTEqualStrategyNumber as u16;
+            pg_sys::ScanKeyInit(&mut key, 1, equal, pg_sys::F_OIDEQ.into(), self.id.into());
+            let mut snapshot = pg_sys::SnapshotData {
+                snapshot_type: pg_sys::SnapshotType::SNAPSHOT_TOAST,
+                ..Default::default()
+            };
+            let scan = pg_sys::systable_beginscan_ordered(table, index, &mut snapshot, 1, &mut key);
+            let forward = pg_sys::ScanDirection::ForwardScanDirection;
+            while let Some(chunk) = pg_sys::systable_getnext_ordered(scan, forward).as_mut() {
+                let (mut columns, mut nulls) = ([Datum::from(0usize); 3], [true; 3]);
+                let (values, are_null) = (columns.as_mut_ptr(), nulls.as_mut_ptr());
+                pg_sys::heap_deform_tuple(chunk, (*table).rd_att, values, are_null);
+                let end = chunk.t_data.addr() + chunk.t_len as usize;
+                let data = (!nulls.contains(&true)).then(|| Value::new(columns[2], VARLENA));
+                let data = data.and_then(Value::plain_content);
+                let data = data.filter(|data| data.as_ptr_range().end.addr() <= end);
+                look(data.map(|data| (columns[1].value(), data)));
+            }
+            pg_sys::systable_endscan_ordered(scan);
+            pg_sys::index_close(index, READ);
+            pg_sys::table_close(table, READ);
+        }
+    }
+}
 
 /// A copy of an external value of a stored version, still compressed if it
 /// was; `None` if some of it has been pruned. The server's own fetch would
 /// raise an error then.
-pub fn fetch_if_present<'s>(value: Value<'_>, _: &'s Scratch) -> Option<Value<'s>> {
-    lock_order::may_read_toast();
-    // Behind two bytes of header: the size, the stored size, the value's id
-    // and the TOAST table.
-    let pointer = value.stored().get(2..18)?;
-    let size = read_u32(pointer, 0) as usize;
-    let stored = VARLENA_HEADER + (read_u32(pointer, 4) & 0x3fff_ffff) as usize;
-    let (id, toast_table) = (read_u32(pointer, 8), Oid::from(read_u32(pointer, 12)));
-
-    // SAFETY: all that is opened here is closed here. Chunks are copied only
-    // while they fit the allocation, and the result is used only if they fill it.
-    // A value's id is not reused while any of its chunks exists.
+pub fn fetch_if_present<'s>(value: Value<'_>, scratch: &'s Scratch) -> Option<Value<'s>> {
+    let external = External::read(value.stored())?;
+    let (mut filled, stored) = (VARLENA_HEADER, VARLENA_HEADER + external.stored);
+    // SAFETY: chunks are copied only while they fit the allocation, and the result is used only if
+    // they fill it.
     unsafe {
         let copy = pg_sys::palloc(stored).cast::<u8>();
-        let table = pg_sys::table_open(toast_table, READ);
-        let index = pg_sys::index_open(pg_sys::toast_get_valid_index(toast_table, READ), READ);
-        let mut key = pg_sys::ScanKeyData::default();
-        let equal = pg_sys::BTEqualStrategyNumber as u16;
-        pg_sys::ScanKeyInit(&mut key, 1, equal, pg_sys::F_OIDEQ.into(), Datum::from(id));
-        let mut snapshot = pg_sys::SnapshotData {
-            snapshot_type: pg_sys::SnapshotType::SNAPSHOT_TOAST,
-            ..Default::default()
-        };
-        let scan = pg_sys::systable_beginscan_ordered(table, index, &mut snapshot, 1, &mut key);
-        let mut filled = VARLENA_HEADER;
-        loop {
-            let chunk =
-                pg_sys::systable_getnext_ordered(scan, pg_sys::ScanDirection::ForwardScanDirection);
-            if chunk.is_null() {
-                break;
+        external.visit_chunks(scratch, |chunk| {
+            let data = chunk.map_or(&[][..], |(_, data)| data);
+            if filled + data.len() <= stored {
+                (data.as_ptr()).copy_to_nonoverlapping(copy.add(filled), data.len());
             }
-            let data = pg_sys::nocachegetattr(chunk, 3, (*table).rd_att).cast_mut_ptr();
-            let len = varsize_any_exhdr(data);
-            if filled + len <= stored {
-                vardata_any(data)
-                    .cast::<u8>()
-                    .copy_to_nonoverlapping(copy.add(filled), len);
-            }
-            filled += len;
-        }
-        pg_sys::systable_endscan_ordered(scan);
-        pg_sys::index_close(index, READ);
-        pg_sys::table_close(table, READ);
-
-        let compressed = if stored < size { 0b10 } else { 0 };
+            filled += data.len();
+        });
+        let compressed = if stored < external.size { 0b10 } else { 0 };
         copy.cast::<u32>().write((stored as u32) << 2 | compressed);
-        let storage = Storage {
-            len: -1,
-            by_value: false,
-        };
-        (filled == stored).then(|| Value::new(copy.into(), storage))
+        (filled == stored).then(|| Value::new(copy.into(), VARLENA))
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{Flaw, require};
 use crate::pg::inspect::alignment;
 use crate::pg::relation::Rel;
+use crate::pg::toast::External;
 use warm_format::read_u32;
 
 const OVERRUN: Flaw = "a column runs past the end of its row or entry";
@@ -38,6 +39,17 @@ impl Layout {
     /// Vets the first `count` columns in `data`, and returns where they end. In
     /// `present`, a null has a clear bit.
     pub fn vet(&self, count: usize, present: Option<&[u8]>, data: &[u8]) -> Result<usize, Flaw> {
+        self.vet_with(count, present, data, |_| {})
+    }
+
+    /// The same, showing `found` each pointer into the TOAST table.
+    pub fn vet_with(
+        &self,
+        count: usize,
+        present: Option<&[u8]>,
+        data: &[u8],
+        mut found: impl FnMut(External),
+    ) -> Result<usize, Flaw> {
         let columns = self.columns.get(..count);
         let columns = columns.ok_or("a row or entry has too many columns")?;
         let mut at = 0;
@@ -59,6 +71,9 @@ impl Layout {
                 _ => len as usize,
             };
             require(at <= data.len(), OVERRUN)?;
+            if len == -1 && rest[0] == 1 {
+                found(External::read(rest).ok_or(OVERRUN)?);
+            }
         }
         Ok(at)
     }

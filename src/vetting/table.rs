@@ -5,10 +5,12 @@ use super::{Damage, Flaw, require};
 use crate::pg::buffer::{Locked, Pinned, Share};
 use crate::pg::inspect::{self, Ring};
 use crate::pg::relation::Rel;
+use crate::pg::toast::External;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, is_own, next_xid};
 use pgrx::pg_sys::{
-    HEAP_HASNULL, HEAP_MOVED, HEAP_NATTS_MASK, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID,
-    HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
+    HEAP_HASEXTERNAL, HEAP_HASNULL, HEAP_LOCK_MASK, HEAP_MOVED, HEAP_NATTS_MASK,
+    HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY,
+    HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
 };
 use std::cell::Cell;
 use warm_format::page::{
@@ -87,46 +89,62 @@ impl<'a> Table<'a> {
         let version = lock.keep(offset).filter(|version| version.start >= upper);
         let version = version.ok_or("a line pointer leads outside the page's row space")?;
 
+        let mut has_external = false;
+        self.vet_columns(version, |_| has_external = true)?;
+        require(
+            !has_external || info(version) & HEAP_HASEXTERNAL != 0,
+            "a row is not marked as having TOAST pointers",
+        )?;
+        self.vet_transactions(lock.page(), version)?;
+        Ok(version)
+    }
+
+    /// Also shows `found` each of the version's pointers into the TOAST table.
+    pub fn vet_columns(
+        &self,
+        version: Version<'_>,
+        found: impl FnMut(External),
+    ) -> Result<(), Flaw> {
         let count = (u32::from(read_u16(version.bytes, 18)) & HEAP_NATTS_MASK) as usize;
         let has_nulls = info(version) & HEAP_HASNULL != 0;
         let bitmap = 23..23 + if has_nulls { count.div_ceil(8) } else { 0 };
         let data = usize::from(version.bytes[22]);
         require(
-            data % 8 == 0 && (bitmap.end..=version.bytes.len()).contains(&data),
+            data == bitmap.end.next_multiple_of(8) && data <= version.bytes.len(),
             "a row's header has an invalid length",
         )?;
         let present = has_nulls.then(|| &version.bytes[bitmap]);
-        self.layout.vet(count, present, &version.bytes[data..])?;
-        self.vet_transactions(lock.page(), version)?;
-        Ok(version)
+        (self.layout).vet_with(count, present, &version.bytes[data..], found)?;
+        Ok(())
     }
 
     /// The server can look up only the ids that it has assigned and still remembers.
     fn vet_transactions(&self, page: Page<'_>, version: Version<'_>) -> Result<(), Flaw> {
         let has = |flags: u32| info(version) & flags != 0;
-        if has(HEAP_XMIN_INVALID) && !has(HEAP_XMIN_COMMITTED) {
-            return Ok(());
-        }
-        require(
-            (has(HEAP_XMIN_COMMITTED) || !has(HEAP_MOVED))
-                && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI)),
-            "a row's transaction flags contradict each other",
-        )?;
         require(
             self.is_known(version.xmin()),
             "a row's xmin is out of range",
         )?;
+        require(
+            (has(HEAP_XMIN_COMMITTED | HEAP_XMIN_INVALID) || !has(HEAP_MOVED))
+                && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI | HEAP_XMAX_INVALID)),
+            "a row's transaction flags contradict each other",
+        )?;
         let xmax = read_u32(version.bytes, 4);
-        let is_sound = if has(HEAP_XMAX_INVALID) {
-            true
-        } else if !has(HEAP_XMAX_IS_MULTI) {
-            has(HEAP_XMAX_LOCK_ONLY) && !self.is_future(xmax) || self.is_known(xmax)
+        let is_aborted = has(HEAP_XMIN_INVALID) && !has(HEAP_XMIN_COMMITTED);
+        let is_ignored = is_aborted || has(HEAP_XMAX_INVALID);
+        let is_sound = if !has(HEAP_XMAX_IS_MULTI) {
+            is_ignored || has(HEAP_XMAX_LOCK_ONLY) && !self.is_future(xmax) || self.is_known(xmax)
         } else {
             let oldest = self.rel.class(|class| class.relminmxid.into());
+            // Version 9.2 wrote such locks, and `pg_upgrade` has forgotten their holders.
+            let is_ancient = has(HEAP_XMAX_LOCK_ONLY) && !has(HEAP_LOCK_MASK);
             xmax != 0
                 && follows(inspect::next_multixact(), xmax)
-                && (has(HEAP_XMAX_LOCK_ONLY)
-                    || !follows(oldest, xmax) && page.updater(version) >= FIRST_NORMAL_XID)
+                && (is_ancient || !follows(oldest, xmax))
+                && (is_ignored
+                    || has(HEAP_XMAX_LOCK_ONLY)
+                    || page.updater(version) >= FIRST_NORMAL_XID)
         };
         require(is_sound, "a row's xmax is out of range")
     }

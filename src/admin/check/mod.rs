@@ -9,6 +9,7 @@ mod pages;
 mod report;
 mod round;
 mod summaries;
+mod toast;
 
 use super::keys::Keys;
 use super::tables;

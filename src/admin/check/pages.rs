@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 use super::report::{Invariant, Report};
+use super::toast::Externals;
 use crate::pg::buffer::{Locked, Share};
 use crate::pg::visibility::VisibilityMap;
 use crate::vetting::table::Table;
@@ -13,10 +14,18 @@ use warm_format::{Block, Offset};
 pub fn check(table: &Table<'_>, report: Report<'_>) {
     let mut map = VisibilityMap::default();
     for block in 0..table.rel.blocks() {
-        let problems = problems(table, &table.pin(block).share(), block, &mut map);
+        let mut externals = Externals::default();
+        let problems = problems(
+            table,
+            &table.pin(block).share(),
+            block,
+            &mut map,
+            &mut externals,
+        );
         for (invariant, damage) in problems {
             report.damage(invariant, damage);
         }
+        externals.check(report);
     }
 }
 
@@ -25,6 +34,7 @@ fn problems(
     lock: &Locked<'_, Share>,
     block: Block,
     map: &mut VisibilityMap,
+    externals: &mut Externals,
 ) -> Vec<(Invariant, Damage)> {
     let versions = match structure::versions(table, lock, block) {
         Ok(versions) => versions,
@@ -35,6 +45,7 @@ fn problems(
                 .collect();
         }
     };
+    (versions.iter()).for_each(|&version| externals.add(table, lock, block, version));
     let under = |invariant| move |(offset, flaw)| (invariant, Damage::at(block, offset, flaw));
     let of_chains = structure::chain_flaws(table, lock, block, &versions).into_iter();
     // The map's bit is cleared before a note is written, and set after it is gone.

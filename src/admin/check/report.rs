@@ -14,6 +14,8 @@ pub enum Invariant {
     TablePage,
     /// An index page can be read. Only here is the place one in the index.
     IndexPage,
+    /// A row's values in the TOAST table are whole.
+    Toast,
     Chain,
     Reachable,
     Once,
@@ -25,6 +27,7 @@ impl Invariant {
         match self {
             Self::TablePage => "table_page",
             Self::IndexPage => "index_page",
+            Self::Toast => "toast",
             Self::Chain => "chain",
             Self::Reachable => "reachable",
             Self::Once => "once",

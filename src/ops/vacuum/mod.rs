@@ -136,5 +136,5 @@ fn estimate_rows(vacuum: &Vacuum<'_>, report: &Report, survey: &Survey) -> f64 {
     // A page that changed after the survey has been counted twice.
     let (seen, pages) = (report.pages_scanned + survey.pages, report.pages);
     let counted = live as f64 * (f64::from(pages) / f64::from(seen.max(1))).min(1.0);
-    vacuum.estimate_rows(pages, seen, counted)
+    vacuum.table.estimate_rows(pages, seen, counted)
 }

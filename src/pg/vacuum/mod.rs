@@ -181,12 +181,6 @@ impl<'a> Vacuum<'a> {
         class_row(self.table).reltuples.into()
     }
 
-    /// The rows in the table's `pages`, if `live` were found on the `scanned` ones.
-    pub fn estimate_rows(&self, pages: Block, scanned: Block, live: f64) -> f64 {
-        // SAFETY: the table is open.
-        unsafe { pg_sys::vac_estimate_reltuples(self.table.raw(), pages, scanned, live) }
-    }
-
     /// Ends a VACUUM whose passes were not counted. Until now, autovacuum would come back.
     ///
     /// The `rows` were counted on so many `pages`, and the table may have grown since.

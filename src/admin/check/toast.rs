@@ -1,0 +1,66 @@
+//! Whether the values that rows keep in the TOAST table are whole.
+
+#![deny(unsafe_code)]
+
+use super::report::{Invariant, Report};
+use crate::pg::buffer::{Locked, Share};
+use crate::pg::memory::Scratch;
+use crate::pg::toast::{CHUNK_SIZE, External};
+use crate::vetting::table::Table;
+use crate::vetting::{Flaw, require};
+use warm_format::page::Version;
+use warm_format::{Block, Tid};
+
+/// The values of one page, which can be read only once it is unlocked.
+#[derive(Default)]
+pub struct Externals(Vec<(Tid, External)>);
+
+impl Externals {
+    /// Adds those of a vetted version, if our snapshot keeps them from being pruned.
+    pub fn add<'p>(
+        &mut self,
+        table: &Table<'_>,
+        lock: &Locked<'p, Share>,
+        block: Block,
+        version: Version<'p>,
+    ) {
+        let (before, offset) = (self.0.len(), version.offset);
+        let vetted =
+            table.vet_columns(version, |value| self.0.push((Tid { block, offset }, value)));
+        vetted.expect("it has been vetted");
+        if self.0.len() > before && !table.member(lock, block, version).is_required(true) {
+            self.0.truncate(before);
+        }
+    }
+
+    pub fn check(self, report: Report<'_>) {
+        for (row, value) in self.0 {
+            crate::pg::check_for_interrupts();
+            if let Err(flaw) = vet(value) {
+                report.at(Invariant::Toast, row, flaw);
+            }
+        }
+    }
+}
+
+fn vet(value: External) -> Result<(), Flaw> {
+    const MISSING: Flaw = "a chunk of a TOAST value is missing";
+    let (count, mut due, mut verdict) = (value.stored.div_ceil(CHUNK_SIZE), 0, Ok(()));
+    let vet_chunk = |due: usize, chunk: Option<(usize, &[u8])>| {
+        let (number, data) = chunk.ok_or("a chunk of a TOAST value is malformed")?;
+        require(
+            number >= due && due < count,
+            "a TOAST value has a chunk too many",
+        )?;
+        require(number == due, MISSING)?;
+        require(
+            data.len() == CHUNK_SIZE.min(value.stored - due * CHUNK_SIZE),
+            "a chunk of a TOAST value has the wrong size",
+        )
+    };
+    value.visit_chunks(&Scratch::enter(), |chunk| {
+        verdict = verdict.and_then(|()| vet_chunk(due, chunk));
+        due += 1;
+    });
+    verdict.and(require(due == count, MISSING))
+}
