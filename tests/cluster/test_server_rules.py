@@ -123,3 +123,23 @@ def test_a_standby_runs_no_expression_outside_its_predicate(start: Start, watch:
     reader.run("SET enable_seqscan = off")
     assert "BitmapOr" in reader.plan(query)
     assert reader.value(query) == 6
+
+
+def test_a_temporary_table_may_have_the_file_number_of_another(start: Start) -> None:
+    server = start()
+    columns = "(id int PRIMARY KEY, a int) USING warm"
+    server.psql(f"CREATE TABLE t {columns}; CREATE INDEX ON t (a)")
+    server.psql("TRUNCATE t; INSERT INTO t VALUES (1, 1)")
+    number = int(server.psql("SELECT pg_relation_filenode('t')"))
+    server.stop()
+    # As after the counter has wrapped. The two temporary schemas come first.
+    server.run("pg_resetwal", "--next-oid", number - 2, server.datadir)
+    session = Session(server.start())
+    session.run(f"CREATE TEMP TABLE own {columns}; INSERT INTO own VALUES (1, 1)")
+    assert session.value("SELECT pg_relation_filenode('own')") == number
+    session.run("UPDATE own SET a = 2; SET enable_seqscan = off; SET enable_bitmapscan = off")
+    assert session.run("SELECT a FROM own WHERE id = 1") == [(2,)]
+    session.run("UPDATE t SET a = 7 WHERE ctid = '(0,1)'")
+    assert session.counter("n_tup_warm_upd") == 1
+    assert session.run("SELECT id FROM t WHERE a = 7") == [(1,)]
+    assert session.run("SELECT * FROM warm_check('t')") == []

@@ -267,6 +267,11 @@ pub fn hot_columns(table: Rel<'_>) -> *mut pg_sys::Bitmapset {
 
 /// Pins `buffer`, which once was valid, if it holds that block of `rel`.
 pub fn pin_if_still_there(rel: Rel<'_>, block: u32, buffer: pg_sys::Buffer) -> bool {
+    // A temporary table has buffers of its own, and may have a permanent one's file number.
+    let is_temporary = rel.class(|class| class.relpersistence as u8) == pg_sys::RELPERSISTENCE_TEMP;
+    if (buffer < 0) != is_temporary {
+        return false;
+    }
     // SAFETY: the relation is open, and the server compares the buffer's tag under its lock.
     unsafe {
         let file = cfg_select! {
