@@ -148,6 +148,7 @@ DECLARE
     changed integer := 0;
     member pg_class;
     name text;
+    is_subscribed boolean;
     index record;
 BEGIN
     IF relation IS NULL THEN
@@ -195,19 +196,24 @@ BEGIN
         -- A materialized view's rows are never updated.
         CONTINUE WHEN member.relkind <> 'r';
 
+        -- Logical apply searches any live index, valid or not.
+        is_subscribed := EXISTS (SELECT FROM pg_subscription_rel
+                                 WHERE srrelid = member.oid
+                                    OR srrelid IN (SELECT relid FROM pg_partition_ancestors(member.oid)));
+        -- ON CONFLICT believes any index that is ready, so none may stay so.
         -- On 15, heap would also leave a chain's older values out of a new BRIN summary.
         FOR index IN
-            UPDATE pg_index i SET indisvalid = false, indisready = indisready AND indisunique
+            UPDATE pg_index i SET indisvalid = false, indisready = false, indislive = NOT is_subscribed
             FROM pg_class c, pg_am a
             WHERE i.indrelid = member.oid AND i.indislive AND c.oid = i.indexrelid AND a.oid = c.relam
               AND (a.amname IN ('btree', 'hash') AND NOT i.indisexclusion
                    OR a.amname = 'brin' AND current_setting('server_version_num')::integer < 160000)
-            RETURNING i.indexrelid::regclass, i.indisready
+            RETURNING i.indexrelid::regclass, i.indisunique
         LOOP
-            RAISE WARNING 'index % is invalid until it is rebuilt', index.indexrelid USING
-                DETAIL = 'Queries and pg_dump pass it over.' || CASE WHEN index.indisready THEN
-                    ' It still enforces uniqueness, and may also refuse a key that some row used to have.'
-                    ELSE '' END,
+            RAISE WARNING 'index % is invalid until it is rebuilt%', index.indexrelid,
+                CASE WHEN index.indisunique THEN ', and uniqueness is not enforced' ELSE '' END USING
+                DETAIL = concat('Queries, writes and pg_dump pass it over.',
+                                CASE WHEN is_subscribed THEN ' So does REINDEX TABLE.' END),
                 HINT = format('Once the table is repaired, run: REINDEX INDEX %s;', index.indexrelid);
         END LOOP;
     END LOOP;

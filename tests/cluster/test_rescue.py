@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg2
 import pytest
 import workload
 from client import Session
@@ -52,9 +53,8 @@ def test_without_the_library(start: Start, watch: Watch) -> None:
     assert len(invalid) == 9 + (server.installation.major == 15)
     assert workload.contents(session) == expected and session.run("TABLE m") == [(1,)]
     assert_right_answers(session)
-    with pytest.raises(errors.UniqueViolation, match="t_token"):
-        session.run("INSERT INTO t (id, token) SELECT -1, token FROM t WHERE id = 1")
-    workload.churn(session, 5)
+    for _ in range(3):
+        session.run("UPDATE t SET a = (a + 1) % 8, b = (b + 1) % 8, level = level + 1")
     assert_right_answers(session)
     session.run("VACUUM FREEZE t")
     assert session.value("SELECT age(relfrozenxid) FROM pg_class WHERE relname = 't'") == 0
@@ -92,9 +92,8 @@ def test_a_damaged_row_is_mended_with_pg_surgery(start: Start, xmin: int, surger
     with pytest.raises(errors.FeatureNotSupported):
         session.run(operation)
 
-    assert len(rescue(session)) == 2
-    session.run(operation)
-    session.run("REINDEX TABLE t")
+    session.run(f"BEGIN; CALL warm_rescue('t'); {operation}; REINDEX TABLE t; COMMIT")
+    assert session.run(INVALID) == []
     session.run("VACUUM FREEZE t")
     session.run("SELECT warm_adopt('t'); SET enable_seqscan = off")
     assert "t_a_idx" in session.plan("SELECT count(*) FROM t WHERE a > 0")
@@ -121,6 +120,46 @@ def test_kept_plans_and_old_snapshots_stay_right(start: Start) -> None:
         session.run("".join(commands))
         assert reader.value("EXECUTE kept") == 0
     assert_sound(session)
+
+
+def test_no_upsert_follows_a_stale_entry(start: Start) -> None:
+    session = Session(start())
+    session.run(
+        "CREATE TABLE p (k int, u int, who text, UNIQUE (k, u)) PARTITION BY LIST (k);"
+        "CREATE TABLE t PARTITION OF p DEFAULT USING warm; INSERT INTO p VALUES (0, 1, 'first')"
+    )
+    session.run("UPDATE p SET u = 2")
+    assert session.stale_entries() == 1
+    [command] = rescue(session, "p")
+    assert "uniqueness is not enforced" in session.connection.notices[0]
+    insert = "INSERT INTO {} VALUES (0, 1, 'second') ON CONFLICT {}"
+    for table in ("p", "t"):
+        with pytest.raises(psycopg2.Error, match="arbiter|no unique or exclusion constraint"):
+            session.run(insert.format(table, "(k, u) DO UPDATE SET who = 'lost'"))
+    session.run(insert.format("t", "DO NOTHING"))
+    session.run(command)
+    assert session.run("SELECT u, who FROM p ORDER BY u") == [(1, "second"), (2, "first")]
+
+
+def test_a_subscription_loses_no_change(start: Start) -> None:
+    source, target = start(wal_level="logical"), start()
+    source.psql(
+        "CREATE TABLE t (id int, a int); ALTER TABLE t REPLICA IDENTITY FULL;"
+        "CREATE PUBLICATION everything FOR TABLE t"
+    )
+    target.psql("CREATE TABLE t (id int, a int) USING warm; CREATE INDEX ON t (a)")
+    session = Session(target)
+    session.run("CREATE SUBSCRIPTION s CONNECTION %s PUBLICATION everything", source.dsn())
+    target.wait_for("SELECT srsubstate = 'r' FROM pg_subscription_rel")
+    [command] = rescue(session)
+    source.psql(
+        "INSERT INTO t VALUES (1, 1), (2, 2); UPDATE t SET a = 9 WHERE id = 1;"
+        "DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 3)"
+    )
+    target.wait_for("SELECT EXISTS (SELECT FROM t WHERE id = 3)")
+    session.run(command)
+    assert session.run(INVALID) == []
+    assert session.run("SELECT * FROM t ORDER BY id") == [(1, 9), (3, 3)]
 
 
 def test_a_rollback_leaves_the_table_warm(start: Start) -> None:
