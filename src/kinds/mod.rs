@@ -2,6 +2,8 @@
 
 mod brin;
 mod btree;
+mod gin;
+mod gist;
 mod hash;
 mod opaque;
 
@@ -15,6 +17,8 @@ pub fn of(index: Rel<'_>) -> &'static dyn Kind {
         pg_sys::BTREE_AM_OID => &btree::Btree,
         pg_sys::HASH_AM_OID => &hash::Hash,
         pg_sys::BRIN_AM_OID => &brin::Brin,
+        pg_sys::GIN_AM_OID => &gin::Gin,
+        pg_sys::GIST_AM_OID => &gist::Gist,
         _ => &opaque::Opaque,
     }
 }

@@ -3,10 +3,11 @@
 use super::buffer::{Locked, Share, Strategy};
 use super::compat;
 use super::relation::{Open, Rel};
+use super::visibility::{FIRST_NORMAL_XID, is_own};
 use pgrx::pg_sys;
-use warm_format::Block;
 use warm_format::columns::Column;
 use warm_format::page::Version;
+use warm_format::{Block, Xid};
 
 /// A small ring of buffers, so that reading a large table leaves the cache alone.
 pub struct Ring(pg_sys::BufferAccessStrategy);
@@ -42,6 +43,15 @@ pub fn next_multixact() -> u32 {
     unsafe { pg_sys::ReadNextMultiXactId().into() }
 }
 
+/// How many ids this transaction has made for pairs of its commands.
+pub fn combined_command_ids() -> u32 {
+    unsafe extern "C-unwind" {
+        fn EstimateComboCIDStateSpace() -> usize;
+    }
+    // SAFETY: it adds up the sizes of a count and of that many pairs, and raises no error.
+    ((unsafe { EstimateComboCIDStateSpace() } - size_of::<i32>()) / size_of::<[u32; 2]>()) as u32
+}
+
 /// Whether scans pass over the index entries that are hinted dead. On a standby
 /// they don't: the hints may have come from the primary.
 pub fn hints_are_trusted() -> bool {
@@ -58,6 +68,14 @@ pub fn is_visible(
 ) -> bool {
     // SAFETY: a function called from SQL has an active snapshot.
     unsafe { super::snapshot::sees(pg_sys::GetActiveSnapshot(), table, page, block, version) }
+}
+
+/// Whether `xid` is another's, and had not ended when the calling query began.
+pub fn is_newer_than_query(xid: Xid) -> bool {
+    // SAFETY: a function called from SQL has an active snapshot.
+    xid >= FIRST_NORMAL_XID
+        && !is_own(xid)
+        && unsafe { pg_sys::XidInMVCCSnapshot(xid.into(), pg_sys::GetActiveSnapshot()) }
 }
 
 /// Whether an open index has an entry for every version that the calling query's

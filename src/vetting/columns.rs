@@ -4,6 +4,7 @@ use super::{Flaw, require};
 use crate::pg::inspect::alignment;
 use crate::pg::relation::Rel;
 use crate::pg::toast::External;
+use warm_format::index_page::Key;
 use warm_format::read_u32;
 
 const OVERRUN: Flaw = "a column runs past the end of its row or entry";
@@ -42,7 +43,14 @@ impl Layout {
         self.vet_with(count, present, data, |_| {})
     }
 
-    /// The same, showing `found` each pointer into the TOAST table.
+    /// The same for an index's entry.
+    pub fn vet_entry(&self, count: usize, entry: Key<'_>) -> Result<usize, Flaw> {
+        let parts = entry.nulls_and_values();
+        let (present, data) = parts.ok_or("an entry lacks its null bitmap")?;
+        self.vet(count, present, data)
+    }
+
+    /// As [`Self::vet`], showing `found` each pointer into the TOAST table.
     pub fn vet_with(
         &self,
         count: usize,

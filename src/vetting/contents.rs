@@ -3,7 +3,7 @@
 use super::Damage;
 use super::index_file::{Entry, Visitor};
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::datum::Values;
+use crate::pg::datum::{Value, Values};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use warm_format::index_page::IndexPage;
@@ -12,6 +12,7 @@ use warm_format::{Block, PAGE_SIZE, Tid};
 pub enum Contents<'a> {
     Entries(Box<dyn Entries + 'a>),
     Summaries(Box<dyn Summaries + 'a>),
+    Terms(Box<dyn Terms + 'a>),
 }
 
 /// An index with an entry for each row.
@@ -35,6 +36,32 @@ pub type Covers<'c> = &'c dyn Fn(&Values<'_>, &Scratch) -> bool;
 pub trait Summaries {
     /// Shows `look` the summary of `block`, unless scans read that block in any case.
     fn with_summary(&self, block: Block, look: &mut dyn FnMut(Covers<'_>)) -> Result<(), Damage>;
+}
+
+/// One of the things under which an index lists a row.
+#[derive(Clone, Copy)]
+pub struct Term<'a> {
+    /// The index's column.
+    pub at: usize,
+    /// Tells apart the kinds of term that have no value.
+    pub category: u8,
+    pub value: Option<Value<'a>>,
+}
+
+/// Takes a term, and some of the roots that are listed under it.
+pub type TermVisitor<'v> = &'v mut dyn FnMut(Term<'_>, &[Tid]);
+
+/// An index that lists a row under terms which its operator classes derive, and that holds no
+/// stale entry.
+pub trait Terms {
+    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Vec<Term<'s>>;
+
+    /// Whether two values of column `at` are one term, though their bytes differ.
+    fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool;
+
+    /// Shows `visit` the entries, with no buffer locked. One that exists all the while is not
+    /// missed, but may be shown twice.
+    fn walk(&self, visit: TermVisitor<'_>) -> Result<(), Damage>;
 }
 
 impl dyn Entries + '_ {

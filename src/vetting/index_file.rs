@@ -6,7 +6,7 @@ use crate::pg::relation::Rel;
 use std::cell::Cell;
 use warm_format::index_page::{Key, SPECIAL_AT};
 use warm_format::page::{
-    LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
+    DEAD, LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
 };
 use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
@@ -33,20 +33,34 @@ pub struct PageCopy {
 impl PageCopy {
     /// Copies a page whose header is sound and leaves `special` bytes at its end.
     pub fn of(page: &Pinned, special: usize) -> Result<Box<Self>, Damage> {
-        let copy = Box::new(Self {
+        let copy = Self::unvetted(page);
+        copy.vet_header(page.block(), special).map(|()| copy)
+    }
+
+    pub fn unvetted(page: &Pinned) -> Box<Self> {
+        Box::new(Self {
             bytes: *page.share().bytes(),
-        });
+        })
+    }
+
+    pub fn vet_header(&self, block: Block, special: usize) -> Result<(), Damage> {
         let [lower, upper, end] =
-            [LOWER_AT, UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(&copy.bytes, at)));
-        if end == PAGE_SIZE - special
+            [LOWER_AT, UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(&self.bytes, at)));
+        let is_sound = end == PAGE_SIZE - special
             && (POINTERS_AT..=upper).contains(&lower)
             && upper <= end
-            && lower % POINTER_SIZE == 0
-        {
-            Ok(copy)
-        } else {
-            Err(Damage::of_page(page.block(), "the page header is invalid"))
-        }
+            && lower % POINTER_SIZE == 0;
+        require(is_sound, "the page header is invalid").map_err(|flaw| Damage::of_page(block, flaw))
+    }
+
+    /// The line pointers of a page whose header is sound.
+    pub fn offsets(&self) -> impl Iterator<Item = Offset> + use<> {
+        let array = usize::from(read_u16(&self.bytes, LOWER_AT)) - POINTERS_AT;
+        1..=(array / POINTER_SIZE) as Offset
+    }
+
+    pub fn is_hinted_dead(&self, offset: Offset) -> bool {
+        read_u32(&self.bytes, pointer_at(offset)) & DEAD == DEAD
     }
 
     /// The bytes behind a line pointer that is in the page's array.
@@ -63,7 +77,7 @@ impl PageCopy {
         Ok(&self.bytes[start..start + len])
     }
 
-    /// The same on a btree or hash page, where an entry also states its own size.
+    /// The same where an entry also states its own size.
     pub fn item(&self, offset: Offset) -> Result<Key<'_>, Flaw> {
         let bytes = self.storage(offset)?;
         Key::at_start_of(bytes)
@@ -104,7 +118,7 @@ impl<'a> IndexFile<'a> {
         }
     }
 
-    /// Copies a page of a btree or hash index.
+    /// Copies a page of a btree, hash or GiST index.
     pub fn copy(&self, block: Block, from: Block) -> Result<Box<PageCopy>, Damage> {
         PageCopy::of(&self.pin(block, from)?, PAGE_SIZE - SPECIAL_AT)
     }

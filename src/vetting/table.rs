@@ -8,7 +8,7 @@ use crate::pg::relation::Rel;
 use crate::pg::toast::External;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, is_own, next_xid};
 use pgrx::pg_sys::{
-    HEAP_HASEXTERNAL, HEAP_HASNULL, HEAP_LOCK_MASK, HEAP_MOVED, HEAP_NATTS_MASK,
+    HEAP_COMBOCID, HEAP_HASEXTERNAL, HEAP_HASNULL, HEAP_LOCK_MASK, HEAP_MOVED, HEAP_NATTS_MASK,
     HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY,
     HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
 };
@@ -146,7 +146,18 @@ impl<'a> Table<'a> {
                     || has(HEAP_XMAX_LOCK_ONLY)
                     || page.updater(version) >= FIRST_NORMAL_XID)
         };
-        require(is_sound, "a row's xmax is out of range")
+        require(is_sound, "a row's xmax is out of range")?;
+        // The server looks such an id up, unchecked, if we seem to have written the row.
+        let is_ours = || {
+            is_own(version.xmin())
+                || !is_ignored && !has(HEAP_XMAX_LOCK_ONLY) && is_own(page.updater(version))
+        };
+        require(
+            !has(HEAP_COMBOCID)
+                || !is_ours()
+                || read_u32(version.bytes, 8) < inspect::combined_command_ids(),
+            "a row's command id is out of range",
+        )
     }
 
     fn is_known(&self, xid: Xid) -> bool {

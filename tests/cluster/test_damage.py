@@ -526,6 +526,9 @@ MIXED_TABLE = [
        CREATE INDEX ON t USING hash (a);
        CREATE INDEX ON t USING brin (txt, a int4_bloom_ops, n numeric_minmax_multi_ops)
        WITH (pages_per_range = 2);
+       CREATE INDEX ON t USING gin ((ARRAY[id % 2, id]), (ARRAY[nm::text, NULL]));
+       CREATE INDEX ON t USING gin ((ARRAY[md5(id::text)])) WITH (gin_pending_list_limit = 64);
+       CREATE INDEX ON t USING gist (point(id, id % 30), int4range(id, id + 2)) INCLUDE (nm);
        INSERT INTO t SELECT i, nullif(i % 2 * i % 6, 3), i / 7.0, md5(i::text), 'n' || i % 9,
                             repeat(md5(i::text), CASE i % 90 WHEN 0 THEN 9000 WHEN 1 THEN 90 END)
        FROM generate_series(1, 900) i""",
@@ -534,7 +537,11 @@ MIXED_TABLE = [
     "VACUUM (INDEX_CLEANUP off) t",
     "UPDATE t SET txt = txt || 'x' WHERE id % 10 = 0",
     "DELETE FROM t WHERE id % 50 = 0",
+    "INSERT INTO t (id, nm) SELECT 1000, 'many' FROM generate_series(1, 3500)",
 ]
+
+
+CALLS = ("warm_check(%s)", "warm_stale(%s)", "warm_bloat(%s)")
 
 
 def spoil(page: Page, chance: random.Random) -> None:
@@ -580,7 +587,7 @@ def test_random_garbage(watch: Watch) -> None:
             blocks[table] = page.block if page.path == paths[-1] else 0
         session = Session(cluster.start())
         for table, block in blocks.items():
-            for call in ("warm_check(%s)", "warm_stale(%s)", f"warm_chains(%s, {block})"):
+            for call in (*CALLS, f"warm_chains(%s, {block})"):
                 try:
                     rows = session.run(f"SELECT * FROM {call}", table)
                     outcomes |= {row[3] for row in rows if "check" in call}

@@ -92,6 +92,23 @@ def test_warm_check_finds_all_that_verify_heapam_does(watch: Watch) -> None:
     assert not missed, "\n".join(missed)
 
 
+@pytest.mark.parametrize("field", [0, 4], ids=["xmin", "xmax"])
+def test_a_damaged_row_may_seem_to_be_the_checkers_own(watch: Watch, field: int) -> None:
+    server = watch(Cluster(settings=SETTINGS)).initdb().start()
+    server.psql("CREATE EXTENSION warm_am; CREATE TABLE t USING warm AS SELECT 1 AS a")
+    page = Page(server.datadir / server.psql("SELECT pg_relation_filepath('t')"), 0)
+    checker = int(server.psql("SELECT pg_current_xact_id()")) + 1
+    server.stop()
+    combined_command_id, xmin_committed = 0x20, 0x100
+    page.put("I", page.start(1) + 4, checker)
+    page.put("I", page.start(1) + field, checker)
+    page.put("H", page.start(1) + 20, combined_command_id | (xmin_committed if field else 0))
+    session = Session(server.start())
+    assert int(session.value("BEGIN; SELECT pg_current_xact_id()")) == checker
+    found = session.run("SELECT invariant, message FROM warm_check('t')")
+    assert found == [("table_page", "a row's command id is out of range")]
+
+
 @pytest.mark.parametrize("lost", ["0", "1", "2", "0, 1, 2"])
 def test_lost_toast_chunks_are_found(start: Start, lost: str) -> None:
     session = Session(start())

@@ -46,6 +46,16 @@ impl<'a> Key<'a> {
         &self.0[HEADER_SIZE..]
     }
 
+    /// The two apart; `None` if the entry is too short for its bitmap.
+    pub fn nulls_and_values(self) -> Option<(Option<&'a [u8]>, &'a [u8])> {
+        const BITMAP_SIZE: usize = 8;
+        if !self.has_nulls() {
+            return Some((None, self.body()));
+        }
+        let (present, values) = self.body().split_at_checked(BITMAP_SIZE)?;
+        Some((Some(present), values))
+    }
+
     #[inline]
     pub fn same_bytes(self, other: Key<'_>) -> bool {
         self.body() == other.body() && self.has_nulls() == other.has_nulls()

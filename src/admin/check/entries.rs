@@ -20,9 +20,6 @@ use crate::vetting::table::{Member, Table};
 use crate::vetting::{Damage, Flaw, structure};
 use warm_format::{Block, Tid};
 
-/// Memory that is left for copies of pages and for the row at hand.
-const RESERVE: usize = 48 * 1024;
-
 struct Audit<'a> {
     table: &'a Table<'a>,
     index: &'a dyn Entries,
@@ -49,10 +46,7 @@ pub fn check(table: &Table<'_>, index: &dyn Entries, keys: &Keys<'_>, report: Re
 impl Audit<'_> {
     /// Stops at the first index page that cannot be read.
     fn run(&self) -> Result<(), Damage> {
-        let (blocks, limit) = (
-            self.table.rel.blocks(),
-            inspect::maintenance_memory() - RESERVE,
-        );
+        let (blocks, limit) = (self.table.rel.blocks(), super::round_memory());
         let mut round = Round::starting_at(0);
         loop {
             while round.blocks().end < blocks && round.bytes() < limit {
@@ -163,7 +157,7 @@ impl Audit<'_> {
         };
         if chain.iter().any(differs) {
             let flaw = if !index.facts.may_hold_stale() {
-                "an entry does not match its row, in an index that can hold no stale entry"
+                super::NEVER_STALE
             } else {
                 "an entry does not match its row, and no note on the page covers the index"
             };

@@ -9,12 +9,12 @@ mod pages;
 mod report;
 mod round;
 mod summaries;
+mod terms;
 mod toast;
 
 use super::keys::Keys;
 use super::tables;
 use crate::index::facts::OpenIndex;
-use crate::index::kind::Upkeep;
 use crate::ops::cache;
 use crate::pg::access::Need;
 use crate::pg::relation::Rel;
@@ -24,6 +24,14 @@ use crate::vetting::contents::Contents;
 use crate::vetting::table::Table;
 use pgrx::{pg_extern, pg_sys};
 use report::Report;
+
+const NEVER_STALE: &str =
+    "an entry does not match its row, in an index that can hold no stale entry";
+
+/// What a round may remember. The rest is for copies of pages and for the row at hand.
+fn round_memory() -> usize {
+    inspect::maintenance_memory() - 48 * 1024
+}
 
 #[pg_extern]
 fn warm_check(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
@@ -40,7 +48,7 @@ fn check(rel: Rel<'_>, report: Report<'_>) {
     let (table, facts) = (Table::new(rel), cache::facts(rel));
     pages::check(&table, report);
     for definition in &facts.indexes {
-        if !definition.is_valid || definition.traits.upkeep == Upkeep::Unknown {
+        if !definition.is_valid {
             continue;
         }
         let Some(open) = inspect::lock_index(definition.oid) else {
@@ -61,6 +69,7 @@ fn check(rel: Rel<'_>, report: Report<'_>) {
             Some(Contents::Summaries(summaries)) => {
                 summaries::check(&table, &*summaries, &keys, report)
             }
+            Some(Contents::Terms(terms)) => terms::check(&table, &*terms, &keys, report),
             None => {}
         }
     }

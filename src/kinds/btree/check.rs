@@ -246,7 +246,8 @@ impl Reader<'_> {
                 read_u16(whole, 6) & ALTERNATIVE == 0 || is_list && item.tids().next().is_some()
             });
             let item = item.ok_or("an entry's list of rows is invalid")?;
-            self.vet_columns(item.key, self.layout.column_count())?;
+            self.layout
+                .vet_entry(self.layout.column_count(), item.key)?;
             Ok(item)
         })
     }
@@ -265,22 +266,13 @@ impl Reader<'_> {
                 columns <= self.key_count,
                 "a separator has too many columns",
             )?;
-            self.vet_columns(key, columns)?;
+            self.layout.vet_entry(columns, key)?;
             Ok(Bound {
                 key,
                 columns,
                 address,
             })
         })
-    }
-
-    fn vet_columns(&self, key: Key<'_>, count: usize) -> Result<usize, Flaw> {
-        if !key.has_nulls() {
-            return self.layout.vet(count, None, key.body());
-        }
-        let parts = key.body().split_at_checked(8);
-        let (present, data) = parts.ok_or("an entry lacks its null bitmap")?;
-        self.layout.vet(count, Some(present), data)
     }
 
     /// Where `sought` stands against a page's high key.

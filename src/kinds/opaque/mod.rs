@@ -1,4 +1,4 @@
-//! GIN, GiST, SP-GiST and every extension's index. We can't tell their entries apart,
+//! SP-GiST and every extension's index. We can't tell their entries apart,
 //! so they are skipped while a row's entry stays the same, and never get a stale one.
 
 use crate::index::kind::Kind;

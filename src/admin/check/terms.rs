@@ -1,0 +1,176 @@
+//! Reachable, and no stale entry: one GIN or GiST index against its table.
+//!
+//! A round remembers the fingerprints of its rows' terms, and then reads the whole index. Our
+//! snapshot keeps those rows, and all versions of a chain have the same terms, so what is found
+//! needs no second look.
+
+#![deny(unsafe_code)]
+
+use super::report::{Invariant, Report};
+use crate::admin::keys::Keys;
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::datum::{Values, hash_bytes, identical};
+use crate::pg::inspect;
+use crate::pg::memory::Scratch;
+use crate::testing;
+use crate::vetting::contents::{Term, Terms};
+use crate::vetting::table::{Member, Table};
+use crate::vetting::{Damage, Flaw, structure};
+use std::ops::Range;
+use warm_format::{Block, Offset, Tid};
+
+/// A term that a row expects. Each row also has one with no fingerprint, which comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Slot {
+    root: Offset,
+    print: u32,
+    /// For the first: the row has been reported for a wrong entry.
+    is_met: bool,
+}
+
+const NO_PRINT: u32 = 0;
+
+fn print_of(term: Term<'_>, scratch: &Scratch) -> u32 {
+    let seed = (term.at as u64) << 8 | u64::from(term.category);
+    let hash = match term.value.map(|value| value.word().ok_or(value)) {
+        None => hash_bytes(&[], !seed),
+        Some(Ok(word)) => hash_bytes(&word.to_le_bytes(), seed),
+        Some(Err(value)) => hash_bytes(value.content(scratch), seed),
+    };
+    (hash as u32).max(NO_PRINT + 1)
+}
+
+fn find(slots: &mut [Slot], root: Offset, print: u32) -> Option<&mut Slot> {
+    let at = slots.binary_search_by_key(&(root, print), |slot| (slot.root, slot.print));
+    Some(&mut slots[at.ok()?])
+}
+
+struct Audit<'a> {
+    table: &'a Table<'a>,
+    index: &'a dyn Terms,
+    keys: &'a Keys<'a>,
+    report: Report<'a>,
+    serves_snapshot: bool,
+}
+
+pub fn check(table: &Table<'_>, index: &dyn Terms, keys: &Keys<'_>, report: Report<'_>) {
+    let audit = Audit {
+        table,
+        index,
+        keys,
+        report,
+        serves_snapshot: inspect::serves_snapshot(keys.index.rel),
+    };
+    let mut rest = 0..table.rel.blocks();
+    while !rest.is_empty() {
+        if let Err(damage) = audit.round(&mut rest) {
+            return report.damage(Invariant::IndexPage, damage);
+        }
+    }
+}
+
+impl Audit<'_> {
+    /// Checks as many of the `rest` of the blocks as fit in memory.
+    fn round(&self, rest: &mut Range<Block>) -> Result<(), Damage> {
+        const OVERHEAD: usize = 64;
+        let (first, mut pages, mut bytes) = (rest.start, Vec::new(), 0);
+        while bytes < super::round_memory()
+            && let Some(block) = rest.next()
+        {
+            let slots = self.remember(block);
+            bytes += OVERHEAD + size_of_val(&slots[..]);
+            pages.push(slots);
+        }
+        testing::reach("check_after_table");
+        self.index.walk(&mut |term, roots| {
+            let print = print_of(term, &Scratch::enter());
+            for &root in roots {
+                if let Some(slots) = pages.get_mut(root.block.wrapping_sub(first) as usize) {
+                    self.meet(slots, root, term, print);
+                }
+            }
+        })?;
+        for (block, slots) in (first..).zip(&pages) {
+            for own in slots.chunk_by(|a, b| a.root == b.root) {
+                if own[1..].iter().any(|slot| !slot.is_met) {
+                    let (offset, flaw) = (own[0].root, "the row has no entry with one of its keys");
+                    self.report
+                        .at(Invariant::Reachable, Tid { block, offset }, flaw);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows `look` the terms of the row that a chain stands for, if it stands for one.
+    fn with_terms<R>(
+        &self,
+        block: Block,
+        chain: &[Member<'_>],
+        look: impl FnOnce(&[Term<'_>], &Scratch) -> R,
+    ) -> Option<Result<R, Flaw>> {
+        let row = (chain.iter()).rfind(|member| member.is_required(self.serves_snapshot))?;
+        let with_given = |given: Option<Values<'_>>, _: &Scratch| {
+            let scratch = Scratch::enter();
+            let terms = given.map(|given| self.index.of_row(&given, &scratch));
+            look(&terms.unwrap_or_default(), &scratch)
+        };
+        Some(self.keys.with_entry(block, row.version, with_given))
+    }
+
+    /// Damage to the page itself has been reported by the pass over the table.
+    fn remember(&self, block: Block) -> Box<[Slot]> {
+        let (pinned, mut slots) = (self.table.pin(block), Vec::new());
+        let chains = structure::sound_chains(self.table, &pinned.share(), block);
+        for (root, chain) in chains.unwrap_or_default() {
+            let add = |terms: &[Term<'_>], scratch: &Scratch| {
+                let prints = terms.iter().map(|&term| print_of(term, scratch));
+                slots.extend(prints.chain([NO_PRINT]).map(|print| Slot {
+                    root: root.offset,
+                    print,
+                    is_met: false,
+                }));
+            };
+            if let Some(Err(flaw)) = self.with_terms(block, &chain, add) {
+                self.report.at(Invariant::Reachable, root, flaw);
+            }
+        }
+        slots.sort_unstable();
+        slots.dedup();
+        slots.into()
+    }
+
+    fn meet(&self, slots: &mut [Slot], root: Tid, term: Term<'_>, print: u32) {
+        if let Some(slot) = find(slots, root.offset, print) {
+            slot.is_met = true;
+            return;
+        } else if find(slots, root.offset, NO_PRINT).is_none() {
+            return;
+        }
+        // The index may hold another spelling of one of the row's terms.
+        crate::pg::check_for_interrupts();
+        let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
+        let chain = self.table.chain(&pinned.share(), root).ok().flatten();
+        let search = |terms: &[Term<'_>], scratch: &Scratch| {
+            let is_equal = |own: &&Term<'_>| {
+                let both = own.value.zip(term.value);
+                (own.at, own.category) == (term.at, term.category)
+                    && (identical(own.value, term.value, usize::MAX)
+                        || both.is_some_and(|(a, b)| self.index.equal(own.at, a, b, scratch)))
+            };
+            (terms.iter().find(is_equal)).map(|&own| print_of(own, scratch))
+        };
+        match self.with_terms(root.block, &chain.unwrap_or_default(), search) {
+            Some(Ok(own)) => {
+                let slot = find(slots, root.offset, own.unwrap_or(NO_PRINT));
+                let is_news = slot.is_some_and(|slot| !std::mem::replace(&mut slot.is_met, true));
+                if is_news && own.is_none() {
+                    self.report.at(Invariant::Noted, root, super::NEVER_STALE);
+                }
+            }
+            // The row has been deleted since, and we can vouch for none of its terms.
+            _ => (slots.iter_mut().filter(|slot| slot.root == root.offset))
+                .for_each(|slot| slot.is_met = true),
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Walking a GIN index: its pending list, and then the leaves of its trees.
+//!
+//! Entries move only from the list into the trees, and from a leaf to the right. So one that
+//! exists all the while is met.
+
+#![deny(unsafe_code)]
+
+use super::postings::{read_plain, read_segment};
+use super::server::OpenGin;
+use crate::pg::datum::{Value, Values};
+use crate::pg::inspect::alignment;
+use crate::pg::memory::Scratch;
+use crate::pg::relation::Rel;
+use crate::vetting::columns::Layout;
+use crate::vetting::contents::{Term, TermVisitor, Terms};
+use crate::vetting::index_file::{IndexFile, META_AT, PageCopy};
+use crate::vetting::{Damage, Flaw, require};
+use pgrx::pg_sys::{
+    GIN_CAT_NULL_ITEM, GIN_COMPRESSED, GIN_DATA, GIN_DELETED, GIN_LEAF, GIN_LIST, GIN_META,
+    GIN_METAPAGE_BLKNO, GIN_ROOT_BLKNO,
+};
+use warm_format::index_page::Key;
+use warm_format::page::{LOWER_AT, POINTERS_AT};
+use warm_format::{Block, PAGE_SIZE, Tid, read_u16, read_u32};
+
+/// A page ends with its right link, a count and its flags.
+const SPECIAL: usize = 8;
+const NONE: Block = Block::MAX;
+/// On a page of a posting tree, the contents follow its highest address.
+const DATA_AT: usize = POINTERS_AT + 8;
+/// In a leaf entry's address: the offset that says that the block is a posting tree's root, and
+/// otherwise the bit that says that the list in the entry is packed.
+const HAS_TREE: u16 = 0xffff;
+const IS_PACKED: u32 = 1 << 31;
+const BAD_LIST: Flaw = "a list of addresses is malformed";
+const BAD_LINK: Flaw = "a link leads to a page of another kind";
+
+fn right_of(page: &PageCopy) -> Block {
+    read_u32(&page.bytes, PAGE_SIZE - SPECIAL)
+}
+
+fn has(page: &PageCopy, flag: u32) -> bool {
+    u32::from(read_u16(&page.bytes, PAGE_SIZE - 2)) & flag != 0
+}
+
+pub struct Reader<'a> {
+    file: IndexFile<'a>,
+    gin: OpenGin<'a>,
+    /// For each column, that of its entries. With several, they begin with the column's number.
+    layouts: Vec<Layout>,
+}
+
+impl Terms for Reader<'_> {
+    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Vec<Term<'s>> {
+        Vec::from_iter((0..given.len()).flat_map(|at| self.gin.keys(at, given.get(at), scratch)))
+    }
+
+    fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool {
+        self.gin.equal(at, a, b, scratch)
+    }
+
+    fn walk(&self, visit: TermVisitor<'_>) -> Result<(), Damage> {
+        while !self.walk_pending(visit)? {}
+        self.each_leaf(
+            GIN_ROOT_BLKNO,
+            GIN_METAPAGE_BLKNO,
+            false,
+            &mut |block, leaf| {
+                self.each_entry(block, leaf, &mut |term, entry| {
+                    let (Tid { block: at, offset }, mut tids) =
+                        (Tid::read(entry.bytes()), Vec::new());
+                    if offset == HAS_TREE {
+                        return self.walk_postings(at, block, &mut |tids| visit(term, tids));
+                    }
+                    let list = entry.bytes().get((at & !IS_PACKED) as usize..);
+                    let read = |list| match at & IS_PACKED {
+                        _ if offset == 0 => Some(()),
+                        0 => read_plain(list, offset.into(), &mut tids),
+                        _ => read_segment(list, &mut tids).map(drop),
+                    };
+                    let is_sound =
+                        list.and_then(read).is_some() && tids.len() == usize::from(offset);
+                    require(is_sound, BAD_LIST).map_err(|flaw| Damage::of_page(block, flaw))?;
+                    visit(term, &tids);
+                    Ok(())
+                })
+            },
+        )
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(rel: Rel<'a>) -> Self {
+        let layout = |column| {
+            let number = (rel.column_count() > 1).then_some((2, 2));
+            let key = (rel.storage(column).len, alignment(rel, column));
+            Layout::inline(number.into_iter().chain([key]).collect())
+        };
+        Self {
+            file: IndexFile::new(rel),
+            gin: OpenGin::new(rel),
+            layouts: (1..=rel.column_count()).map(layout).collect(),
+        }
+    }
+
+    fn copy(&self, block: Block, from: Block) -> Result<Box<PageCopy>, Damage> {
+        Ok(PageCopy::unvetted(&self.file.pin(block, from)?))
+    }
+
+    /// False if the list was cut meanwhile. Its pages leave from the head, and are reused at once,
+    /// so a link is good only if the page that has it is still as it was.
+    fn walk_pending(&self, visit: TermVisitor<'_>) -> Result<bool, Damage> {
+        let (mut from, mut steps) = (GIN_METAPAGE_BLKNO, 0);
+        let mut last = PageCopy::of(&self.file.pin(from, from)?, SPECIAL)?;
+        require(has(&last, GIN_META), "the metapage is invalid")
+            .map_err(|flaw| Damage::of_page(from, flaw))?;
+        let mut block = read_u32(&last.bytes, META_AT);
+        while block != NONE {
+            let page = self.copy(block, from)?;
+            if self.copy(from, from)?.bytes != last.bytes {
+                return Ok(false);
+            }
+            require(has(&page, GIN_LIST) && !has(&page, GIN_DELETED), BAD_LINK)
+                .map_err(|flaw| Damage::of_page(from, flaw))?;
+            self.file.count_step(&mut steps, from)?;
+            self.each_entry(block, &page, &mut |term, entry| {
+                visit(term, &[Tid::read(entry.bytes())]);
+                Ok(())
+            })?;
+            (from, block, last) = (block, right_of(&page), page);
+        }
+        Ok(true)
+    }
+
+    /// Goes down the left edge of the tree of keys, or of a posting tree, and along its leaves.
+    fn each_leaf(
+        &self,
+        root: Block,
+        mut from: Block,
+        is_postings: bool,
+        visit: &mut dyn FnMut(Block, &PageCopy) -> Result<(), Damage>,
+    ) -> Result<(), Damage> {
+        let (mut block, mut steps) = (root, 0);
+        loop {
+            let page = self.copy(block, from)?;
+            self.file.count_step(&mut steps, from)?;
+            let is_gone = is_postings && has(&page, GIN_DELETED);
+            let is_fit = has(&page, GIN_DATA) == is_postings && !has(&page, GIN_META | GIN_LIST);
+            require(is_gone || is_fit, BAD_LINK).map_err(|flaw| Damage::of_page(from, flaw))?;
+            let next = if is_gone {
+                right_of(&page)
+            } else if has(&page, GIN_LEAF) {
+                visit(block, &page)?;
+                if right_of(&page) == NONE {
+                    return Ok(());
+                }
+                right_of(&page)
+            } else if is_postings {
+                Tid::read(&page.bytes[DATA_AT..]).block
+            } else {
+                page.vet_header(block, SPECIAL)?;
+                let first = page.item(1).map_err(|flaw| Damage::at(block, 1, flaw))?;
+                Tid::read(first.bytes()).block
+            };
+            (from, block) = (block, next);
+        }
+    }
+
+    fn walk_postings(
+        &self,
+        root: Block,
+        from: Block,
+        visit: &mut dyn FnMut(&[Tid]),
+    ) -> Result<(), Damage> {
+        self.each_leaf(root, from, true, &mut |block, leaf| {
+            let (bytes, mut tids) = (&leaf.bytes[..PAGE_SIZE - SPECIAL], Vec::new());
+            let mut read = || {
+                if !has(leaf, GIN_COMPRESSED) {
+                    let count = read_u16(&leaf.bytes, PAGE_SIZE - 4);
+                    return read_plain(&bytes[DATA_AT..], count.into(), &mut tids);
+                }
+                let mut rest = bytes.get(DATA_AT..read_u16(bytes, LOWER_AT).into())?;
+                while !rest.is_empty() {
+                    rest = read_segment(rest, &mut tids)?;
+                }
+                Some(())
+            };
+            read().ok_or(Damage::of_page(block, BAD_LIST))?;
+            visit(&tids);
+            Ok(())
+        })
+    }
+
+    fn each_entry(
+        &self,
+        block: Block,
+        page: &PageCopy,
+        visit: &mut dyn FnMut(Term<'_>, Key<'_>) -> Result<(), Damage>,
+    ) -> Result<(), Damage> {
+        page.vet_header(block, SPECIAL)?;
+        page.offsets().try_for_each(|offset| {
+            let vetted = (page.item(offset)).and_then(|entry| Ok((self.vet(entry)?, entry)));
+            let (at, entry) = vetted.map_err(|flaw| Damage::at(block, offset, flaw))?;
+            visit(self.gin.key_in(at, entry), entry)
+        })
+    }
+
+    /// Returns the entry's column. In place of a null key stands a byte that says what it means.
+    fn vet(&self, entry: Key<'_>) -> Result<usize, Flaw> {
+        const BAD_KEY: Flaw = "an entry's key is malformed";
+        let (present, data) = entry.nulls_and_values().ok_or(BAD_KEY)?;
+        let numbered = usize::from(self.layouts.len() > 1);
+        let at = match numbered {
+            0 => 0,
+            _ => usize::from(read_u16(data.get(..2).ok_or(BAD_KEY)?, 0).wrapping_sub(1)),
+        };
+        let layout = self.layouts.get(at).ok_or(BAD_KEY)?;
+        if let Some(present) = present {
+            let category = data.get(2 * numbered).copied().unwrap_or(0);
+            let is_key_null = usize::from(present[0]) % (2 << numbered) == numbered;
+            require(
+                is_key_null && (1..=GIN_CAT_NULL_ITEM).contains(&category.into()),
+                BAD_KEY,
+            )?;
+        }
+        layout.vet(layout.column_count(), present, data).map(|_| at)
+    }
+}

@@ -1,0 +1,104 @@
+//! Walking a GiST index from its root, as a scan with no condition does.
+
+#![deny(unsafe_code)]
+
+use super::server::OpenGist;
+use crate::index::facts::OpenIndex;
+use crate::pg::datum::{Value, Values};
+use crate::pg::inspect::hints_are_trusted;
+use crate::pg::memory::Scratch;
+use crate::vetting::columns::Layout;
+use crate::vetting::contents::{Term, TermVisitor, Terms};
+use crate::vetting::index_file::{IndexFile, PageCopy};
+use crate::vetting::{Damage, Flaw};
+use pgrx::pg_sys::{F_DELETED, F_FOLLOW_RIGHT, F_LEAF, GIST_PAGE_ID, GIST_ROOT_BLKNO};
+use warm_format::index_page::{Key, SPECIAL_AT};
+use warm_format::{Block, Tid, read_u16, read_u32};
+
+/// A page ends with the position in the WAL of its last split, its right link, flags and a mark.
+const RIGHT_AT: usize = SPECIAL_AT + 8;
+const FLAGS_AT: usize = SPECIAL_AT + 12;
+const MARK_AT: usize = SPECIAL_AT + 14;
+
+fn position(page: &PageCopy, at: usize) -> u64 {
+    u64::from(read_u32(&page.bytes, at)) << 32 | u64::from(read_u32(&page.bytes, at + 4))
+}
+
+pub struct Reader<'a> {
+    index: OpenIndex<'a>,
+    file: IndexFile<'a>,
+    gist: OpenGist<'a>,
+    layout: Layout,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(index: OpenIndex<'a>) -> Self {
+        Self {
+            index,
+            file: IndexFile::new(index.rel),
+            gist: OpenGist::new(index.rel),
+            layout: Layout::of(index.rel),
+        }
+    }
+
+    fn terms_in<'k>(&'k self, entry: Key<'k>) -> impl Iterator<Item = Term<'k>> {
+        let values = (self.index.rel).deform_key(entry, &self.index.facts.stored_storages);
+        (0..values.len()).map(move |at| Term {
+            at,
+            category: 0,
+            value: values.get(at),
+        })
+    }
+
+    fn visit_entry(&self, entry: Key<'_>, visit: TermVisitor<'_>) -> Result<(), Flaw> {
+        self.layout.vet_entry(self.layout.column_count(), entry)?;
+        (self.terms_in(entry)).for_each(|term| visit(term, &[Tid::read(entry.bytes())]));
+        Ok(())
+    }
+}
+
+impl Terms for Reader<'_> {
+    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Vec<Term<'s>> {
+        self.terms_in(self.gist.form(given, scratch)).collect()
+    }
+
+    fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool {
+        at < self.index.facts.key_count() && self.gist.equal(at, a, b, scratch)
+    }
+
+    fn walk(&self, visit: TermVisitor<'_>) -> Result<(), Damage> {
+        // A page, the one that leads to it, and the position of its parent when that was read.
+        let mut due = vec![(GIST_ROOT_BLKNO, GIST_ROOT_BLKNO, None)];
+        let (mut visits, mut steps, trusts_hints) = (0u64, 0, hints_are_trusted());
+        while let Some((block, from, parent)) = due.pop() {
+            // Beside splits a page may be met twice, so only every other visit counts.
+            visits += 1;
+            if visits > 1 && visits % 2 == 1 {
+                self.file.count_step(&mut steps, from)?;
+            }
+            let page = self.file.copy(block, from)?;
+            if u32::from(read_u16(&page.bytes, MARK_AT)) != GIST_PAGE_ID {
+                return Err(Damage::of_page(block, "it is no page of a GiST index"));
+            }
+            let has = |flag: u32| u32::from(read_u16(&page.bytes, FLAGS_AT)) & flag != 0;
+            let was_split = |parent| has(F_FOLLOW_RIGHT) || parent < position(&page, SPECIAL_AT);
+            let right = read_u32(&page.bytes, RIGHT_AT);
+            if parent.is_some_and(was_split) && right != Block::MAX {
+                due.push((right, block, parent));
+            }
+            for offset in page.offsets().filter(|_| !has(F_DELETED)) {
+                let outcome = page.item(offset).and_then(|entry| {
+                    if !has(F_LEAF) {
+                        let child = Tid::read(entry.bytes()).block;
+                        due.push((child, block, Some(position(&page, 0))));
+                    } else if !(trusts_hints && page.is_hinted_dead(offset)) {
+                        self.visit_entry(entry, visit)?;
+                    }
+                    Ok(())
+                });
+                outcome.map_err(|flaw| Damage::at(block, offset, flaw))?;
+            }
+        }
+        Ok(())
+    }
+}

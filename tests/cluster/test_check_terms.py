@@ -1,0 +1,141 @@
+"""warm_check on GIN and GiST indexes: what it finds, and that it raises no false alarm."""
+
+import pytest
+from client import Session, sized
+from conftest import SETTINGS, Start, Watch
+from pages import CONTENTS, PAGE_SIZE, Page, pages_of
+from workload import Load, statement
+
+from harness.cluster import Cluster
+
+CHECK = "SELECT index::text, block, \"offset\", invariant FROM warm_check('t') ORDER BY 1, 2, 3, 4"
+COLUMNS = "id int, a int, tags numeric[], doc jsonb, body text, at point, span int4range, ip inet"
+# Row n, made from a number k. Equal numbers are spelt in several ways, and a few keys are long.
+VALUES = """
+    CASE k % 11 WHEN 0 THEN NULL WHEN 1 THEN '{}' WHEN 2 THEN '{NULL, 1}'
+         ELSE ARRAY[1, round(k % 7, k % 3), k] END,
+    jsonb_build_object('k' || k % 5, k, 'all', true),
+    CASE WHEN k % 97 = 0 THEN repeat('long ' || k, 600) WHEN k % 13 > 0 THEN 'word' || k END,
+    CASE WHEN k % 17 > 0 THEN point(k % 100, k / 100) END, int4range(k, k + k % 5),
+    '10.0.0.0'::inet + k
+"""
+INDEXES = {
+    "array": "gin (tags)",
+    "no_pending": "gin (tags) WITH (fastupdate = off)",
+    "columns": "gin (doc, tags, id) WHERE id % 3 > 0",
+    "path": "gin (doc jsonb_path_ops)",
+    "words": "gin (to_tsvector('simple', body))",
+    "long_keys": "gin (body)",
+    "trigrams": "gin (body gin_trgm_ops)",
+    "point": "gist (at) INCLUDE (id)",
+    "spans": "gist (span, ip inet_ops, id) WHERE id % 3 > 0",
+    "signatures": "gist (to_tsvector('simple', body), body gist_trgm_ops)",
+    "text": "gist (left(body, 50), (tags[2]))",
+}
+
+
+def insert(numbers: str) -> str:
+    return f"INSERT INTO t SELECT k, k, {VALUES} FROM (SELECT {numbers} AS k) s"
+
+
+def create(server: Cluster, *kinds: str, rows: int = 3000) -> Session:
+    """A third of the rows come after the build, and some of those are in the pending lists."""
+    session = Session(server)
+    for extension in ("warm_am", "pg_trgm", "btree_gin", "btree_gist"):
+        session.run(f"CREATE EXTENSION IF NOT EXISTS {extension}")
+    session.run(f"CREATE TABLE t ({COLUMNS}) USING warm WITH (fillfactor = 70)")
+    session.run(insert(f"generate_series(1, {rows * 2 // 3})"))
+    session.run("CREATE INDEX ON t (a); SET gin_pending_list_limit = 64")
+    for kind in kinds:
+        session.run(f"CREATE INDEX t_{kind} ON t USING {INDEXES[kind]}")
+    session.run(insert(f"generate_series({rows * 2 // 3 + 1}, {rows})"))
+    return session
+
+
+def assert_passes(session: Session) -> None:
+    assert session.run(CHECK) == []
+
+
+def test_sound_indexes_pass(start: Start) -> None:
+    session = create(start(), *INDEXES, rows=9000)
+    assert session.run(CHECK) == []
+    session.run("UPDATE t SET a = -a WHERE id % 9 = 0; DELETE FROM t WHERE id > 500 AND id < 7000")
+    assert session.counter("n_tup_warm_upd") > 900
+    assert session.run(f"BEGIN; UPDATE t SET body = 'x' WHERE id < 50; {CHECK}") == []
+    session.run("ROLLBACK")
+    session.run("VACUUM t")
+    assert session.run(CHECK) == []
+
+
+@pytest.mark.parametrize("memory", ["64MB", "1MB"])
+def test_rows_that_an_index_has_not_heard_of_are_found(start: Start, memory: str) -> None:
+    server = start(maintenance_work_mem=memory)
+    session = create(server, *INDEXES, rows=3000 if memory == "64MB" else 15000)
+    ready = "UPDATE pg_index SET indisready = {0} WHERE indrelid = 't'::regclass"
+    places = "RETURNING (ctid::text::point)[0]::int, (ctid::text::point)[1]::int"
+    session.run(ready.format(False) + " AND indexrelid <> 't_a_idx'::regclass")
+    [missing] = Session(server).run(f"{insert('20003')} {places}")
+    session.run(ready.format(True))
+    assert Session(server).run(CHECK) == [
+        (f"t_{k}", *missing, "reachable") for k in sorted(INDEXES)
+    ]
+
+
+@pytest.mark.parametrize("kind", ["array", "no_pending", "point"])
+def test_a_row_under_a_wrong_key_is_found(watch: Watch, kind: str) -> None:
+    server = watch(Cluster(settings=SETTINGS)).start()
+    session = create(server, kind)
+    session.run("INSERT INTO t (id, tags, at) VALUES (0, '{7777}', '(7777, 7777)')")
+    [(block, offset)] = session.run(
+        "SELECT (ctid::text::point)[0]::int, (ctid::text::point)[1]::int FROM t WHERE id = 0"
+    )
+    page = Page(server.datadir / session.value("SELECT pg_relation_filepath('t')"), block)
+    server.stop()
+    row = page.read(page.start(offset), page.length(offset))
+    digits = row.index((7777).to_bytes(2, "little"))
+    page.flip("B", page.start(offset) + (len(row) - 2 if kind == "point" else digits), 1)
+    found = Session(server.start()).run(CHECK)
+    assert found == [(f"t_{kind}", block, offset, name) for name in ("noted", "reachable")]
+
+
+@pytest.mark.parametrize("harm", ["circle", "lost_posting_page", "lost_gist_entry"])
+def test_damaged_pages_are_found(watch: Watch, harm: str) -> None:
+    server = watch(Cluster(settings=SETTINGS)).start()
+    kind = "point" if harm == "lost_gist_entry" else "no_pending"
+    session = create(server, kind, rows=9000)
+    file = server.datadir / session.value(f"SELECT pg_relation_filepath('t_{kind}')")
+    server.stop()
+    flags = PAGE_SIZE - (4 if kind == "point" else 2)
+    wanted = {"circle": 0x2, "lost_posting_page": 0x83, "lost_gist_entry": 0x1}[harm]
+    page = next(page for page in pages_of(file) if page.get("H", flags) == wanted)
+    if harm == "circle":
+        page.put("I", PAGE_SIZE - 8, page.block)
+    elif harm == "lost_posting_page":
+        page.put("H", 12, CONTENTS + 8)
+    else:
+        lost = page.address(page.start(1))
+        page.remove(1)
+    found = Session(server.start()).run(CHECK)
+    if harm == "circle":
+        assert found == [("t_no_pending", page.block, None, "index_page")]
+    elif harm == "lost_posting_page":
+        assert len(found) > 1000 and {row[3] for row in found} == {"reachable"}
+    else:
+        assert found == [("t_point", *lost, "reachable")]
+
+
+def test_beside_splits_cleanups_and_vacuum(start: Start) -> None:
+    server = start(gin_pending_list_limit=64)
+    session = create(server, "array", "no_pending", "point", rows=1500)
+    session.run("CREATE SEQUENCE s START 2000")
+    with Load(server, writers=0) as load:
+        for change in [
+            insert("nextval('s')::int + generate_series(1, 40) * 0"),
+            "DELETE FROM t WHERE id < (SELECT last_value - 1500 FROM s) AND id > 1500",
+            "UPDATE t SET a = -a WHERE id <= 1500 AND id % 50 = 0",
+            "VACUUM (INDEX_CLEANUP on) t",
+        ]:
+            load.repeat(statement(change), pause=0.02)
+        load.repeat(assert_passes)
+        load.wait(commits=0, runs=sized(25, 500))
+        server.wait_for("SELECT last_value > 7000 FROM s")
