@@ -22,7 +22,7 @@ strip --strip-unneeded "$library"
 install -D -m 644 -t "$root/usr/share/postgresql/$PG_MAJOR/extension" warm_am.control sql/*.sql
 install -D -m 644 -t "$root/usr/share/doc/$name" README.md
 install -m 644 LICENSE "$root/usr/share/doc/$name/copyright"
-cp -r --no-preserve=mode docs "$root/usr/share/doc/$name"
+cp -r --no-preserve=mode docs contrib "$root/usr/share/doc/$name"
 
 mkdir "$root/DEBIAN"
 touch "$SCRATCH/debian/control" # dpkg-shlibdeps wants one, and reads nothing from it.

@@ -12,6 +12,32 @@ CREATE FUNCTION warm_stat_no_gain(relid oid) RETURNS bigint
     AS 'MODULE_PATHNAME', 'warm_stat_no_gain_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION warm_stat_no_gain(oid) IS 'the column n_ordinary_no_gain of warm_stat_tables';
 
+CREATE FUNCTION warm_stat_since() RETURNS timestamptz
+    AS 'MODULE_PATHNAME', 'warm_stat_since_wrapper' LANGUAGE c PARALLEL SAFE;
+COMMENT ON FUNCTION warm_stat_since() IS 'the column stats_reset of warm_stat_tables and warm_stat_indexes';
+
+CREATE FUNCTION warm_stat_index_counters(indexrelid oid) RETURNS bigint[]
+    AS 'MODULE_PATHNAME', 'warm_stat_index_counters_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION warm_stat_index_counters(oid) IS 'the counters behind warm_stat_indexes';
+
+CREATE VIEW warm_stat_indexes AS
+SELECT c.oid AS relid, i.oid AS indexrelid, n.nspname AS schemaname, c.relname, i.relname AS indexrelname,
+       s[1] AS n_writes,
+       s[2] AS n_upd_blocked,
+       s[3] AS n_stale_removed,
+       s[4] AS n_stale_estimate,
+       @extschema@.warm_stat_since() AS stats_reset
+FROM pg_catalog.pg_class c
+JOIN pg_catalog.pg_am a ON a.oid = c.relam
+JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_catalog.pg_index x ON x.indrelid = c.oid
+JOIN pg_catalog.pg_class i ON i.oid = x.indexrelid
+CROSS JOIN LATERAL @extschema@.warm_stat_index_counters(i.oid) s
+WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm');
+COMMENT ON VIEW warm_stat_indexes IS 'what WARM updates did to each index of a warm table, and its stale entries';
+GRANT SELECT ON warm_stat_indexes TO PUBLIC;
+COMMENT ON FUNCTION warm_stat_reset() IS 'clears the counters in warm_stat_tables and warm_stat_indexes';
+
 CREATE OR REPLACE VIEW warm_stat_tables AS
 SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
        s[1] AS n_tup_warm_upd,
@@ -26,15 +52,38 @@ SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
        s[10] AS n_stale_removed_insert,
        s[11] AS n_stale_removed_vacuum,
        @extschema@.warm_stat_fillfactor(c.oid) AS fillfactor_in_force,
-       @extschema@.warm_stat_no_gain(c.oid) AS n_ordinary_no_gain
+       @extschema@.warm_stat_no_gain(c.oid) AS n_ordinary_no_gain,
+       @extschema@.warm_stat_since() AS stats_reset
 FROM pg_catalog.pg_class c
 JOIN pg_catalog.pg_am a ON a.oid = c.relam
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 CROSS JOIN LATERAL @extschema@.warm_stat_counters(c.oid) s
 WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm');
 
+CREATE FUNCTION warm_estimate(relation regclass, watch interval DEFAULT '10 seconds')
+    RETURNS TABLE (updates_seen bigint, cheap_share float8, idx_writes_heap float8, idx_writes_warm float8,
+                   blockers regclass[], verdict text)
+    AS 'MODULE_PATHNAME', 'warm_estimate_wrapper' LANGUAGE c ROWS 1;
+COMMENT ON FUNCTION warm_estimate(regclass, interval) IS
+    'watches the updates of a table, and says what they would cost on heap and on warm';
+
 -- Each call into the extension's schema has exactly the function's argument types. Otherwise
 -- whoever may create functions there could supply a closer match, and have the caller run it.
+CREATE FUNCTION warm_advise_indexes(relation regclass, OUT total integer, OUT any_cheap boolean, OUT blockers text[])
+    LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET lock_timeout = '1ms'
+AS $$
+BEGIN
+    SELECT count(*), bool_or(x.is_cheap),
+           coalesce(array_agg(x.index::text || ': ' || x.reason ORDER BY x.index)
+                    FILTER (WHERE x.reason IS NOT NULL), '{}')
+    INTO total, any_cheap, blockers
+    FROM @extschema@.warm_indexes(relation) x;
+EXCEPTION
+    WHEN lock_not_available THEN total := (SELECT count(*) FROM pg_index WHERE indrelid = relation AND indislive);
+    WHEN undefined_table THEN total := 0;
+END $$;
+COMMENT ON FUNCTION warm_advise_indexes(regclass) IS 'the part of warm_advise that needs a lock on the table';
+
 CREATE OR REPLACE FUNCTION warm_advise(min_updates bigint DEFAULT 100)
     RETURNS TABLE (relid oid, schemaname name, relname name, access_method name,
                    n_tup_upd bigint, n_tup_non_hot_upd bigint, n_indexes integer,
@@ -43,6 +92,8 @@ CREATE OR REPLACE FUNCTION warm_advise(min_updates bigint DEFAULT 100)
     LANGUAGE plpgsql ROWS 20 SET search_path = pg_catalog, pg_temp
 AS $$
 #variable_conflict use_column
+DECLARE
+    lacks_room integer;
 BEGIN
     IF min_updates IS NULL THEN
         RAISE null_value_not_allowed USING MESSAGE = 'min_updates must not be null';
@@ -50,11 +101,19 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'min_updates must not be negative';
     END IF;
 
+    -- The setting is known once the library is loaded.
+    PERFORM @extschema@.warm_stat_since();
+    lacks_room := (NOT current_setting('warm.auto_room')::boolean)::integer;
+
     RETURN QUERY
     WITH busy AS MATERIALIZED (
         SELECT s.relid, s.schemaname, s.relname, a.amname, s.n_tup_upd,
                s.n_tup_upd - s.n_tup_hot_upd AS non_hot,
                coalesce(w.n_tup_warm_upd, 0) AS cheap,
+               -- A warm table's ordinary updates: those that a remedy could make cheap, and the others.
+               w.n_ordinary_disabled + w.n_ordinary_index_busy + w.n_ordinary_page_full * lacks_room AS curable,
+               w.n_ordinary_ineligible + w.n_ordinary_entry_clash + w.n_ordinary_no_gain
+                   + w.n_ordinary_page_full * (1 - lacks_room) AS lost,
                format('%I.%I', s.schemaname, s.relname) AS quoted,
                coalesce((SELECT option_value::float8::integer FROM pg_options_to_table(c.reloptions)
                          WHERE option_name = 'fillfactor'), 100) AS fillfactor
@@ -69,25 +128,29 @@ BEGIN
                OR has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid))
     )
     SELECT b.relid, b.schemaname, b.relname, b.amname, b.n_tup_upd, b.non_hot, i.total,
-           CASE WHEN gain.possible THEN greatest(b.non_hot - b.cheap, 0) * (i.total - 1) ELSE 0 END,
+           CASE WHEN gain.possible THEN gain.updates * (i.total - 1) ELSE 0 END,
            i.blockers, b.fillfactor, fill.suggested,
            nullif(concat_ws(' ',
                CASE WHEN gain.possible AND b.amname = 'heap' THEN
                    format('SELECT %s(%L::regclass);', '@extschema@.warm_adopt', b.quoted) END,
-               CASE WHEN fill.suggested < b.fillfactor AND NOT current_setting('warm.auto_room')::boolean THEN
+               CASE WHEN fill.suggested < b.fillfactor AND lacks_room = 1 THEN
                    format('ALTER TABLE %s SET (fillfactor = %s);', b.quoted, fill.suggested) END), ''),
-           CASE WHEN gain.possible THEN
+           CASE WHEN i.blockers IS NULL THEN 'The table or one of its indexes is locked. Ask again later.'
+           WHEN gain.possible AND b.lost > 0 THEN
+               'The saving leaves out the updates that have shown that they cannot be cheap. '
+               'warm_stat_tables and warm_stat_indexes say why.'
+           WHEN gain.possible THEN
                'The statistics do not say which columns change. The saving is an upper bound: it takes '
                'each update to change one index, none of the blockers, and to fit on its page.'
+               || CASE b.amname WHEN 'heap' THEN ' Run warm_estimate() on the table before you adopt it.' ELSE '' END
            WHEN i.total = 1 THEN 'With one index, there is no other whose write could be saved.'
            ELSE 'No index can be changed cheaply. The statistics do not say whether updates change '
                 'columns but leave the entries as they were, which would still be cheap.' END
     FROM busy b,
-    LATERAL (SELECT count(*)::integer AS total, bool_or(x.is_cheap) AS any_cheap,
-                    coalesce(array_agg(x.index::text || ': ' || x.reason ORDER BY x.index)
-                             FILTER (WHERE x.reason IS NOT NULL), '{}') AS blockers
-             FROM @extschema@.warm_indexes(b.relid::regclass) x) i,
-    LATERAL (SELECT i.any_cheap AND i.total > 1 AS possible) gain,
+    LATERAL @extschema@.warm_advise_indexes(b.relid::regclass) i,
+    LATERAL (SELECT i.any_cheap AND i.total > 1 AS possible,
+                    CASE WHEN b.cheap + b.curable + b.lost > 0 THEN b.curable
+                         ELSE b.non_hot END AS updates) gain,
     -- Keep a tenth of each page free, or room for two rows if that is more, in steps of five.
     LATERAL (SELECT 2 * (28 + coalesce(sum(p.avg_width * (1 - p.null_frac)), 0))::numeric
                     / current_setting('block_size')::integer AS share

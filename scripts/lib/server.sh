@@ -61,8 +61,8 @@ use_unpacked_server() {
             sed -n '/^lib/p')
         rm -rf "$root"
         # shellcheck disable=SC2086 # A list of package names.
-        unpack "$root" "postgresql-"{"$major","client-$major","server-dev-$major","$major-repack"} \
-            $libraries
+        unpack "$root" "postgresql-"{"$major","client-$major","server-dev-$major"} \
+            "postgresql-$major-"{repack,partman} $libraries
         touch "$root/complete"
     fi
     use_server "$(compgen -G "$root/usr/lib/postgresql/*/bin/pg_config")"

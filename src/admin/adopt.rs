@@ -20,7 +20,9 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
     };
     require_writable(c"warm_adopt()");
     let (warm, mut adopted) = (warm_method(), 0);
-    for table in family.lock(AccessExclusiveLock) {
+    let members = family.lock(AccessExclusiveLock);
+    family.vet(&members, "warm");
+    for table in members {
         let rel = table.rel();
         if !table.is_partitioned() {
             // A rollback brings heap back, but takes no index entry away. So none

@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+use super::neighbours;
 use crate::pg::access::{Need, OpenTable};
 use crate::pg::conversion::{is_partitioned, method_of, partitions};
 use crate::pg::error::raise;
@@ -41,6 +42,12 @@ impl Family {
             searched += 1;
         }
         members
+    }
+
+    /// Refuses `members` that can't be given the `target` method, and says what will not be.
+    pub fn vet(&self, members: &[OpenTable], target: &str) {
+        (members.iter()).for_each(|table| neighbours::refuse_if_sharded(table, target));
+        neighbours::mention_children(&members[0], self.method, self.method_name);
     }
 
     /// Locks one table, unless it is gone or has another access method.

@@ -5,12 +5,10 @@ use crate::index::facts::IndexFacts;
 use crate::index::refusal::Refusal;
 use crate::kinds;
 use crate::ops::update::verdict_on;
-use crate::pg::access::{Need, OpenTable, as_owner, required};
-use crate::pg::conversion::{method_of, warm_method};
-use crate::pg::error::raise;
+use crate::pg::access::{OpenTable, as_owner, required};
 use crate::pg::relation::{Open, Rel};
 use crate::pg::scoped::releasing_locks;
-use pgrx::pg_sys::{AccessShareLock, HEAP_TABLE_AM_OID, Oid};
+use pgrx::pg_sys::{AccessShareLock, Oid};
 use pgrx::prelude::*;
 
 #[pg_extern]
@@ -31,18 +29,8 @@ fn warm_indexes(
 }
 
 fn verdicts(root: Oid) -> Vec<(Oid, Oid, bool, Option<String>)> {
-    let methods = [HEAP_TABLE_AM_OID, warm_method()];
-    let has_method = |table: &OpenTable| methods.contains(&method_of(table.rel().oid()));
-    let root = OpenTable::open(root, Need::Monitoring, AccessShareLock);
-    if !root.is_partitioned() && !has_method(&root) {
-        raise(
-            PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE,
-            format!("\"{}\" is not a heap or warm table", root.rel().name()),
-            "Name a table that uses one of those access methods.",
-        );
-    }
     let mut rows = Vec::new();
-    for table in root.leaves(AccessShareLock).filter(has_method) {
+    for table in super::tables::heap_or_warm(root) {
         for oid in table.rel().index_oids() {
             let (is_cheap, reason) = judge(&table, Open::index(oid, AccessShareLock).rel());
             rows.push((table.rel().oid(), oid, is_cheap, reason));

@@ -13,14 +13,13 @@ use crate::ops::cache;
 use crate::pg::access::{OpenTable, required};
 use crate::pg::compat::update_indexes;
 use crate::pg::conversion::{method_of, require_writable, set_method, warm_method};
-use crate::pg::error::raise;
 use crate::pg::lockers::lockers_against;
 use crate::pg::procedure::{Procedure, vacuum};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::has_note;
 use crate::pg::waiting::{
-    Patience, Transaction, after_ended_transactions, locks_within, snapshots_have_reached,
-    within_lock_timeout,
+    Patience, Transaction, after_ended_transactions, duration_of, locks_within,
+    snapshots_have_reached, within_lock_timeout,
 };
 use crate::testing;
 use pgrx::pg_sys::{
@@ -44,10 +43,10 @@ fn warm_release(relation: Option<Oid>, max_wait: Option<Interval>, call: pg_sys:
         method: warm_method(),
         method_name: "warm",
     };
-    let max_wait = as_duration(required(max_wait, "max_wait"));
+    let max_wait = duration_of(max_wait, "max_wait");
     require_writable(c"warm_release()");
     // Bad input is refused before anything is committed.
-    drop(family.lock(AccessShareLock));
+    family.vet(&family.lock(AccessShareLock), "heap");
     let release = Release {
         // SAFETY: this is the running call.
         procedure: unsafe { Procedure::begin(call, "warm_release()") },
@@ -64,19 +63,6 @@ fn warm_release(relation: Option<Oid>, max_wait: Option<Interval>, call: pg_sys:
         release.remove_notes(suspension.table(), settled_at);
     }
     release.procedure.step(|| release.convert());
-}
-
-fn as_duration(interval: Interval) -> Duration {
-    let days = i128::from(interval.months()) * 30 + i128::from(interval.days());
-    let micros = days * 86_400_000_000 + i128::from(interval.micros());
-    if micros < 0 {
-        raise(
-            PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
-            "max_wait must not be negative".to_owned(),
-            "Use zero not to wait at all.",
-        );
-    }
-    Duration::from_micros(micros.try_into().unwrap_or(u64::MAX))
 }
 
 struct Release {

@@ -1,15 +1,31 @@
-//! The warm tables that a function is to read.
+//! The tables that a function is to read.
 
 #![deny(unsafe_code)]
 
 use crate::catalog::format::is_warm;
 use crate::pg::access::{Need, OpenTable, as_owner, required};
+use crate::pg::conversion::{method_of, warm_method};
 use crate::pg::error::raise;
 use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_TYPE};
-use pgrx::pg_sys::{AccessShareLock, Oid};
+use pgrx::pg_sys::{AccessShareLock, HEAP_TABLE_AM_OID, Oid};
 
 pub fn open(table: Option<Oid>, need: Need) -> OpenTable {
     OpenTable::open(required(table, "table"), need, AccessShareLock)
+}
+
+/// Locks a heap or warm table for a monitor, or all such partitions of a partitioned one.
+pub fn heap_or_warm(root: Oid) -> impl Iterator<Item = OpenTable> {
+    let methods = [HEAP_TABLE_AM_OID, warm_method()];
+    let has_method = move |table: &OpenTable| methods.contains(&method_of(table.rel().oid()));
+    let root = OpenTable::open(root, Need::Monitoring, AccessShareLock);
+    if !root.is_partitioned() && !has_method(&root) {
+        raise(
+            ERRCODE_WRONG_OBJECT_TYPE,
+            format!("\"{}\" is not a heap or warm table", root.rel().name()),
+            "Name a table that uses one of those access methods.",
+        );
+    }
+    root.leaves(AccessShareLock).filter(has_method)
 }
 
 /// Raises an error unless `table` has warm pages on this server.

@@ -14,7 +14,7 @@ use crate::pg::local::Pool;
 use crate::pg::relation::Rel;
 use crate::pg::row::{KeyColumn, RowReader};
 use crate::signals::Signals;
-use crate::stats::Counters;
+use crate::stats::{Counter, Counters};
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
 use std::ops::Deref;
@@ -28,6 +28,15 @@ pub struct OpenIndex<'a> {
     pub table_facts: &'a TableFacts,
     pub rel: Rel<'a>,
     pub facts: &'a IndexFacts,
+}
+
+impl OpenIndex<'_> {
+    /// Counts stale entries that a scan or a write has `removed`. No buffer may be locked.
+    pub fn count_removed(self, by: Counter, removed: usize) {
+        self.table_facts.counters.add(by, removed);
+        self.facts.counters.add(Counter::Removed, removed);
+        self.facts.counters.subtract(Counter::Stale, removed);
+    }
 }
 
 pub struct IndexFacts {
@@ -47,6 +56,7 @@ pub struct IndexFacts {
     /// every row is indexed.
     pub sole_key: Option<KeyColumn>,
     pub programs: Pool<Program>,
+    pub counters: Counters,
     /// A leaf or a hash code, and how often the latest scans have met stale entries there.
     stepped_over: Cell<(u32, usize)>,
     /// The entries in the hash bucket that a scan last cleaned.
@@ -121,6 +131,7 @@ impl IndexFacts {
             chains_may_vary,
             mask,
             programs: Pool::new(),
+            counters: Counters::of(rel.oid()),
             stepped_over: Cell::new((0, 0)),
             bucket_size: Cell::new(0),
             definition,
@@ -167,6 +178,8 @@ pub struct TableFacts {
     pub oid: Oid,
     /// In the order of their oids, in which the executor writes them.
     pub indexes: Vec<IndexFacts>,
+    /// How many of those that are ready take every row, and how many are partial.
+    pub ready: (usize, usize),
     /// Every column that an index depends on, in order.
     pub indexed_columns: Vec<Column>,
     /// Those whose change heap may be left to link, in order.
@@ -205,8 +218,13 @@ impl TableFacts {
                 .filter(|index| index.columns.contains(column));
             Format::of(table) >= Some(Format::Two) && users.all(IndexFacts::lets_heap_link)
         };
+        let count_ready = |is_partial| {
+            let counts = |index: &&IndexFacts| index.is_ready && index.is_partial == is_partial;
+            indexes.iter().filter(counts).count()
+        };
         Self {
             oid: table.oid(),
+            ready: (count_ready(false), count_ready(true)),
             cheap_columns: indexed_columns.iter().copied().filter(is_cheap).collect(),
             indexes,
             indexed_columns,

@@ -36,14 +36,28 @@ pub fn is_partitioned(relation: Oid) -> bool {
 
 /// The partitions right under a table, unlocked, in the server's order of locking.
 pub fn partitions(table: &OpenTable) -> Vec<Oid> {
-    if !table.is_partitioned() {
-        return Vec::new();
+    match table.is_partitioned() {
+        true => children(table),
+        false => Vec::new(),
     }
+}
+
+/// The same for any table that is inherited from.
+pub fn children(table: &OpenTable) -> Vec<Oid> {
     // SAFETY: the list is our own and holds oids.
     unsafe {
         let no_lock = pg_sys::NoLock as pg_sys::LOCKMODE;
         let list = pg_sys::find_inheritance_children(table.rel().oid(), no_lock);
         oids_in(list)
+    }
+}
+
+/// Whether there is a relation of that name in `pg_catalog`, as some extensions put there.
+pub fn has_catalog(name: &std::ffi::CStr) -> bool {
+    // SAFETY: only looks the name up.
+    unsafe {
+        pg_sys::get_relname_relid(name.as_ptr(), pg_sys::PG_CATALOG_NAMESPACE.into())
+            != Oid::INVALID
     }
 }
 

@@ -6,6 +6,7 @@
 pub mod access;
 pub mod buffer;
 pub mod build;
+pub mod cached_pages;
 pub mod catalog;
 pub mod compat;
 pub mod conversion;

@@ -31,9 +31,18 @@ pub fn fixed_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
 
 /// The same for a larger array, in a segment of its own. One process may fail to map it
 /// while others succeed.
-pub fn shared_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
-    // SAFETY: set once, when the process starts.
-    if !unsafe { pg_sys::IsUnderPostmaster } {
+///
+/// `at_exit` runs when this process ends, while the array is still mapped, and must not panic.
+pub fn shared_words(
+    name: &CStr,
+    words: usize,
+    at_exit: Option<fn()>,
+) -> Option<&'static [AtomicU64]> {
+    unsafe extern "C-unwind" fn call(_: *mut pg_sys::dsm_segment, work: pg_sys::Datum) {
+        // SAFETY: it was registered with a function of this type.
+        unsafe { std::mem::transmute::<*mut (), fn()>(work.cast_mut_ptr())() }
+    }
+    if !has_postmaster() {
         // A single-user server may not attach a segment, and has nobody to share with.
         return Some(Vec::from_iter((0..words).map(|_| AtomicU64::new(0))).leak());
     }
@@ -61,10 +70,23 @@ pub fn shared_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
         let segment = pg_sys::dsm_attach(handle.load(SeqCst));
         (!segment.is_null()).then(|| {
             pg_sys::dsm_pin_mapping(segment);
+            if let Some(work) = at_exit {
+                pg_sys::on_dsm_detach(segment, Some(call), (work as *const ()).into());
+            }
             std::slice::from_raw_parts(pg_sys::dsm_segment_address(segment).cast(), words)
         })
     })
     .flatten()
+}
+
+pub fn has_postmaster() -> bool {
+    // SAFETY: set once, when the process starts.
+    unsafe { pg_sys::IsUnderPostmaster }
+}
+
+pub fn now() -> pg_sys::TimestampTz {
+    // SAFETY: reads the clock.
+    unsafe { pg_sys::GetCurrentTimestamp() }
 }
 
 pub fn database() -> pg_sys::Oid {
@@ -72,7 +94,7 @@ pub fn database() -> pg_sys::Oid {
     unsafe { pg_sys::MyDatabaseId }
 }
 
-/// Names a table of this database throughout the cluster.
+/// Names a relation of this database throughout the cluster.
 #[inline]
 pub fn table_id(table: pg_sys::Oid) -> u64 {
     u64::from(database().to_u32()) << 32 | u64::from(table.to_u32())

@@ -1,10 +1,12 @@
 //! Waiting for other transactions, for a limited time.
 
+use super::access::required;
 use super::compat;
-use super::error::attempt;
+use super::error::{attempt, raise};
 use super::relation::Rel;
 use super::scoped::with_setting;
 use super::visibility::follows;
+use pgrx::datum::Interval;
 use pgrx::{PgSqlErrorCode, pg_sys};
 use std::ffi::CString;
 use std::time::{Duration, Instant};
@@ -25,6 +27,21 @@ impl Transaction {
         let process = compat::process_number(self.0);
         format!("{process}/{}", self.0.localTransactionId)
     }
+}
+
+/// The length of the argument `name`, which must be neither null nor negative.
+pub fn duration_of(argument: Option<Interval>, name: &str) -> Duration {
+    let interval = required(argument, name);
+    let days = i128::from(interval.months()) * 30 + i128::from(interval.days());
+    let micros = days * 86_400_000_000 + i128::from(interval.micros());
+    if micros < 0 {
+        raise(
+            PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
+            format!("{name} must not be negative"),
+            "Use zero not to wait at all.",
+        );
+    }
+    Duration::from_micros(micros.try_into().unwrap_or(u64::MAX))
 }
 
 /// A limit to some waiting, which looks ever less often.

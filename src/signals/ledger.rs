@@ -57,7 +57,8 @@ impl Book {
     fn map(number: usize) -> Option<Self> {
         type Mapping = OnceCell<Option<&'static [AtomicU64]>>;
         static BOOKS: Local<[Mapping; NAMES.len()]> = Local::new([const { OnceCell::new() }; _]);
-        let all = *BOOKS[number].get_or_init(|| shmem::shared_words(NAMES[number], MOST_WORDS + 1));
+        let all =
+            *BOOKS[number].get_or_init(|| shmem::shared_words(NAMES[number], MOST_WORDS + 1, None));
         let (heading, words) = all?.split_first()?;
         (!testing::is_mode("no_ledger")).then_some(Self { heading, words })
     }

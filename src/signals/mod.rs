@@ -42,7 +42,7 @@ fn board() -> Option<&'static [AtomicU64]> {
 
 fn block_stamps() -> Option<&'static [AtomicU64]> {
     static BLOCKS: Local<OnceCell<Option<&'static [AtomicU64]>>> = Local::new(OnceCell::new());
-    (*BLOCKS.get_or_init(|| shmem::shared_words(c"warm_am stamps 131072", STAMPS)))
+    (*BLOCKS.get_or_init(|| shmem::shared_words(c"warm_am stamps 131072", STAMPS, None)))
         .filter(|_| !testing::is_mode("no_stamps"))
 }
 

@@ -37,6 +37,7 @@ const XMIN_INVALID: u16 = 0x0200;
 const XMIN_FROZEN: u16 = XMIN_COMMITTED | XMIN_INVALID;
 const XMAX_INVALID: u16 = 0x0800;
 const XMAX_IS_MULTI: u16 = 0x1000;
+const UPDATED: u16 = 0x2000;
 /// Left by the VACUUM FULL of servers before 9.0.
 const MOVED: u16 = 0xc000;
 const FROZEN_XID: Xid = 2;
@@ -161,6 +162,17 @@ impl Version<'_> {
     #[inline]
     pub fn plain_xids(&self) -> Option<[Xid; 2]> {
         (self.info() & (XMAX_IS_MULTI | MOVED) == 0).then(|| [self.xmin(), read_u32(self.bytes, 4)])
+    }
+
+    pub fn comes_from_update(&self) -> bool {
+        self.info() & UPDATED != 0
+    }
+
+    /// Whether this version, which is in `block`, has an updater and points to another.
+    pub fn may_be_updated(&self, block: u32) -> bool {
+        let offset = self.offset;
+        self.info() & (XMAX_INVALID | XMAX_LOCK_ONLY) == 0
+            && self.successor() != Tid { block, offset }
     }
 
     /// No index entry points here: only the chain leads to this version.

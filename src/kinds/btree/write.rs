@@ -37,7 +37,8 @@ impl Full {
 }
 
 enum Attempt {
-    Done,
+    Added,
+    Reused,
     Full(Full),
     LeftToServer,
 }
@@ -105,10 +106,12 @@ pub fn add_or_make_room(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
         reuse_or_add(row, leaf, place, key)
     });
     testing::reach("update_after_probe");
-    if let Attempt::Full(full) = &attempt {
-        full.make_room(row);
+    match &attempt {
+        Attempt::Full(full) => full.make_room(row),
+        Attempt::Reused => index.facts.counters.subtract(Counter::Stale, 1),
+        Attempt::Added | Attempt::LeftToServer => {}
     }
-    matches!(attempt, Attempt::Done)
+    matches!(attempt, Attempt::Added | Attempt::Reused)
 }
 
 fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key<'_>) -> Attempt {
@@ -122,13 +125,13 @@ fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key
             ));
         }
         index.rel.check_serializable_readers(leaf.block());
-        Attempt::Done
+        Attempt::Reused
     } else if let Some(full) = Full::of(leaf, key) {
         Attempt::Full(full)
     } else if testing::is_disabled("probe") || !leaf.try_add(place, key) {
         Attempt::LeftToServer
     } else {
-        Attempt::Done
+        Attempt::Added
     }
 }
 
@@ -140,9 +143,6 @@ fn existing<'l>(row: RowEntries<'_>, leaf: &'l Leaf<'_>, place: Place) -> Option
 }
 
 fn count_removed(row: RowEntries<'_>, removed: usize) -> usize {
-    row.maker
-        .table_facts
-        .counters
-        .add(Counter::RemovedByInsert, removed);
+    row.maker.count_removed(Counter::RemovedByInsert, removed);
     removed
 }

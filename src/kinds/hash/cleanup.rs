@@ -74,7 +74,7 @@ impl Deleter for Cleanup {
             .flatten()
             .unwrap_or(0);
         self.stale.clear();
-        (index.table_facts.counters).add(Counter::RemovedByScan, removed);
+        index.count_removed(Counter::RemovedByScan, removed);
         removed
     }
 }

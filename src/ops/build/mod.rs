@@ -13,6 +13,7 @@ use crate::pg::build::{BuildScan, begin_scan};
 use crate::pg::guarded;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, is_own};
+use crate::stats::{self, Counter, Counters};
 use crate::testing;
 use pgrx::pg_sys::{self, Datum};
 use superseded::Superseded;
@@ -114,6 +115,11 @@ pub unsafe fn scan(
             own_snapshot,
         )
     };
+    // A rebuilt index starts with no stale entry.
+    if !beside_writers {
+        let [.., stale] = stats::of_index(index.oid());
+        Counters::of(index.oid()).subtract(Counter::Stale, stale as usize);
+    }
     let mut superseded = Superseded::new(table, index, beside_writers);
     let mut rows = 0.0;
     while let Some(found) = scan.next() {

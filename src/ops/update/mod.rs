@@ -6,6 +6,7 @@
 
 #![deny(unsafe_code)]
 
+mod count;
 mod link;
 mod path;
 
@@ -24,8 +25,9 @@ use crate::pg::row::{Row, RowReader};
 use crate::stats::Counter;
 use crate::testing;
 use link::Forecast;
-pub use path::verdict_on;
-use path::{Change, Plan, Write, changed_columns};
+use path::{Change, Plan, Write};
+pub use path::{changed_columns, gains_nothing, is_plain_index, verdict_on};
+use std::cell::Cell;
 use warm_format::Tid;
 use warm_format::columns::Column;
 
@@ -125,6 +127,7 @@ impl Update<'_> {
             new: self.new_row,
             columns,
             scratch: &scratch,
+            blocker: Cell::new(None),
         };
         let mut outcome = allowed.and_then(|()| self.make_warm(&change, &page));
         if is_linked && let Err(refusal) = outcome {
@@ -132,8 +135,12 @@ impl Update<'_> {
             forecast.saw_unlink();
             // An earlier entry with the new key can go only while no version has that key.
             if refusal == Refusal::EntryClash {
+                change.blocker.set(None);
                 outcome = self.make_warm(&change, &page);
             }
+        }
+        if let Some(index) = change.blocker.get().and_then(|oid| facts.index(oid)) {
+            index.counters.add(Counter::Blocked, 1);
         }
         outcome.inspect(|_| forecast.saw_warm())
     }
@@ -154,7 +161,8 @@ impl Update<'_> {
 
 /// After the link: writes the indexes, and returns those left to the executor.
 fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
-    let (written, mut left) = (plan.writes.len(), update_indexes::NONE);
+    let mut left = update_indexes::NONE;
+    count::warm_update(change, &plan);
     if let Some(signals) = change.facts.signals.filter(|signals| signals.has_ledger()) {
         for Write { maker, entry, .. } in &plan.writes {
             if maker.facts.may_hold_stale() {
@@ -183,15 +191,5 @@ fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
             left = update_indexes::SUMMARIZING.expect("the kind has asked whether it can");
         }
     }
-    let counters = &change.facts.counters;
-    let ready = change
-        .facts
-        .indexes
-        .iter()
-        .filter(|index| index.is_ready)
-        .count();
-    counters.add(Counter::WarmUpdates, 1);
-    counters.add(Counter::IndexWrites, written);
-    counters.add(Counter::IndexWritesSaved, ready - written);
     left
 }

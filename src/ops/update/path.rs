@@ -13,7 +13,8 @@ use crate::pg::row::Row;
 use crate::pg::toast;
 use crate::pg::zone::utc_is_true;
 use crate::settings;
-use pgrx::pg_sys::RowExclusiveLock;
+use pgrx::pg_sys::{Oid, RowExclusiveLock};
+use std::cell::Cell;
 use warm_format::Tid;
 use warm_format::columns::{Column, ColumnSet, Mask};
 
@@ -26,6 +27,19 @@ const COMPARE_LIMIT: usize = 2 << 20;
 const TOO_MANY_FOR_NOTHING: usize = 4;
 /// Skipping a plain index pays for removing fewer stale entries than this.
 const TOO_MANY_FOR_ONE: usize = 5;
+
+/// Whether a change to any of its columns means a new entry, and a stale one.
+#[inline]
+pub fn is_plain_index(index: &IndexFacts) -> bool {
+    index.risk == Risk::None && index.may_hold_stale()
+}
+
+/// Whether an update is better made the ordinary way if it changes so many plain indexes of `all`.
+#[inline]
+pub fn gains_nothing(all: &[IndexFacts], rewritten: usize) -> bool {
+    let too_many = TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten));
+    rewritten >= too_many && all.iter().all(is_plain_index)
+}
 
 /// What would stop every update that changes an index's entry, or else some of them.
 /// Its pages are read if it is given as `readable`.
@@ -83,9 +97,16 @@ pub struct Change<'a> {
     /// The indexed columns that differ.
     pub columns: ColumnSet,
     pub scratch: &'a Scratch,
+    /// The index that has stopped the latest attempt, if one has.
+    pub blocker: Cell<Option<Oid>>,
 }
 
 impl<'a> Change<'a> {
+    fn blame(&self, index: &IndexFacts, refusal: Refusal) -> Refusal {
+        self.blocker.set(Some(index.oid));
+        refusal
+    }
+
     fn columns_of(&self, index: &'a IndexFacts) -> impl Iterator<Item = Column> {
         index
             .columns
@@ -102,11 +123,10 @@ impl<'a> Change<'a> {
             all.iter()
                 .filter(|index| self.columns_of(index).next().is_some())
         };
-        let is_plain = |index: &IndexFacts| index.risk == Risk::None && index.may_hold_stale();
         let (mut count, mut rewritten) = (0, 0);
         for index in touched() {
             if !index.is_valid {
-                return Err(Refusal::Invalid);
+                return Err(self.blame(index, Refusal::Invalid));
             }
             // Code may give the same entry for another value, and so may an encoding.
             let is_encoded = index.traits.upkeep == Upkeep::Entries && !index.traits.stores_given;
@@ -114,13 +134,12 @@ impl<'a> Change<'a> {
                 .refusal
                 .filter(|_| index.risk == Risk::None && !is_encoded)
             {
-                return Err(refusal);
+                return Err(self.blame(index, refusal));
             }
             count += 1;
-            rewritten += usize::from(is_plain(index));
+            rewritten += usize::from(is_plain_index(index));
         }
-        let too_many = TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten));
-        if rewritten >= too_many && all.iter().all(is_plain) {
+        if gains_nothing(all, rewritten) {
             return Err(Refusal::NoGain);
         }
         let open = |index: &'a IndexFacts| (index, Open::index(index.oid, RowExclusiveLock));
@@ -206,12 +225,16 @@ pub struct Plan<'a> {
     /// The columns for which stale entries will be left.
     pub note: Mask,
     pub writes: Vec<Write<'a>>,
+    /// The indexes that the row leaves, and that keep its entry.
+    pub departures: Vec<&'a IndexFacts>,
 }
 
 pub struct Write<'a> {
     pub maker: EntryMaker<'a>,
     pub entry: Values<'a>,
     pub reservation: Option<Reservation>,
+    /// The row's old entry stays behind.
+    pub leaves_stale: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -222,6 +245,7 @@ impl<'a> Plan<'a> {
         let mut plan = Self {
             note: Mask::EMPTY,
             writes: Vec::new(),
+            departures: Vec::new(),
         };
         for (facts, open) in indexes {
             let index = OpenIndex {
@@ -230,7 +254,8 @@ impl<'a> Plan<'a> {
                 rel: open.rel(),
                 facts,
             };
-            plan.consider(change, EntryMaker::new(index))?;
+            (plan.consider(change, EntryMaker::new(index)))
+                .map_err(|refusal| change.blame(facts, refusal))?;
         }
         Ok(plan)
     }
@@ -260,11 +285,16 @@ impl<'a> Plan<'a> {
         let reservation = facts
             .kind
             .prepare(row, old.as_ref(), new.as_ref(), is_noted)?;
-        self.writes.extend(new.map(|entry| Write {
-            maker,
-            entry,
-            reservation,
-        }));
+        let leaves_stale = old.is_some() && facts.may_hold_stale();
+        match new {
+            Some(entry) => self.writes.push(Write {
+                maker,
+                entry,
+                reservation,
+                leaves_stale,
+            }),
+            None => self.departures.extend(leaves_stale.then_some(facts)),
+        }
         Ok(())
     }
 }

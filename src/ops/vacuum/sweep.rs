@@ -80,6 +80,7 @@ impl Sweep<'_> {
             index,
             printer,
             stats,
+            ..
         }: &mut Target<'_>,
     ) {
         let (vacuum, facts) = (self.vacuum, index.facts);

@@ -9,6 +9,7 @@ use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::relation::Open;
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
 use crate::signals::Claim;
+use crate::stats::Counter;
 use crate::testing;
 use pgrx::pg_sys;
 
@@ -22,6 +23,8 @@ pub struct Target<'a> {
     /// Present if the index can hold stale entries.
     pub printer: Option<Printer<'a>>,
     pub stats: IndexStats,
+    /// What is left of the estimate of its stale entries with which this VACUUM began.
+    unswept: usize,
 }
 
 pub struct Work<'a> {
@@ -58,6 +61,7 @@ pub fn run(
             index,
             printer: index.facts.may_hold_stale().then(|| Printer::new(index)),
             stats: IndexStats::NONE,
+            unswept: index.facts.counters.get(Counter::Stale),
         }
     });
     let mut work = Work {
@@ -148,9 +152,13 @@ impl Work<'_> {
     }
 
     fn sweep(&mut self, round: &mut Round, at: usize) {
-        let spare = self.spare_bytes();
-        self.report.stale_removed +=
-            sweep::sweep(self.vacuum, &mut self.targets[at], at, round, spare);
+        let (spare, target) = (self.spare_bytes(), &mut self.targets[at]);
+        let removed = sweep::sweep(self.vacuum, target, at, round, spare);
+        let (counters, known) = (&target.index.facts.counters, removed.min(target.unswept));
+        counters.add(Counter::Removed, removed);
+        counters.subtract(Counter::Stale, known);
+        target.unswept -= known;
+        self.report.stale_removed += removed;
     }
 
     /// Sweeps the `named` indexes while workers take the others. False if it has done nothing.
@@ -189,8 +197,12 @@ impl Work<'_> {
     fn finish_indexes(&mut self) {
         self.progress.phase(Phase::CleaningUpIndexes);
         let total = self.targets.len();
-        for (at, Target { index, stats, .. }) in self.targets.drain(..).enumerate() {
+        for (at, target) in self.targets.drain(..).enumerate() {
+            let (index, stats) = (target.index, target.stats);
             self.progress.indexes(at, total);
+            // No more can have stayed than old versions did. The rest went with deleted rows.
+            let gone = target.unswept.saturating_sub(self.report.census.linked);
+            index.facts.counters.subtract(Counter::Stale, gone);
             if let Some(size) = self.vacuum.finish_index(index.rel, stats) {
                 self.report.indexes.push((index.rel.name(), size));
             }

@@ -265,6 +265,24 @@ pub fn hot_columns(table: Rel<'_>) -> *mut pg_sys::Bitmapset {
     }
 }
 
+/// The tablespace, database and number of a relation's file.
+pub fn file_of(rel: Rel<'_>) -> [Oid; 3] {
+    // SAFETY: the relation is open.
+    let rel = unsafe { &*rel.raw() };
+    cfg_select! {
+        not(since_pg16) => [rel.rd_node.spcNode, rel.rd_node.dbNode, rel.rd_node.relNode],
+        _ => [rel.rd_locator.spcOid, rel.rd_locator.dbOid, rel.rd_locator.relNumber],
+    }
+}
+
+/// The same for the page in a buffer.
+pub fn file_in(tag: &pg_sys::BufferTag) -> [Oid; 3] {
+    cfg_select! {
+        not(since_pg16) => [tag.rnode.spcNode, tag.rnode.dbNode, tag.rnode.relNode],
+        _ => [tag.spcOid, tag.dbOid, tag.relNumber],
+    }
+}
+
 /// Pins `buffer`, which once was valid, if it holds that block of `rel`.
 pub fn pin_if_still_there(rel: Rel<'_>, block: u32, buffer: pg_sys::Buffer) -> bool {
     // A temporary table has buffers of its own, and may have a permanent one's file number.

@@ -99,6 +99,10 @@ def test_views_and_grants_survive(server):
     session.run(UPGRADE)
     session.run("SET warm.auto_room = off")  # Otherwise no fillfactor is advised any more.
     session.run("SET ROLE monitor")
+    pointer = " Run warm_estimate() on the table before you adopt it."
+    expected["warm_advise"] = [
+        (*row[:-1], row[-1] + pointer * (row[3] == "heap")) for row in expected["warm_advise"]
+    ]
     assert read_all(session, "my_{}".format) == expected
     read_all(session, READS.get)
     session.run("SELECT warm_stat_reset()")

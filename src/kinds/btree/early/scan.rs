@@ -58,10 +58,7 @@ impl Deleter for Cleanup {
         if removed.is_none() {
             self.purge = Purge::default();
         }
-        index
-            .table_facts
-            .counters
-            .add(Counter::RemovedByScan, removed.unwrap_or(0));
+        index.count_removed(Counter::RemovedByScan, removed.unwrap_or(0));
         removed.unwrap_or(0)
     }
 }

@@ -31,7 +31,8 @@ impl Suspects {
     /// held: the first call maps the memory.
     pub fn shared() -> Option<Self> {
         static SHARED: Local<OnceCell<Option<Suspects>>> = Local::new(OnceCell::new());
-        *SHARED.get_or_init(|| shmem::shared_words(c"warm_am suspects 131072", WORDS).map(Self))
+        *SHARED
+            .get_or_init(|| shmem::shared_words(c"warm_am suspects 131072", WORDS, None).map(Self))
     }
 
     /// Names one entry of one index. A key that may have been compressed is left out.

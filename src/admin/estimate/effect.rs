@@ -1,0 +1,168 @@
+//! What one write does to the indexes, going by the rules of `ops::update`.
+//!
+//! Only code that is known to be steady is run. Any other index is taken to hold every row, and to
+//! change whenever one of its columns does.
+
+use crate::catalog::risk::Risk;
+use crate::index::entry::EntryMaker;
+use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::index::kind::Upkeep;
+use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, verdict_on};
+use crate::pg::compat::update_indexes;
+use crate::pg::datum::{Values, identical, stored_alike};
+use crate::pg::memory::Scratch;
+use crate::pg::relation::{Open, Rel};
+use crate::pg::row::{Row, RowReader};
+use pgrx::pg_sys::Oid;
+use warm_format::Block;
+use warm_format::page::Version;
+
+#[derive(Default)]
+pub struct Effect {
+    /// The entries that it writes as an ordinary update.
+    pub all: usize,
+    /// How it goes if it stays on its page.
+    pub path: Path,
+    /// The entries that it then writes on the cheap path, and those that it leaves stale.
+    pub changed: usize,
+    pub stale: usize,
+    pub blockers: Vec<Oid>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Path {
+    #[default]
+    Hot,
+    Warm,
+    Ordinary,
+}
+
+struct Index<'a> {
+    facts: &'a IndexFacts,
+    /// Present if its code may be run.
+    maker: Option<EntryMaker<'a>>,
+    /// Whether it stops an update that enters or leaves it, and one that changes its key.
+    blocks: (bool, bool),
+}
+
+impl Index<'_> {
+    fn takes(&self, row: Row<'_>, scratch: &Scratch) -> bool {
+        let ask = |maker: &EntryMaker<'_>| maker.attempt(|| maker.admits(row, scratch));
+        !self.facts.is_partial || self.maker.as_ref().and_then(ask).unwrap_or(true)
+    }
+
+    /// Whether the old row has an entry, the new one has, and their keys are the same. `None` if
+    /// nothing changes.
+    fn change(&self, old: Row<'_>, new: Row<'_>, scratch: &Scratch) -> Option<[bool; 3]> {
+        let entries = (self.maker.as_ref())
+            .and_then(|maker| maker.attempt(|| [old, new].map(|row| maker.given(row, scratch))));
+        let has_same_key = |old: &Values<'_>, new: &Values<'_>| {
+            (0..self.facts.key_count()).all(|at| identical(old.get(at), new.get(at), usize::MAX))
+        };
+        match entries {
+            None => Some([true, true, false]),
+            Some([None, None]) => None,
+            Some([Some(old), Some(new)]) => {
+                (!old.identical(&new, usize::MAX)).then(|| [true, true, has_same_key(&old, &new)])
+            }
+            Some([old, new]) => Some([old.is_some(), new.is_some(), false]),
+        }
+    }
+}
+
+pub struct Judge<'a> {
+    table: Rel<'a>,
+    facts: &'a TableFacts,
+    indexes: Vec<Index<'a>>,
+    readers: [RowReader; 2],
+}
+
+impl<'a> Judge<'a> {
+    /// `open` are the indexes of `facts`, in the same order.
+    pub fn new(table: Rel<'a>, facts: &'a TableFacts, open: &'a [Open]) -> Self {
+        let prepare = |(index, open): (&'a IndexFacts, &'a Open)| {
+            let verdict = verdict_on(index, Some(open.rel()));
+            let open = OpenIndex {
+                table,
+                table_facts: facts,
+                rel: open.rel(),
+                facts: index,
+            };
+            Index {
+                facts: index,
+                maker: (index.risk <= Risk::Zoned).then(|| EntryMaker::new(open)),
+                blocks: (verdict.is_err(), verdict != Ok(None)),
+            }
+        };
+        Self {
+            table,
+            facts,
+            indexes: facts.indexes.iter().zip(open).map(prepare).collect(),
+            readers: [(); 2].map(|()| RowReader::new(table)),
+        }
+    }
+
+    /// The entries of a new row. `None`, here and below, if a value is gone.
+    pub fn insert(&mut self, block: Block, version: Version<'_>) -> Option<usize> {
+        let (facts, scratch) = (self.facts, Scratch::enter());
+        let row = self.readers[0].read(self.table, block, version, &facts.storages);
+        let mut partial = facts.indexes.iter().filter(|index| index.is_partial);
+        (partial.all(|index| row.fetch_external(&index.columns, &scratch)))
+            .then(|| entries_of(&self.indexes, row, &scratch))
+    }
+
+    pub fn update(
+        &mut self,
+        old: (Block, Version<'_>),
+        new: (Block, Version<'_>),
+    ) -> Option<Effect> {
+        let (facts, scratch, [first, second]) = (self.facts, Scratch::enter(), &mut self.readers);
+        let old = first.read(self.table, old.0, old.1, &facts.storages);
+        let new = second.read(self.table, new.0, new.1, &facts.storages);
+        // Heap goes by the bytes as they are stored.
+        let differs = |&column: &_| !stored_alike(old.get(column), new.get(column));
+        let is_touched = |index: &&Index<'_>| index.facts.columns.iter().any(differs);
+        let touched = Vec::from_iter(self.indexes.iter().filter(is_touched));
+        let partial = self.indexes.iter().filter(|index| index.facts.is_partial);
+        let is_whole = |index: &Index<'_>| {
+            [old, new].map(|row| row.fetch_external(&index.facts.columns, &scratch)) == [true; 2]
+        };
+        if !touched.iter().copied().chain(partial).all(is_whole) {
+            return None;
+        }
+
+        let columns = changed_columns(facts, old, new);
+        let mut effect = Effect {
+            all: entries_of(&self.indexes, new, &scratch),
+            ..Effect::default()
+        };
+        let mut rewritten = 0;
+        for index in touched {
+            let (facts, (blocks_any, blocks_key)) = (index.facts, index.blocks);
+            if facts.traits.upkeep != Upkeep::Summaries || update_indexes::SUMMARIZING.is_none() {
+                effect.path = Path::Warm;
+            }
+            if !facts.columns.iter().any(|&column| columns.contains(column)) {
+                continue;
+            }
+            rewritten += usize::from(is_plain_index(facts));
+            if let Some([had, has, clashes]) = index.change(old, new, &scratch) {
+                effect.changed += usize::from(has);
+                effect.stale += usize::from(had && facts.may_hold_stale());
+                let is_blocker = blocks_any || blocks_key && had && has || clashes;
+                effect.blockers.extend(is_blocker.then_some(facts.oid));
+            }
+        }
+        if effect.path == Path::Hot {
+            effect.blockers.clear();
+        } else if !effect.blockers.is_empty() || gains_nothing(&facts.indexes, rewritten) {
+            effect.path = Path::Ordinary;
+        }
+        Some(effect)
+    }
+}
+
+fn entries_of(indexes: &[Index<'_>], row: Row<'_>, scratch: &Scratch) -> usize {
+    let takes = |index: &&Index<'_>| index.facts.is_ready && index.takes(row, scratch);
+    indexes.iter().filter(takes).count()
+}

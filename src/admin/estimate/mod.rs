@@ -1,0 +1,92 @@
+//! `warm_estimate`: what the updates that a table is getting would cost on heap, and on warm.
+//!
+//! The calling query's snapshot keeps their old versions, so after a while of waiting, with no lock
+//! held, both versions of each can be compared.
+
+#![deny(unsafe_code)]
+
+mod effect;
+mod fit;
+mod forecast;
+mod sample;
+
+use super::tables;
+use crate::index::facts::{IndexFacts, TableFacts};
+use crate::kinds;
+use crate::pg::access::{OpenTable, as_owner, required};
+use crate::pg::cached_pages::{updates_so_far, wal_position};
+use crate::pg::error::raise;
+use crate::pg::inspect::lock_index;
+use crate::pg::scoped::releasing_locks;
+use crate::pg::visibility::next_xid;
+use crate::pg::waiting::{Patience, duration_of};
+use effect::Judge;
+use fit::Fit;
+use forecast::{Forecast, Observed};
+use pgrx::pg_sys::Oid;
+use pgrx::prelude::*;
+use std::collections::HashMap;
+
+#[pg_extern]
+#[allow(clippy::type_complexity, reason = "pgrx reads the columns from it")]
+fn warm_estimate(
+    relation: Option<Oid>,
+    watch: Option<Interval>,
+) -> TableIterator<
+    'static,
+    (
+        name!(updates_seen, i64),
+        name!(cheap_share, Option<f64>),
+        name!(idx_writes_heap, Option<f64>),
+        name!(idx_writes_warm, Option<f64>),
+        name!(blockers, Vec<Oid>),
+        name!(verdict, &'static str),
+    ),
+> {
+    let (root, watch) = (required(relation, "relation"), duration_of(watch, "watch"));
+    let history_of = |table: OpenTable| (table.rel().oid(), updates_so_far(table.rel()));
+    let history = releasing_locks(|| tables::heap_or_warm(root).map(history_of).collect());
+    let since = wal_position().unwrap_or_else(|| {
+        raise(
+            PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "cannot watch updates during recovery".to_owned(),
+            "Call the function on the primary.",
+        )
+    });
+    let first = next_xid();
+    Patience::new(watch).wait_until(|| false);
+    let watched = next_xid().wrapping_sub(first);
+    let forecast = releasing_locks(|| look(root, since, watched, &history));
+    let each = |sum: f64| forecast.per_update(sum);
+    TableIterator::once((
+        forecast.updates as i64,
+        each(forecast.cheap),
+        each(forecast.heap_writes),
+        each(forecast.warm_writes),
+        forecast.blockers(),
+        forecast.verdict(),
+    ))
+}
+
+fn look(root: Oid, since: u64, watched: u32, history: &HashMap<Oid, [u64; 2]>) -> Forecast {
+    let tables = Vec::from_iter(tables::heap_or_warm(root));
+    let rels = Vec::from_iter(tables.iter().map(OpenTable::rel));
+    let mut forecast = Forecast::default();
+    let (blocks, share) = sample::draw(&rels, since);
+    for (&table, blocks) in rels.iter().zip(blocks).filter(|(_, it)| !it.is_empty()) {
+        let indexes = Vec::from_iter(table.index_oids().into_iter().filter_map(lock_index));
+        let describe = |index| IndexFacts::read(table, index, kinds::of(index));
+        let described = indexes.iter().map(|index| describe(index.rel()));
+        let facts = TableFacts::new(table, described.collect());
+        let earlier = history.get(&table.oid()).copied().unwrap_or_default();
+        let mut observed = Observed::new(Fit::new(table, earlier, share, watched));
+        as_owner(table, || {
+            let mut judge = Judge::new(table, &facts, &indexes);
+            for block in blocks {
+                observed.add(&sample::read(table, block, &mut judge));
+            }
+        });
+        observed.add_to(&mut forecast);
+    }
+    forecast
+}

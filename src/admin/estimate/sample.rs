@@ -1,0 +1,119 @@
+//! Drawing some of the pages that have changed, and reading the writes off them.
+
+use super::effect::{Effect, Judge};
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::cached_pages::changed_since;
+use crate::pg::inspect::{is_newer_than_query, is_visible};
+use crate::pg::relation::Rel;
+use crate::pg::shmem::scatter;
+use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon};
+use std::collections::BinaryHeap;
+use warm_format::page::{POINTER_SIZE, Version};
+use warm_format::{Block, Xid};
+
+const MOST_PAGES: usize = 2048;
+
+/// For each table the blocks to read, in order; and their share of all that have changed.
+pub fn draw(tables: &[Rel<'_>], since: u64) -> (Vec<Vec<Block>>, f64) {
+    let (mut drawn, mut changed) = (BinaryHeap::new(), 0);
+    changed_since(tables, since, |at, block| {
+        changed += 1;
+        drawn.push((scatter((at as u64) << 32 | u64::from(block)), at, block));
+        if drawn.len() > MOST_PAGES {
+            drawn.pop();
+        }
+    });
+    let share = drawn.len() as f64 / f64::from(changed).max(1.0);
+    let mut blocks = vec![Vec::new(); tables.len()];
+    (drawn.into_iter()).for_each(|(_, at, block)| blocks[at].push(block));
+    for (table, blocks) in tables.iter().zip(&mut blocks) {
+        let end = table.blocks();
+        blocks.retain(|&block| block < end);
+        blocks.sort_unstable();
+        blocks.dedup();
+    }
+    (blocks, share)
+}
+
+pub struct Update {
+    pub effect: Effect,
+    pub by: Xid,
+    /// The new version's.
+    pub size: usize,
+    /// It is the row's first since the watch began.
+    pub is_first: bool,
+    /// How many transactions ago the row was last updated, if it ever was.
+    pub interval: Option<u32>,
+}
+
+/// What has happened on one page.
+#[derive(Default)]
+pub struct Writes {
+    /// Those whose old version is here.
+    pub updates: Vec<Update>,
+    /// For each new row, how many indexes took it.
+    pub inserts: Vec<usize>,
+    /// What the rows on it took when the watch began.
+    pub filled: usize,
+}
+
+pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
+    crate::pg::check_for_interrupts();
+    let (pinned, horizon) = (pin(table, block), Horizon::of(table));
+    let (mut inserted, mut replaced, mut filled) = (Vec::new(), Vec::new(), 0);
+    let lock = pinned.share();
+    for version in (1..=lock.page().last_offset()).filter_map(|offset| lock.keep(offset)) {
+        let fate = horizon.fate(&lock, block, version);
+        let is_first = is_visible(table, &lock, block, version);
+        filled += usize::from(is_first) * size_of_row(version);
+        if fate != Fate::Dead && !version.comes_from_update() && is_newer_than_query(version.xmin())
+        {
+            inserted.push(version);
+        }
+        if matches!(fate, Fate::Deleting | Fate::RecentlyDead | Fate::Inserting)
+            && version.may_be_updated(block)
+            && is_newer_than_query(lock.page().updater(version))
+        {
+            let by = lock.page().updater(version);
+            replaced.push((version, version.successor(), by, is_first));
+        }
+    }
+    drop(lock);
+
+    let end = table.blocks();
+    let updates = replaced
+        .into_iter()
+        .filter_map(|(old, next, by, is_first)| {
+            // A row that has gone to another partition points nowhere.
+            let page = (next.block < end).then(|| pin(table, next.block))?;
+            let is_successor = |new: &Version<'_>| new.xmin() == by && new.comes_from_update();
+            let new = page.share().keep(next.offset).filter(is_successor)?;
+            Some(Update {
+                effect: judge.update((block, old), (next.block, new))?,
+                by,
+                size: size_of_row(new),
+                is_first,
+                interval: old.comes_from_update().then(|| match old.xmin() {
+                    ..FIRST_NORMAL_XID => u32::MAX,
+                    xmin => by.wrapping_sub(xmin).cast_signed().unsigned_abs(),
+                }),
+            })
+        });
+    Writes {
+        filled,
+        updates: updates.collect(),
+        inserts: Vec::from_iter(
+            inserted
+                .into_iter()
+                .filter_map(|row| judge.insert(block, row)),
+        ),
+    }
+}
+
+fn size_of_row(version: Version<'_>) -> usize {
+    version.bytes.len().next_multiple_of(8) + POINTER_SIZE
+}
+
+fn pin(table: Rel<'_>, block: Block) -> Pinned {
+    Pinned::read(table, block, Strategy::NORMAL)
+}

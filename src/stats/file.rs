@@ -1,0 +1,142 @@
+//! Keeping the counters over a restart.
+//!
+//! Without preloading, no code of ours runs when the server stops. So each process, as it ends,
+//! copies the slots that it has changed to their places in a file. The file also counts the
+//! processes that have yet to do so: if any are left at the next start, there was a crash, and it
+//! is thrown away. Trouble with the file costs only the counters.
+
+use super::board::{FIRST_COUNTER, OWNER, SLOTS, Slot, WORDS};
+use super::{Sheet, board};
+use crate::pg::local::Local;
+use crate::pg::shmem;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Base backups leave this directory out, so a standby starts with counters of its own.
+const PATH: &str = "pg_stat_tmp/warm_am.stat";
+const MAGIC: u64 = u64::from_le_bytes(*b"warmst01");
+/// The size of the header, and of each slot's copy.
+const RECORD: usize = size_of::<Slot>();
+
+/// The slots that this process may have changed, by their places on the boards.
+static CHANGED: Local<RefCell<BTreeSet<(Sheet, usize)>>> =
+    Local::new(RefCell::new(BTreeSet::new()));
+/// Whether the file counts this process.
+static IS_AWAITED: Local<Cell<bool>> = Local::new(Cell::new(false));
+
+/// The file, which nobody else reads or writes until this is dropped.
+struct Locked(File);
+
+impl Locked {
+    fn open() -> io::Result<Self> {
+        let mut options = File::options();
+        let file = options.read(true).write(true).create(true).open(PATH)?;
+        file.lock()?;
+        Ok(Self(file))
+    }
+
+    fn write(&self, record: usize, words: &[u64]) -> io::Result<()> {
+        let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+        self.0.write_all_at(&bytes, (record * RECORD) as u64)
+    }
+
+    /// `None` unless the file is ours.
+    fn awaited(&self) -> Option<u64> {
+        let mut header = [0; RECORD];
+        self.0.read_exact_at(&mut header, 0).ok()?;
+        let [magic, awaited, ..] = words_in(&header);
+        (magic == MAGIC).then_some(awaited)
+    }
+
+    fn change_awaited(&self, by: i64) -> io::Result<()> {
+        let awaited = self.awaited().ok_or(io::ErrorKind::InvalidData)?;
+        self.write(0, &[MAGIC, awaited.wrapping_add_signed(by)])
+    }
+
+    fn save(&self, slots: &BTreeSet<(Sheet, usize)>) -> io::Result<()> {
+        slots.iter().try_for_each(|&(sheet, at)| {
+            let slot = &board(sheet).ok_or(io::ErrorKind::NotFound)?.slots[at];
+            let words = slot.each_ref().map(|word| word.load(Relaxed));
+            self.write(1 + sheet as usize * SLOTS + at, &words)
+        })
+    }
+
+    /// Adds the saved counters to the boards, and writes them back at their new places.
+    fn restore(&self) -> io::Result<()> {
+        let (mut bytes, mut slots) = (Vec::new(), BTreeSet::new());
+        if self.awaited() == Some(0) {
+            let most = RECORD * (1 + Sheet::ALL.len() * SLOTS);
+            (&self.0).take(most as u64).read_to_end(&mut bytes)?;
+        }
+        for (number, record) in bytes.as_chunks().0.iter().skip(1).enumerate() {
+            let (sheet, words) = (Sheet::ALL[number / SLOTS], words_in(record));
+            if let Some(board) = board(sheet).filter(|_| words[OWNER] != 0) {
+                let slot = board.claim(words[OWNER]);
+                for at in FIRST_COUNTER..FIRST_COUNTER + sheet.saved() {
+                    slot[at].fetch_add(words[at], Relaxed);
+                }
+                slots.extend(board.slots.element_offset(slot).map(|at| (sheet, at)));
+            }
+        }
+        self.0.set_len(0)?;
+        self.save(&slots)?;
+        let mut header = [0; WORDS];
+        header[0] = MAGIC;
+        self.write(0, &header)
+    }
+}
+
+fn words_in(record: &[u8; RECORD]) -> [u64; WORDS] {
+    std::array::from_fn(|at| u64::from_le_bytes(record.as_chunks().0[at]))
+}
+
+/// Reads the file back, once in the server's life. No buffer lock may be held.
+pub fn restore() {
+    let Some(first) = board(Sheet::First).filter(|_| shmem::has_postmaster()) else {
+        return;
+    };
+    let is_due = || first.is_restored.load(Acquire) == 0;
+    if !is_due() {
+        return;
+    }
+    // Mapping may raise an error, which must not come halfway.
+    Sheet::ALL.into_iter().for_each(|sheet| _ = board(sheet));
+    let file = Locked::open();
+    let outcome = match &file {
+        _ if !is_due() => return,
+        Ok(file) => file.restore().map_err(|error| error.to_string()),
+        Err(error) => Err(error.to_string()),
+    };
+    first.is_restored.store(1, Release);
+    drop(file);
+    if let Err(error) = outcome {
+        pgrx::log!("warm_am: could not use file \"{PATH}\" for the counters: {error}");
+    }
+}
+
+/// Has `slot` saved when this process ends. True if it is the first.
+pub fn will_change(sheet: Sheet, slot: &Slot) -> bool {
+    let at = board(sheet).and_then(|board| board.slots.element_offset(slot));
+    let mut changed = CHANGED.borrow_mut();
+    let is_first = changed.is_empty();
+    changed.extend(at.map(|at| (sheet, at)));
+    if is_first && shmem::has_postmaster() {
+        let counted = Locked::open().and_then(|file| file.change_awaited(1));
+        IS_AWAITED.set(counted.is_ok());
+    }
+    is_first
+}
+
+/// At the end of the process. If this fails, the next start takes it for a crash.
+pub fn save() {
+    if IS_AWAITED.replace(false)
+        && let Ok(changed) = CHANGED.try_borrow()
+    {
+        _ = Locked::open()
+            .and_then(|file| file.save(&changed).and_then(|()| file.change_awaited(-1)));
+    }
+}

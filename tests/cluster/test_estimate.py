@@ -1,0 +1,214 @@
+"""warm_estimate and warm_advise, beside updates and locks."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from client import Session
+from conftest import Start, Watch
+from psycopg2 import errors
+
+from harness.cluster import Cluster
+
+ROWS = 4000
+COLUMNS = "id int, a int, b int, c int, plain int, tags int[], pad char(60) DEFAULT ''"
+FILL = f"""
+    INSERT INTO t SELECT n, n, n, n, 0, ARRAY[n] FROM generate_series(1, {ROWS}) n;
+    CREATE UNIQUE INDEX t_id ON t (id); CREATE INDEX t_a ON t (a); CREATE INDEX t_b ON t (b);
+    CREATE INDEX t_c ON t (abs(c)) INCLUDE (b); CREATE INDEX t_tags ON t USING gin (tags);
+    CREATE INDEX t_few ON t (id) WHERE a < 0
+"""
+IS_WATCHING = "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'Extension'"
+ESTIMATE = """
+    SELECT updates_seen, cheap_share, idx_writes_heap, idx_writes_warm, blockers::text[], verdict
+    FROM warm_estimate('t', '2 s')
+"""
+
+
+def create(server: Cluster, how: str = "TABLE", options: str = "") -> Session:
+    session = Session(server)
+    session.run(f"CREATE {how} t ({COLUMNS}) {options}; {FILL}")
+    return session
+
+
+def one_by_one(change: str, count: int = 300) -> str:
+    update = f"UPDATE t SET {change} WHERE id = n * 13 % {ROWS} + 1"
+    return f"DO $$BEGIN FOR n IN 1..{count} LOOP {update}; COMMIT; END LOOP; END$$"
+
+
+def in_batches(change: str) -> str:
+    update = f"UPDATE t SET {change} WHERE id BETWEEN 200 * n - 199 AND 200 * n"
+    return f"DO $$BEGIN FOR n IN 1..4 LOOP {update}; COMMIT; END LOOP; END$$"
+
+
+def estimate(server: Cluster, *work: str) -> tuple:
+    session = Session(server)
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(Session(server).run, ESTIMATE)
+        while not (result.done() or session.value(IS_WATCHING)):
+            pass
+        for statement in work:
+            session.run(statement)
+        [row] = result.result()
+    return row
+
+
+@pytest.mark.parametrize(
+    ("change", "cheap", "heap", "warm", "blockers", "verdict"),
+    [
+        ("a = a + 1", 1, 5, 1, [], "adopt"),
+        ("a = -a", 1, 6, 2, [], "adopt"),
+        ("c = -c", 1, 5, 0, [], "adopt"),
+        ("plain = 1", 1, 0, 0, [], "no gain"),
+        ("a = a + 1, tags = '{}'", 0, 5, 5, ["t_tags"], "no gain"),
+        ("b = b + 1", 0, 5, 5, ["t_c"], "no gain"),
+    ],
+)
+def test_the_estimate_is_what_adoption_then_gives(
+    start: Start, change: str, cheap: int, heap: int, warm: int, blockers: list, verdict: str
+) -> None:
+    server = start()
+    session = create(server, options="WITH (fillfactor = 80)")
+    session.run("SELECT warm_adopt('t')")
+    session.run(one_by_one(change))
+    [(warm_updates, written, saved)] = session.run(
+        "SELECT n_tup_warm_upd, n_idx_writes, n_idx_writes_saved FROM warm_stat_tables"
+    )
+    if cheap and heap:
+        assert (warm_updates, written) == (300, 300 * warm)
+        assert written + saved == pytest.approx(300 * heap, rel=0.01)
+    else:
+        assert warm_updates == 0
+    blocked = "SELECT indexrelname FROM warm_stat_indexes WHERE n_upd_blocked = 300"
+    assert [name for (name,) in session.run(blocked)] == blockers
+
+    session.run("DROP TABLE t")
+    create(server, options="WITH (fillfactor = 80)")
+    near = [pytest.approx(figure, abs=0.05) for figure in (cheap, heap, warm)]
+    assert estimate(server, one_by_one(change)) == (300, *near, blockers, verdict)
+
+
+@pytest.mark.parametrize(("how", "options"), [("TABLE", "USING warm"), ("UNLOGGED TABLE", "")])
+def test_other_kinds_of_table(start: Start, how: str, options: str) -> None:
+    server = start()
+    create(server, how, options).run(one_by_one("b = -b"))
+    seen, _, heap, _, blockers, verdict = estimate(server, one_by_one("a = a + 1"))
+    assert (seen, heap, blockers, verdict) == (300, 5, [], "adopt")
+
+
+def test_partitions_add_up_and_a_moved_row_is_no_update(start: Start) -> None:
+    server = start()
+    Session(server).run(
+        f"CREATE TABLE t ({COLUMNS}) PARTITION BY RANGE (id);"
+        "CREATE TABLE low PARTITION OF t FOR VALUES FROM (1) TO (2000) USING warm;"
+        f"CREATE TABLE rest PARTITION OF t DEFAULT; {FILL}"
+    )
+    others = ["UPDATE t SET id = -id WHERE id = 1", "DELETE FROM t WHERE id = 2"]
+    others += ["SELECT FROM t WHERE id = 3 FOR UPDATE"]
+    others += ["BEGIN; UPDATE t SET a = 0 WHERE id = 4; ROLLBACK"]
+    seen, *_, verdict = estimate(server, one_by_one("a = a + 1"), *others)
+    assert (seen, verdict) == (300, "adopt")
+
+
+def test_a_pass_over_full_pages_gains_nothing(start: Start) -> None:
+    server = start()
+    create(server)
+    seen, cheap, *_, verdict = estimate(server, in_batches("a = a + 1"))
+    assert (seen, verdict) == (800, "no gain") and cheap < 0.2
+
+
+def test_few_updates_give_no_verdict(start: Start) -> None:
+    server = start()
+    create(server).run(one_by_one("a = a + 1"))
+    assert estimate(server) == (0, None, None, None, [], "too few updates")
+    assert estimate(server, one_by_one("a = 0", 5))[::5] == (5, "too few updates")
+
+
+def test_no_lock_is_held_while_watching_and_no_users_code_is_run(start: Start) -> None:
+    server = start()
+    function = "CREATE OR REPLACE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS"
+    create(server).run(f"{function} 'BEGIN RETURN $1; END'; CREATE INDEX t_f ON t (f(a))")
+    work = ["BEGIN; LOCK t NOWAIT; COMMIT", one_by_one("a = a + 1")]
+    work += [f"{function} 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); END'"]
+    assert estimate(server, *work)[4:] == (["t_f"], "no gain")
+    with pytest.raises(errors.UndefinedTable):
+        estimate(server, "DROP TABLE t")
+
+
+def test_only_changed_pages_are_read_and_none_is_written(start: Start) -> None:
+    session = Session(server := start())
+    session.run("CREATE TABLE t AS SELECT n AS id, n AS a FROM generate_series(1, 300000) n")
+    session.run("CREATE INDEX ON t (id); SET stats_fetch_consistency = none")
+    reads = "SELECT pg_stat_get_xact_blocks_fetched('t'::regclass)"
+    with ThreadPoolExecutor() as pool:
+        before = session.value(f"BEGIN; {reads}")
+        result = pool.submit(session.run, ESTIMATE)
+        server.wait_for(IS_WATCHING)
+        Session(server).run("UPDATE t SET a = 0 WHERE id = 7")
+        assert result.result()[0][0] == 1
+    assert session.value(reads) - before < 10
+    assert session.value("SELECT pg_current_xact_id_if_assigned()") is None
+
+
+def test_bad_input_is_refused(start: Start, watch: Watch) -> None:
+    server = start()
+    session = create(server)
+    session.run("CREATE VIEW v AS TABLE t; CREATE ROLE stranger")
+    for arguments, error in [
+        ("NULL", errors.NullValueNotAllowed),
+        ("'t', NULL", errors.NullValueNotAllowed),
+        ("'t', '-1 s'", errors.InvalidParameterValue),
+        ("'v'", errors.WrongObjectType),
+        ("'pg_class'", errors.WrongObjectType),
+        ("0", errors.UndefinedTable),
+    ]:
+        with pytest.raises(error):
+            session.run(f"SELECT * FROM warm_estimate({arguments})")
+    with pytest.raises(errors.QueryCanceled):
+        session.run("SET statement_timeout = 100; SELECT * FROM warm_estimate('t', '9999 years')")
+    with pytest.raises(errors.InsufficientPrivilege):
+        session.run(f"SET ROLE stranger; {ESTIMATE}")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState):
+        Session(watch(server.standby())).run(ESTIMATE)
+
+
+ADVICE = "SELECT n_indexes, max_idx_writes_saved, caveat FROM warm_advise() WHERE relname = 't'"
+
+
+def create_busy(server: Cluster) -> Session:
+    session = create(server, options="WITH (fillfactor = 80)")
+    session.run(one_by_one("tags = '{}'"))
+    session.run("SELECT pg_stat_force_next_flush()")
+    return session
+
+
+def test_advice_learns_from_a_warm_table(start: Start) -> None:
+    session = create_busy(start())
+    [(_, promised, caveat)] = session.run(ADVICE)
+    assert promised == 300 * 5 and "warm_estimate()" in caveat
+    session.run("SELECT warm_adopt('t')")
+    session.run(one_by_one("tags = '{1}'", 100))
+    [(_, promised, caveat)] = session.run(ADVICE)
+    assert promised == 0 and "warm_stat_indexes" in caveat
+    session.run("SET warm.enabled = off; UPDATE t SET a = 0 WHERE id = 1")
+    assert session.run(ADVICE)[0][1] == 5
+
+
+@pytest.mark.parametrize("command", ["LOCK t", "REINDEX INDEX t_a", "DROP TABLE t"])
+def test_advice_waits_behind_no_lock(start: Start, command: str) -> None:
+    server = start()
+    session = create_busy(server)
+    holder = Session(server)
+    holder.run(f"BEGIN; {command}")
+    [(indexes, promised, caveat)] = session.run(f"SET statement_timeout = '20s'; {ADVICE}")
+    assert (indexes, promised) == (6, 0) and "locked" in caveat
+    assert session.value("SHOW lock_timeout") == "0"
+
+
+def test_advice_survives_a_dropped_table(start: Start) -> None:
+    server = start()
+    session = create_busy(server)
+    with session.snapshot():
+        assert session.run(ADVICE)
+        Session(server).run("SET lock_timeout = '20s'; DROP TABLE t")
+        assert session.value("SELECT count(*) FROM pg_class WHERE relname = 't'") == 1
+        assert session.run(ADVICE) == []
