@@ -109,7 +109,6 @@ BEGIN
     WITH busy AS MATERIALIZED (
         SELECT s.relid, s.schemaname, s.relname, a.amname, s.n_tup_upd,
                s.n_tup_upd - s.n_tup_hot_upd AS non_hot,
-               coalesce(w.n_tup_warm_upd, 0) AS cheap,
                -- A warm table's ordinary updates: those that a remedy could make cheap, and the others.
                w.n_ordinary_disabled + w.n_ordinary_index_busy + w.n_ordinary_page_full * lacks_room AS curable,
                w.n_ordinary_ineligible + w.n_ordinary_entry_clash + w.n_ordinary_no_gain
@@ -149,8 +148,7 @@ BEGIN
     FROM busy b,
     LATERAL @extschema@.warm_advise_indexes(b.relid::regclass) i,
     LATERAL (SELECT i.any_cheap AND i.total > 1 AS possible,
-                    CASE WHEN b.cheap + b.curable + b.lost > 0 THEN b.curable
-                         ELSE b.non_hot END AS updates) gain,
+                    coalesce(b.curable, b.non_hot) AS updates) gain,
     -- Keep a tenth of each page free, or room for two rows if that is more, in steps of five.
     LATERAL (SELECT 2 * (28 + coalesce(sum(p.avg_width * (1 - p.null_frac)), 0))::numeric
                     / current_setting('block_size')::integer AS share

@@ -70,8 +70,8 @@ pub fn is_visible(
     unsafe { super::snapshot::sees(pg_sys::GetActiveSnapshot(), table, page, block, version) }
 }
 
-/// Whether `xid` is another's, and had not ended when the calling query began.
-pub fn is_newer_than_query(xid: Xid) -> bool {
+/// Whether `xid` is another's, and had not ended when the active snapshot was taken.
+pub fn is_newer_than_snapshot(xid: Xid) -> bool {
     // SAFETY: a function called from SQL has an active snapshot.
     xid >= FIRST_NORMAL_XID
         && !is_own(xid)

@@ -52,6 +52,17 @@ pub unsafe fn replay_position(scan: pg_sys::IndexScanDesc) -> Option<u64> {
     unsafe { may_meet_replay(scan).then(|| pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut())) }
 }
 
+/// Runs `work` under a snapshot of this moment, in place of the calling query's.
+pub fn with_latest<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: what is pushed is popped here, or by the abort after an error.
+    unsafe {
+        pg_sys::PushActiveSnapshot(pg_sys::GetLatestSnapshot());
+        let result = work();
+        pg_sys::PopActiveSnapshot();
+        result
+    }
+}
+
 /// Runs `work` if it can read catalogs and evaluate expressions. A scan may be
 /// ended in a failed subtransaction, or with no snapshot active but its own.
 ///

@@ -50,7 +50,7 @@ impl<'a> Board<'a> {
         self.slots_of(owner).next().unwrap_or_else(|| {
             let idlest = self
                 .candidates(owner)
-                .min_by_key(|slot| slot[LAST_USED].load(Relaxed));
+                .min_by_key(|slot| slot[LAST_USED].load(Relaxed) + head_start(slot));
             let slot = idlest.expect("there are candidates");
             if slot[OWNER].swap(owner, Relaxed) != owner {
                 clear(&slot[FIRST_COUNTER..]);
@@ -68,6 +68,11 @@ impl<'a> Board<'a> {
                 .sum()
         })
     }
+}
+
+/// A database's own slot is seldom used, and should outlast those of its relations.
+fn head_start(slot: &Slot) -> u64 {
+    u64::from(slot[OWNER].load(Relaxed) as u32 == 0) << 20
 }
 
 pub fn clear(counters: &[AtomicU64]) {
@@ -93,5 +98,9 @@ mod tests {
             [1, 2, 32, 99].map(|owner| board.read::<1>(owner)[0]),
             [0, 2, 32, 0]
         );
+        let database = 7 << 32;
+        board.claim(database)[FIRST_COUNTER].store(5, Relaxed);
+        (100..1000).for_each(|owner| _ = board.claim(owner));
+        assert_eq!(board.read(database), [5]);
     }
 }

@@ -11,14 +11,17 @@ use crate::pg::local::Local;
 use crate::pg::shmem;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 /// Base backups leave this directory out, so a standby starts with counters of its own.
 const PATH: &str = "pg_stat_tmp/warm_am.stat";
 const MAGIC: u64 = u64::from_le_bytes(*b"warmst01");
+const PATIENCE: Duration = Duration::from_millis(500);
 /// The size of the header, and of each slot's copy.
 const RECORD: usize = size_of::<Slot>();
 
@@ -35,8 +38,17 @@ impl Locked {
     fn open() -> io::Result<Self> {
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).open(PATH)?;
-        file.lock()?;
-        Ok(Self(file))
+        // No interrupt can be served here, so a holder that has stalled is given up on.
+        let began = Instant::now();
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Self(file)),
+                Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => {
+                    sleep(PATIENCE / 1000)
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
     }
 
     fn write(&self, record: usize, words: &[u64]) -> io::Result<()> {

@@ -233,6 +233,12 @@ pub fn of_index(index: Oid) -> [u64; Sheet::Third.shown() + 1] {
     read(index, Sheet::Third)
 }
 
+/// The estimate of an index's stale entries. Asking takes no slot.
+pub fn stale_in(index: Oid) -> usize {
+    let [.., stale] = of_index(index);
+    stale as usize
+}
+
 /// When this database's counters began from zero; `None` before anything is counted.
 pub fn since() -> Option<TimestampTz> {
     let [.., since] = read::<{ Sheet::Third.saved() }>(Oid::INVALID, Sheet::Third);

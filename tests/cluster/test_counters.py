@@ -1,5 +1,6 @@
 """The counters are true, outlast a clean restart, and reach Prometheus."""
 
+import fcntl
 import shutil
 import socket
 import subprocess
@@ -73,7 +74,7 @@ def test_each_index_has_its_counts(start: Start) -> None:
     assert_estimates(t_a=100, t_low=100)
     session.run("UPDATE t SET a = -a WHERE id <= 10")
     assert_estimates(t_a=100, t_low=90)
-    session.run("REINDEX INDEX t_low")
+    session.run("REINDEX INDEX t_low; SELECT bt_index_check('t_a', true)")
     assert_estimates(t_a=100)
     session.run("DELETE FROM t WHERE id BETWEEN 91 AND 100")
     session.run("VACUUM (INDEX_CLEANUP on) t")
@@ -120,7 +121,8 @@ def test_a_clean_restart_keeps_the_counters_and_a_reset(start: Start) -> None:
 @pytest.mark.parametrize("mishap", ["crash", "garbage", "directory", "standby"])
 def test_otherwise_they_start_again(start: Start, watch: Watch, mishap: str) -> None:
     server = start()
-    began = busy(server).value("SELECT stats_reset FROM warm_stat_tables")
+    unsaved = busy(server)
+    began = unsaved.value("SELECT stats_reset FROM warm_stat_tables")
     server.psql("UPDATE t SET a = 0 WHERE id = 500")
     if mishap == "standby":
         server = watch(server.restart().standby())
@@ -138,6 +140,15 @@ def test_otherwise_they_start_again(start: Start, watch: Watch, mishap: str) -> 
     assert session.counter("n_tup_warm_upd") == 1
     assert session.value("SELECT stats_reset FROM warm_stat_tables") > began
     assert (FILE in server.log()) == (mishap == "directory")
+
+
+def test_a_stalled_holder_of_the_file_stops_no_update(start: Start) -> None:
+    server = start()
+    session = busy(server)
+    with (server.datadir / FILE).open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        server.psql("UPDATE t SET a = 0 WHERE id = 500", timeout=60)
+    assert session.counter("n_tup_warm_upd") == 101
 
 
 @pytest.mark.skipif(not EXPORTER, reason="postgres_exporter is not installed")

@@ -105,8 +105,10 @@ def test_partitions_add_up_and_a_moved_row_is_no_update(start: Start) -> None:
     others = ["UPDATE t SET id = -id WHERE id = 1", "DELETE FROM t WHERE id = 2"]
     others += ["SELECT FROM t WHERE id = 3 FOR UPDATE"]
     others += ["BEGIN; UPDATE t SET a = 0 WHERE id = 4; ROLLBACK"]
-    seen, *_, verdict = estimate(server, one_by_one("a = a + 1"), *others)
-    assert (seen, verdict) == (300, "adopt")
+    others += ["BEGIN; UPDATE t SET a = 0 WHERE id = 5"]
+    others += ["SAVEPOINT s; UPDATE t SET tags = NULL WHERE id = 5; ROLLBACK TO s"]
+    seen, *_, blockers, verdict = estimate(server, one_by_one("a = a + 1"), *others)
+    assert (seen, blockers, verdict) == (301, [], "adopt")
 
 
 def test_a_pass_over_full_pages_gains_nothing(start: Start) -> None:
@@ -114,6 +116,36 @@ def test_a_pass_over_full_pages_gains_nothing(start: Start) -> None:
     create(server)
     seen, cheap, *_, verdict = estimate(server, in_batches("a = a + 1"))
     assert (seen, verdict) == (800, "no gain") and cheap < 0.2
+
+
+def test_rows_that_outgrow_their_pages(start: Start) -> None:
+    server = start()
+    create(server).run("ALTER TABLE t ADD body text")
+    grow = "UPDATE t SET a = a + 1, body = repeat('x', 1000) WHERE id <= 1000"
+    seen, cheap, heap, warm, *_ = estimate(server, grow)
+    assert seen == 1000 and 0 <= cheap <= 1 and 1 <= warm <= heap == 5
+
+
+def test_a_compressed_key_that_is_written_back_is_no_hot_update(start: Start) -> None:
+    server = start()
+    session = create(server, options="WITH (fillfactor = 30)")
+    change = "body = repeat('x', 3000) || id"
+    session.run(f"ALTER TABLE t ADD body text; CREATE INDEX ON t (body); UPDATE t SET {change}")
+    session.run("VACUUM FULL t")
+    _, _, heap, warm, _, verdict = estimate(server, one_by_one(change))
+    assert (heap, round(warm), verdict) == (6, 0, "adopt")
+
+
+def test_an_older_snapshot_does_not_lengthen_the_watch(start: Start) -> None:
+    server = start()
+    session, watcher = create(server), Session(server)
+    with watcher.snapshot(), ThreadPoolExecutor() as pool:
+        watcher.run("SELECT 1")
+        session.run(one_by_one("a = a + 1"))
+        result = pool.submit(watcher.run, ESTIMATE)
+        server.wait_for(IS_WATCHING)
+        session.run("UPDATE t SET a = 0 WHERE id = 7")
+        assert result.result()[0][0] == 1
 
 
 def test_few_updates_give_no_verdict(start: Start) -> None:
@@ -191,6 +223,7 @@ def test_advice_learns_from_a_warm_table(start: Start) -> None:
     assert promised == 0 and "warm_stat_indexes" in caveat
     session.run("SET warm.enabled = off; UPDATE t SET a = 0 WHERE id = 1")
     assert session.run(ADVICE)[0][1] == 5
+    assert session.run(f"SELECT warm_stat_reset(); {ADVICE}")[0][1] == 0
 
 
 @pytest.mark.parametrize("command", ["LOCK t", "REINDEX INDEX t_a", "DROP TABLE t"])

@@ -116,6 +116,8 @@ impl<'a> Judge<'a> {
         old: (Block, Version<'_>),
         new: (Block, Version<'_>),
     ) -> Option<Effect> {
+        // Heap takes a value that it has yet to compress for a change, which no version shows.
+        let was_not_hot = old.0 == new.0 && !new.1.is_heap_only();
         let (facts, scratch, [first, second]) = (self.facts, Scratch::enter(), &mut self.readers);
         let old = first.read(self.table, old.0, old.1, &facts.storages);
         let new = second.read(self.table, new.0, new.1, &facts.storages);
@@ -134,6 +136,7 @@ impl<'a> Judge<'a> {
         let columns = changed_columns(facts, old, new);
         let mut effect = Effect {
             all: entries_of(&self.indexes, new, &scratch),
+            path: if was_not_hot { Path::Warm } else { Path::Hot },
             ..Effect::default()
         };
         let mut rewritten = 0;

@@ -66,7 +66,7 @@ impl Fit {
         for (&xid, batch) in &batches {
             let size = share(batch.iter().map(|update| update.size).sum());
             self.updates += batch.len() as f64;
-            self.crowding += size * (batch.len() - 1) as f64;
+            self.crowding += size.min(1.0) * (batch.len() - 1) as f64;
             // A row that has to move leaves its room to the transactions that follow.
             let (mut needed, mut vacated) = (0.0, 0.0);
             for update in batch.iter().filter(|update| update.is_first) {

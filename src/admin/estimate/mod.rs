@@ -1,6 +1,6 @@
 //! `warm_estimate`: what the updates that a table is getting would cost on heap, and on warm.
 //!
-//! The calling query's snapshot keeps their old versions, so after a while of waiting, with no lock
+//! A snapshot keeps their old versions, so after a while of waiting, with no lock
 //! held, both versions of each can be compared.
 
 #![deny(unsafe_code)]
@@ -18,6 +18,7 @@ use crate::pg::cached_pages::{updates_so_far, wal_position};
 use crate::pg::error::raise;
 use crate::pg::inspect::lock_index;
 use crate::pg::scoped::releasing_locks;
+use crate::pg::snapshot;
 use crate::pg::visibility::next_xid;
 use crate::pg::waiting::{Patience, duration_of};
 use effect::Judge;
@@ -53,10 +54,12 @@ fn warm_estimate(
             "Call the function on the primary.",
         )
     });
-    let first = next_xid();
-    Patience::new(watch).wait_until(|| false);
-    let watched = next_xid().wrapping_sub(first);
-    let forecast = releasing_locks(|| look(root, since, watched, &history));
+    let forecast = snapshot::with_latest(|| {
+        let first = next_xid();
+        Patience::new(watch).wait_until(|| false);
+        let watched = next_xid().wrapping_sub(first);
+        releasing_locks(|| look(root, since, watched, &history))
+    });
     let each = |sum: f64| forecast.per_update(sum);
     TableIterator::once((
         forecast.updates as i64,

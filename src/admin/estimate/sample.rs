@@ -3,7 +3,7 @@
 use super::effect::{Effect, Judge};
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::cached_pages::changed_since;
-use crate::pg::inspect::{is_newer_than_query, is_visible};
+use crate::pg::inspect::{is_newer_than_snapshot, is_visible};
 use crate::pg::relation::Rel;
 use crate::pg::shmem::scatter;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon};
@@ -66,13 +66,15 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
         let fate = horizon.fate(&lock, block, version);
         let is_first = is_visible(table, &lock, block, version);
         filled += usize::from(is_first) * size_of_row(version);
-        if fate != Fate::Dead && !version.comes_from_update() && is_newer_than_query(version.xmin())
+        if fate != Fate::Dead
+            && !version.comes_from_update()
+            && is_newer_than_snapshot(version.xmin())
         {
             inserted.push(version);
         }
         if matches!(fate, Fate::Deleting | Fate::RecentlyDead | Fate::Inserting)
             && version.may_be_updated(block)
-            && is_newer_than_query(lock.page().updater(version))
+            && is_newer_than_snapshot(lock.page().updater(version))
         {
             let by = lock.page().updater(version);
             replaced.push((version, version.successor(), by, is_first));
@@ -86,8 +88,13 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
         .filter_map(|(old, next, by, is_first)| {
             // A row that has gone to another partition points nowhere.
             let page = (next.block < end).then(|| pin(table, next.block))?;
-            let is_successor = |new: &Version<'_>| new.xmin() == by && new.comes_from_update();
-            let new = page.share().keep(next.offset).filter(is_successor)?;
+            let lock = page.share();
+            let new = lock.keep(next.offset).filter(|&new| {
+                new.xmin() == by
+                    && new.comes_from_update()
+                    && horizon.fate(&lock, next.block, new) != Fate::Dead
+            })?;
+            drop(lock);
             Some(Update {
                 effect: judge.update((block, old), (next.block, new))?,
                 by,

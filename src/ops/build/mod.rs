@@ -10,6 +10,7 @@ pub mod validate;
 
 use crate::catalog::format::is_warm;
 use crate::pg::build::{BuildScan, begin_scan};
+use crate::pg::catalog::is_being_rebuilt;
 use crate::pg::guarded;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, is_own};
@@ -116,9 +117,8 @@ pub unsafe fn scan(
         )
     };
     // A rebuilt index starts with no stale entry.
-    if !beside_writers {
-        let [.., stale] = stats::of_index(index.oid());
-        Counters::of(index.oid()).subtract(Counter::Stale, stale as usize);
+    if is_being_rebuilt(index) {
+        Counters::of(index.oid()).subtract(Counter::Stale, stats::stale_in(index.oid()));
     }
     let mut superseded = Superseded::new(table, index, beside_writers);
     let mut rows = 0.0;

@@ -9,7 +9,7 @@ use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::relation::Open;
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
 use crate::signals::Claim;
-use crate::stats::Counter;
+use crate::stats::{self, Counter};
 use crate::testing;
 use pgrx::pg_sys;
 
@@ -61,7 +61,7 @@ pub fn run(
             index,
             printer: index.facts.may_hold_stale().then(|| Printer::new(index)),
             stats: IndexStats::NONE,
-            unswept: index.facts.counters.get(Counter::Stale),
+            unswept: stats::stale_in(index.facts.oid),
         }
     });
     let mut work = Work {
