@@ -47,7 +47,18 @@ impl Layout {
     pub fn vet_entry(&self, count: usize, entry: Key<'_>) -> Result<usize, Flaw> {
         let parts = entry.nulls_and_values();
         let (present, data) = parts.ok_or("an entry lacks its null bitmap")?;
-        self.vet(count, present, data)
+        let end = self.vet(count, present, data)?;
+        let all = (1 << count) - 1;
+        let bits = present
+            .and_then(<[u8]>::first_chunk)
+            .map(|bits| u64::from_le_bytes(*bits));
+        let varies =
+            |(n, &(len, _)): (usize, &(i16, usize))| len < 0 && bits.unwrap_or(all) >> n & 1 == 1;
+        // The server finds the values by both flags.
+        let is_sound = bits.is_none_or(|bits| bits < all)
+            && (entry.has_varying_widths()
+                || !self.columns[..count].iter().enumerate().any(varies));
+        require(is_sound, "an entry's flags do not match its values").map(|()| end)
     }
 
     /// As [`Self::vet`], showing `found` each pointer into the TOAST table.

@@ -59,8 +59,13 @@ pub trait Terms {
     /// Whether two values of column `at` are one term, though their bytes differ.
     fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool;
 
+    /// Whether a sound index shows each entry once, even beside writers.
+    fn lists_once(&self) -> bool {
+        false
+    }
+
     /// Shows `visit` the entries, with no buffer locked. One that exists all the while is not
-    /// missed, but may be shown twice.
+    /// missed.
     fn walk(&self, visit: TermVisitor<'_>) -> Result<(), Damage>;
 }
 

@@ -1,5 +1,7 @@
 """warm_check on GIN and GiST indexes: what it finds, and that it raises no false alarm."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from client import Session, sized
 from conftest import SETTINGS, Start, Watch
@@ -122,6 +124,79 @@ def test_damaged_pages_are_found(watch: Watch, harm: str) -> None:
         assert len(found) > 1000 and {row[3] for row in found} == {"reachable"}
     else:
         assert found == [("t_point", *lost, "reachable")]
+
+
+@pytest.mark.parametrize(
+    ("index", "harm", "invariant"),
+    [
+        ("gin ((ARRAY[body]), (ARRAY[body]))", "varying widths", "index_page"),
+        ("gist (body, to_tsvector('simple', body))", "nulls", "index_page"),
+        ("gist (body)", "twice", "once"),
+        ("gist (body)", "beyond the end", "chain"),
+        ("gist (body)", "own child", "index_page"),
+    ],
+)
+def test_damaged_entries_are_found(watch: Watch, index: str, harm: str, invariant: str) -> None:
+    server = watch(Cluster(settings=SETTINGS)).start()
+    session = create(server, rows=1500 if harm == "own child" else 9)
+    session.run(f"CREATE INDEX victim ON t USING {index}")
+    file = server.datadir / session.value("SELECT pg_relation_filepath('victim')")
+    server.stop()
+    root = Page(file, 1 if index.startswith("gin") else 0)
+    entry = root.start(root.last_offset())
+    if harm == "twice":
+        root.double(1)
+    elif harm in ("beyond the end", "own child"):
+        root.put_address(entry, 0 if harm == "own child" else 50, 1)
+    else:
+        root.flip("H", entry + 6, 0x8000 if harm == "nulls" else 0x4000)
+    assert invariant in [row[3] for row in Session(server.start()).run(CHECK)]
+
+
+def test_a_key_that_would_no_longer_be_compressed(start: Start) -> None:
+    session = create(start(), rows=9)
+    session.run("CREATE INDEX ON t USING gist (body)")
+    session.run("INSERT INTO t (body) VALUES (repeat('x', 20000))")
+    session.run("ALTER TABLE t ALTER body SET STORAGE EXTERNAL")
+    assert_passes(session)
+
+
+def test_a_standby_reuses_a_posting_page_under_the_check(start: Start, watch: Watch) -> None:
+    """Row 2 spells its key in another way, so the check computes it again within a leaf."""
+    primary = start()
+    session = Session(primary)
+    session.run("""
+        CREATE FUNCTION gated(id int, tags numeric[]) RETURNS numeric[] IMMUTABLE LANGUAGE plpgsql
+        AS $$BEGIN
+            IF id = 2 AND pg_is_in_recovery() THEN
+                PERFORM pg_advisory_lock(CASE WHEN EXISTS (SELECT FROM pg_locks WHERE objid = 7)
+                                              THEN 8 ELSE 7 END);
+            END IF;
+            RETURN tags;
+        END$$;
+        CREATE TABLE t (id int, tags numeric[]) USING warm WITH (vacuum_truncate = off);
+        CREATE INDEX ON t USING gin (gated(id, tags)) WITH (fastupdate = off);
+        INSERT INTO t SELECT n, ARRAY[round(1, (n = 2)::int)] FROM generate_series(1, 40000) n;
+        DELETE FROM t WHERE id BETWEEN 1000 AND 35000
+    """)
+    session.run("VACUUM (INDEX_CLEANUP off) t")
+    standby = watch(primary.standby())
+    gate = Session(standby)
+    gate.run("SELECT pg_advisory_lock(8)")
+    with ThreadPoolExecutor() as pool:
+        problems = pool.submit(Session(standby).run, CHECK)
+        try:
+            standby.wait_for("SELECT bool_or(NOT granted) FROM pg_locks")
+            for command in [
+                "VACUUM (INDEX_CLEANUP on) t",
+                *["SELECT pg_current_xact_id()"] * 2,
+            ] * 2:
+                session.run(command)
+            session.run("INSERT INTO t SELECT 0, array_agg(n) FROM generate_series(5, 3000) n")
+            primary.wait_for_replay(standby)
+        finally:
+            gate.run("SELECT pg_advisory_unlock(8)")
+    assert problems.result() == []
 
 
 def test_beside_splits_cleanups_and_vacuum(start: Start) -> None:

@@ -8,6 +8,7 @@ const INFO_AT: usize = 6;
 const SIZE_BITS: u16 = 0x1fff;
 /// On a btree leaf: the address field describes a posting list.
 const POSTING: u16 = 0x2000;
+const HAS_VARYING_WIDTHS: u16 = 0x4000;
 const HAS_NULLS: u16 = 0x8000;
 const TID_SIZE: usize = 6;
 
@@ -38,6 +39,10 @@ impl<'a> Key<'a> {
     #[inline]
     pub fn has_nulls(self) -> bool {
         read_u16(self.0, INFO_AT) & HAS_NULLS != 0
+    }
+
+    pub fn has_varying_widths(self) -> bool {
+        read_u16(self.0, INFO_AT) & HAS_VARYING_WIDTHS != 0
     }
 
     /// The null bitmap, if there is one, and the values.

@@ -68,8 +68,8 @@ impl Audit<'_> {
                 }
                 if suspicion.repeats && repeated != Some(entry.root) && self.is_repeated(entry)? {
                     repeated = Some(entry.root);
-                    let flaw = "the row has two entries with equal keys";
-                    self.report.at(Invariant::Once, entry.root, flaw);
+                    self.report
+                        .at(Invariant::Once, entry.root, super::TWO_ENTRIES);
                 }
                 Ok(())
             })?;
@@ -138,7 +138,7 @@ impl Audit<'_> {
         let report = |invariant, flaw| self.report.at(invariant, root, flaw);
         // A table does not shrink while it is locked.
         if root.block >= self.table.rel.blocks() {
-            return report(Invariant::Chain, "an entry points beyond the table's end");
+            return report(Invariant::Chain, super::BEYOND_THE_END);
         }
         let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
         let seen = self.index.while_holding(index.rel, entry, || {

@@ -25,6 +25,8 @@ use crate::vetting::table::Table;
 use pgrx::{pg_extern, pg_sys};
 use report::Report;
 
+const BEYOND_THE_END: &str = "an entry points beyond the table's end";
+const TWO_ENTRIES: &str = "the row has two entries with equal keys";
 const NEVER_STALE: &str =
     "an entry does not match its row, in an index that can hold no stale entry";
 

@@ -29,6 +29,8 @@ struct Slot {
 }
 
 const NO_PRINT: u32 = 0;
+/// No term has this either.
+const FORGOTTEN: u32 = 1;
 
 fn print_of(term: Term<'_>, scratch: &Scratch) -> u32 {
     let seed = (term.at as u64) << 8 | u64::from(term.category);
@@ -37,7 +39,7 @@ fn print_of(term: Term<'_>, scratch: &Scratch) -> u32 {
         Some(Ok(word)) => hash_bytes(&word.to_le_bytes(), seed),
         Some(Err(value)) => hash_bytes(value.content(scratch), seed),
     };
-    (hash as u32).max(NO_PRINT + 1)
+    (hash as u32).max(FORGOTTEN + 1)
 }
 
 fn find(slots: &mut [Slot], root: Offset, print: u32) -> Option<&mut Slot> {
@@ -81,12 +83,17 @@ impl Audit<'_> {
             bytes += OVERHEAD + size_of_val(&slots[..]);
             pages.push(slots);
         }
+        let end = rest.end;
         testing::reach("check_after_table");
         self.index.walk(&mut |term, roots| {
             let print = print_of(term, &Scratch::enter());
             for &root in roots {
                 if let Some(slots) = pages.get_mut(root.block.wrapping_sub(first) as usize) {
                     self.meet(slots, root, term, print);
+                } else if first == 0 && root.block >= end && root.block >= self.table.rel.blocks() {
+                    // A table does not shrink while it is locked.
+                    self.report
+                        .at(Invariant::Chain, root, super::BEYOND_THE_END);
                 }
             }
         })?;
@@ -142,7 +149,10 @@ impl Audit<'_> {
 
     fn meet(&self, slots: &mut [Slot], root: Tid, term: Term<'_>, print: u32) {
         if let Some(slot) = find(slots, root.offset, print) {
-            slot.is_met = true;
+            if std::mem::replace(&mut slot.is_met, true) && term.at == 0 && self.index.lists_once()
+            {
+                self.report.at(Invariant::Once, root, super::TWO_ENTRIES);
+            }
             return;
         } else if find(slots, root.offset, NO_PRINT).is_none() {
             return;
@@ -169,8 +179,11 @@ impl Audit<'_> {
                 }
             }
             // The row has been deleted since, and we can vouch for none of its terms.
-            _ => (slots.iter_mut().filter(|slot| slot.root == root.offset))
-                .for_each(|slot| slot.is_met = true),
+            _ => {
+                for slot in slots.iter_mut().filter(|slot| slot.root == root.offset) {
+                    (slot.print, slot.is_met) = (FORGOTTEN, true);
+                }
+            }
         }
     }
 }

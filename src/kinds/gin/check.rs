@@ -136,13 +136,21 @@ impl<'a> Reader<'a> {
     fn each_leaf(
         &self,
         root: Block,
-        mut from: Block,
+        owner: Block,
         is_postings: bool,
         visit: &mut dyn FnMut(Block, &PageCopy) -> Result<(), Damage>,
     ) -> Result<(), Damage> {
-        let (mut block, mut steps) = (root, 0);
+        let ending = |page: &PageCopy| (right_of(page), has(page, GIN_DELETED));
+        let (mut block, mut from, mut steps, mut link) = (root, owner, 0, None);
         loop {
             let page = self.copy(block, from)?;
+            // On a standby, nothing keeps a deleted page of a posting tree from being reused.
+            if let Some(link) = link.take()
+                && ending(&*self.copy(from, from)?) != link
+            {
+                (block, from, steps) = (root, owner, 0);
+                continue;
+            }
             self.file.count_step(&mut steps, from)?;
             let is_gone = is_postings && has(&page, GIN_DELETED);
             let is_fit = has(&page, GIN_DATA) == is_postings && !has(&page, GIN_META | GIN_LIST);
@@ -162,6 +170,7 @@ impl<'a> Reader<'a> {
                 let first = page.item(1).map_err(|flaw| Damage::at(block, 1, flaw))?;
                 Tid::read(first.bytes()).block
             };
+            link = (is_postings && has(&page, GIN_LEAF)).then(|| ending(&page));
             (from, block) = (block, next);
         }
     }
@@ -223,6 +232,6 @@ impl<'a> Reader<'a> {
                 BAD_KEY,
             )?;
         }
-        layout.vet(layout.column_count(), present, data).map(|_| at)
+        layout.vet_entry(layout.column_count(), entry).map(|_| at)
     }
 }

@@ -19,9 +19,19 @@ use warm_format::{Block, Tid, read_u16, read_u32};
 const RIGHT_AT: usize = SPECIAL_AT + 8;
 const FLAGS_AT: usize = SPECIAL_AT + 12;
 const MARK_AT: usize = SPECIAL_AT + 14;
+/// Far more levels than any tree has.
+const DEEPEST: u32 = 1000;
 
 fn position(page: &PageCopy, at: usize) -> u64 {
     u64::from(read_u32(&page.bytes, at)) << 32 | u64::from(read_u32(&page.bytes, at + 4))
+}
+
+fn terms_in(values: Values<'_>) -> impl Iterator<Item = Term<'_>> {
+    (0..values.len()).map(move |at| Term {
+        at,
+        category: 0,
+        value: values.get(at),
+    })
 }
 
 pub struct Reader<'a> {
@@ -41,39 +51,39 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn terms_in<'k>(&'k self, entry: Key<'k>) -> impl Iterator<Item = Term<'k>> {
-        let values = (self.index.rel).deform_key(entry, &self.index.facts.stored_storages);
-        (0..values.len()).map(move |at| Term {
-            at,
-            category: 0,
-            value: values.get(at),
-        })
-    }
-
     fn visit_entry(&self, entry: Key<'_>, visit: TermVisitor<'_>) -> Result<(), Flaw> {
         self.layout.vet_entry(self.layout.column_count(), entry)?;
-        (self.terms_in(entry)).for_each(|term| visit(term, &[Tid::read(entry.bytes())]));
+        let values = (self.index.rel).deform_key(entry, &self.index.facts.stored_storages);
+        terms_in(values).for_each(|term| visit(term, &[Tid::read(entry.bytes())]));
         Ok(())
     }
 }
 
 impl Terms for Reader<'_> {
     fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Vec<Term<'s>> {
-        self.terms_in(self.gist.form(given, scratch)).collect()
+        let storages = &self.index.facts.stored_storages;
+        terms_in(self.gist.compress(given, storages, scratch)).collect()
     }
 
     fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool {
         at < self.index.facts.key_count() && self.gist.equal(at, a, b, scratch)
     }
 
+    fn lists_once(&self) -> bool {
+        true
+    }
+
     fn walk(&self, visit: TermVisitor<'_>) -> Result<(), Damage> {
-        // A page, the one that leads to it, and the position of its parent when that was read.
-        let mut due = vec![(GIST_ROOT_BLKNO, GIST_ROOT_BLKNO, None)];
-        let (mut visits, mut steps, trusts_hints) = (0u64, 0, hints_are_trusted());
-        while let Some((block, from, parent)) = due.pop() {
-            // Beside splits a page may be met twice, so only every other visit counts.
-            visits += 1;
-            if visits > 1 && visits % 2 == 1 {
+        // A page, the one that leads to it, its depth, and its parent's position when that was read.
+        let mut due = vec![(GIST_ROOT_BLKNO, GIST_ROOT_BLKNO, 0, None)];
+        let (mut steps, trusts_hints) = (0, hints_are_trusted());
+        while let Some((block, from, depth, parent)) = due.pop() {
+            if depth > DEEPEST {
+                return Err(Damage::of_page(
+                    from,
+                    "the links between pages run in a circle",
+                ));
+            } else if depth > 0 {
                 self.file.count_step(&mut steps, from)?;
             }
             let page = self.file.copy(block, from)?;
@@ -84,13 +94,13 @@ impl Terms for Reader<'_> {
             let was_split = |parent| has(F_FOLLOW_RIGHT) || parent < position(&page, SPECIAL_AT);
             let right = read_u32(&page.bytes, RIGHT_AT);
             if parent.is_some_and(was_split) && right != Block::MAX {
-                due.push((right, block, parent));
+                due.push((right, block, depth, parent));
             }
             for offset in page.offsets().filter(|_| !has(F_DELETED)) {
                 let outcome = page.item(offset).and_then(|entry| {
                     if !has(F_LEAF) {
                         let child = Tid::read(entry.bytes()).block;
-                        due.push((child, block, Some(position(&page, 0))));
+                        due.push((child, block, depth + 1, Some(position(&page, 0))));
                     } else if !(trusts_hints && page.is_hinted_dead(offset)) {
                         self.visit_entry(entry, visit)?;
                     }

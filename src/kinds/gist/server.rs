@@ -1,10 +1,9 @@
 //! Asking a GiST index's operator classes for a row's entry, and to compare keys.
 
-use crate::pg::datum::{Value, Values};
+use crate::pg::datum::{Storage, Value, Values};
 use crate::pg::memory::{Context, Scratch};
-use crate::pg::relation::{Rel, key_at};
+use crate::pg::relation::Rel;
 use pgrx::pg_sys;
-use warm_format::index_page::Key;
 
 pub struct OpenGist<'a> {
     rel: Rel<'a>,
@@ -25,13 +24,28 @@ impl<'a> OpenGist<'a> {
         }
     }
 
-    /// The leaf entry for what the index is `given`.
-    pub fn form<'s>(&self, given: &Values<'_>, _: &'s Scratch) -> Key<'s> {
-        assert_eq!(given.len(), usize::from(self.rel.column_count()));
-        let (datums, nulls) = given.raw();
-        // SAFETY: there is a value for each column. The entry lives in the scratch.
+    /// What a leaf entry holds, in those `storages`, for what the index is `given`.
+    pub fn compress<'s>(
+        &self,
+        given: &Values<'s>,
+        storages: &'s [Storage],
+        _: &'s Scratch,
+    ) -> Values<'s> {
+        assert!(
+            given.len() == storages.len() && given.len() == usize::from(self.rel.column_count())
+        );
+        let ((datums, nulls), mut stored) = (given.raw(), vec![pg_sys::Datum::null(); given.len()]);
+        // SAFETY: all three arrays have a place for each column. New values live in the scratch.
         unsafe {
-            key_at(pg_sys::gistFormTuple(self.state, self.rel.raw(), datums, nulls, true).cast())
+            pg_sys::gistCompressValues(
+                self.state,
+                self.rel.raw(),
+                datums,
+                nulls,
+                true,
+                stored.as_mut_ptr(),
+            );
+            Values::from_raw(storages, stored.as_ptr(), nulls)
         }
     }
 
