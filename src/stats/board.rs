@@ -72,7 +72,8 @@ impl<'a> Board<'a> {
 
 /// A database's own slot is seldom used, and should outlast those of its relations.
 fn head_start(slot: &Slot) -> u64 {
-    u64::from(slot[OWNER].load(Relaxed) as u32 == 0) << 20
+    let owner = slot[OWNER].load(Relaxed);
+    u64::from(owner != 0 && owner as u32 == 0) << 20
 }
 
 pub fn clear(counters: &[AtomicU64]) {

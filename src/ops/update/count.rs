@@ -14,11 +14,10 @@ pub fn warm_update(change: &Change<'_>, plan: &Plan<'_>) {
     let (counters, (mut saved, partial)) = (&change.facts.counters, change.facts.ready);
     for write in &plan.writes {
         let index = write.maker.facts;
-        let is_reused = write.reservation.as_ref().is_some_and(|it| it.has_entry);
         saved -= usize::from(!index.is_partial);
         index.counters.add(Counter::Written, 1);
         (index.counters).add(Counter::Stale, usize::from(write.leaves_stale));
-        (index.counters).subtract(Counter::Stale, usize::from(is_reused));
+        (index.counters).subtract(Counter::Stale, usize::from(write.is_reused));
     }
     for index in &plan.departures {
         index.counters.add(Counter::Stale, 1);

@@ -162,7 +162,6 @@ impl Update<'_> {
 /// After the link: writes the indexes, and returns those left to the executor.
 fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
     let mut left = update_indexes::NONE;
-    count::warm_update(change, &plan);
     if let Some(signals) = change.facts.signals.filter(|signals| signals.has_ledger()) {
         for Write { maker, entry, .. } in &plan.writes {
             if maker.facts.may_hold_stale() {
@@ -171,25 +170,18 @@ fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
         }
     }
     // No page stays reserved while a uniqueness check waits for somebody.
-    plan.writes.retain_mut(|write| {
-        let reused = write
-            .reservation
-            .take()
-            .filter(|reserved| reserved.has_entry);
-        reused
-            .map(|reserved| {
-                write
-                    .maker
-                    .rel
-                    .check_serializable_readers(reserved.page.block())
-            })
-            .is_none()
-    });
-    for write in &plan.writes {
+    for write in &mut plan.writes {
+        if let Some(reserved) = write.reservation.take().filter(|it| it.has_entry) {
+            (write.maker.rel).check_serializable_readers(reserved.page.block());
+            write.is_reused = true;
+        }
+    }
+    for write in plan.writes.iter().filter(|write| !write.is_reused) {
         let row = change.entries_in(&write.maker);
         if write.maker.facts.kind.write(row, &write.entry, change.new) == Written::LeftToExecutor {
             left = update_indexes::SUMMARIZING.expect("the kind has asked whether it can");
         }
     }
+    count::warm_update(change, &plan);
     left
 }

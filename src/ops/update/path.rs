@@ -233,6 +233,8 @@ pub struct Write<'a> {
     pub maker: EntryMaker<'a>,
     pub entry: Values<'a>,
     pub reservation: Option<Reservation>,
+    /// The reservation has shown that the row has the entry already.
+    pub is_reused: bool,
     /// The row's old entry stays behind.
     pub leaves_stale: bool,
 }
@@ -291,6 +293,7 @@ impl<'a> Plan<'a> {
                 maker,
                 entry,
                 reservation,
+                is_reused: false,
                 leaves_stale,
             }),
             None => self.departures.extend(leaves_stale.then_some(facts)),
