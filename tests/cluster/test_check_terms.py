@@ -131,6 +131,8 @@ def test_damaged_pages_are_found(watch: Watch, harm: str) -> None:
     [
         ("gin ((ARRAY[body]), (ARRAY[body]))", "varying widths", "index_page"),
         ("gist (body, to_tsvector('simple', body))", "nulls", "index_page"),
+        ("gist (span)", "another type", "noted"),
+        ("gin ((ARRAY[span]))", "another type", "noted"),
         ("gist (body)", "twice", "once"),
         ("gist (body)", "beyond the end", "chain"),
         ("gist (body)", "own child", "index_page"),
@@ -146,6 +148,9 @@ def test_damaged_entries_are_found(watch: Watch, index: str, harm: str, invarian
     entry = root.start(root.last_offset())
     if harm == "twice":
         root.double(1)
+    elif harm == "another type":
+        int4range, int8range = (oid.to_bytes(4, "little") for oid in (3904, 3926))
+        root.write(entry + root.read(entry, 32).index(int4range), int8range)
     elif harm in ("beyond the end", "own child"):
         root.put_address(entry, 0 if harm == "own child" else 50, 1)
     else:

@@ -10,6 +10,7 @@ use super::report::{Invariant, Report};
 use crate::admin::keys::Keys;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, hash_bytes, identical};
+use crate::pg::error::attempt_isolated;
 use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::testing;
@@ -168,7 +169,9 @@ impl Audit<'_> {
                     && (identical(own.value, term.value, usize::MAX)
                         || both.is_some_and(|(a, b)| self.index.equal(own.at, a, b, scratch)))
             };
-            (terms.iter().find(is_equal)).map(|&own| print_of(own, scratch))
+            // The operator class may fail on a damaged key.
+            let found = attempt_isolated(|| terms.iter().find(is_equal)).flatten();
+            found.map(|&own| print_of(own, scratch))
         };
         match self.with_terms(root.block, &chain.unwrap_or_default(), search) {
             Some(Ok(own)) => {

@@ -65,8 +65,13 @@ impl Terms for Reader<'_> {
         terms_in(self.gist.compress(given, storages, scratch)).collect()
     }
 
+    /// An entry is made from its own row, so only padding can differ. A key of varying length may
+    /// say anything about its inside, and is not shown to its operator class.
     fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool {
-        at < self.index.facts.key_count() && self.gist.equal(at, a, b, scratch)
+        let facts = self.index.facts;
+        at < facts.key_count()
+            && facts.stored_storages[at].len > 0
+            && self.gist.equal(at, a, b, scratch)
     }
 
     fn lists_once(&self) -> bool {
