@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,8 +28,9 @@ OPTIONS = (
     "--vgdb=no",
     "--xml=yes",
 )
+RECORD_CHECK = "ClientCheck"
 # Reports of a value that was never set. All others are of memory that is not ours to touch.
-UNINITIALISED = ("UninitCondition", "UninitValue", "SyscallParam")
+UNINITIALISED = ("UninitCondition", "UninitValue", "SyscallParam", RECORD_CHECK)
 # Code such as memcmp and malloc, which only does what its caller asks.
 RUNTIME = re.compile(r"vgpreload_|libc[.-]")
 FRAMES_SHOWN = 12
@@ -55,6 +57,12 @@ def _ends_in_library(stack: Stack) -> bool:
     return next(callers, None) == LIBRARY
 
 
+def _writes_wal(stack: Stack) -> bool:
+    """A stripped server names only the functions that it exports."""
+    named = (frame.place for frame in stack[1:] if not frame.place.startswith("?"))
+    return next(named, "").startswith("XLog")
+
+
 @dataclass(frozen=True)
 class Report:
     kind: str
@@ -70,6 +78,8 @@ class Report:
     @property
     def blames_library(self) -> bool:
         """We used or made the uninitialised value, or the bad access came about under our call."""
+        if self.kind == "SyscallParam" and _writes_wal(self.stacks[0]):
+            return False  # A checksum's origin says nothing. check_wal.c has seen its record.
         if self.kind in UNINITIALISED:
             return any(map(_ends_in_library, self.stacks))
         return any(frame.binary == LIBRARY for stack in self.stacks for frame in stack)
@@ -79,12 +89,19 @@ class Report:
         return self.kind + "\n  on memory from".join(stacks)
 
 
+def _build_record_check(cluster: Cluster) -> Path:
+    source, library = Path(__file__).with_name("check_wal.c"), cluster.mkdir("lib") / "check_wal.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-g", source, "-o", library], check=True)
+    return cluster.own(library)
+
+
 @contextmanager
 def server(settings: Settings, reports: Path) -> Iterator[Cluster]:
     """A running cluster. Afterwards `reports` holds a file for each of its processes."""
     cluster = Cluster(settings=settings)
     output = cluster.mkdir("memcheck")
-    cluster.launcher = ("valgrind", *OPTIONS, f"--xml-file={output}/%p.xml")
+    preload = f"LD_PRELOAD={_build_record_check(cluster)}"
+    cluster.launcher = ("env", preload, "valgrind", *OPTIONS, f"--xml-file={output}/%p.xml")
     with cluster:
         yield cluster
         cluster.stop()
@@ -102,6 +119,9 @@ def judge(reports: Path) -> bool:
         for file in files
         for xml in re.findall("<error>.*?</error>", file.read_text(errors="replace"), re.DOTALL)
     }
+    # Some of the server's own records have undefined padding.
+    if not any(report.kind == RECORD_CHECK for report in found):
+        raise ClusterError("valgrind saw no WAL record, so check_wal.c does not work here")
     ours = dict.fromkeys(str(report) for report in found if report.blames_library)
     print(*ours, sep="\n\n")
     others = sum(not report.blames_library for report in found)

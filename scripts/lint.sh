@@ -31,7 +31,9 @@ cargo fmt --all --check
 cargo clippy --locked --package warm_format --all-targets -- -D warnings
 (cd tests/model && cargo fmt --check && cargo clippy --locked --all-targets -- -D warnings)
 
-say "shellcheck, ruff, mypy"
+say "the C compiler's warnings, shellcheck, ruff, mypy"
+need_program valgrind
+cc -fsyntax-only -Wall -Wextra -Werror harness/*.c
 need_program shellcheck
 shellcheck --external-sources --check-sourced scripts/*.sh .ci/run
 need_python_packages scripts/lint-requirements.txt
