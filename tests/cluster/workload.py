@@ -130,6 +130,12 @@ class Load:
         except psycopg2.errors.DeadlockDetected:
             # Writers lock rows in order, but wait for each other's unique keys in any.
             session.run("ROLLBACK")
+        except psycopg2.errors.InternalError_ as error:
+            # The server's own race, on heap too: an update of a key-shared row, whose last updater
+            # is marked as rolled back but still listed as running. It fails before it writes.
+            if "new multixact has more than one updating member" not in str(error):
+                raise
+            session.run("ROLLBACK")
         else:
             self.acknowledged[writer] += end == "COMMIT"
 
