@@ -48,8 +48,9 @@ pub struct Term<'a> {
     pub value: Option<Value<'a>>,
 }
 
-/// Takes a term, and some of the roots that are listed under it.
-pub type TermVisitor<'v> = &'v mut dyn FnMut(Term<'_>, &[Tid]);
+/// Takes a term, and some of the roots that are listed under it. Returns whether the term is known to
+/// be sound, because one of those rows has the same bytes.
+pub type TermVisitor<'v> = &'v mut dyn FnMut(Term<'_>, &[Tid]) -> bool;
 
 /// An index that lists a row under terms which its operator classes derive, and that holds no
 /// stale entry.

@@ -22,6 +22,8 @@ pub struct Entry<'a> {
     pub is_hinted_dead: bool,
 }
 
+pub const CIRCLE: Flaw = "the links between pages run in a circle";
+
 /// Takes each entry of a walk, and may end it.
 pub type Visitor<'v> = &'v mut dyn FnMut(Entry<'_>) -> Result<(), Damage>;
 
@@ -127,10 +129,6 @@ impl<'a> IndexFile<'a> {
     /// as the index.
     pub fn count_step(&self, steps: &mut Block, from: Block) -> Result<(), Damage> {
         *steps += 1;
-        require(
-            self.exceeds(*steps),
-            "the links between pages run in a circle",
-        )
-        .map_err(|flaw| Damage::of_page(from, flaw))
+        require(self.exceeds(*steps), CIRCLE).map_err(|flaw| Damage::of_page(from, flaw))
     }
 }

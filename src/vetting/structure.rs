@@ -3,7 +3,7 @@
 use super::table::{Member, Table, info};
 use super::{Damage, Flaw};
 use crate::pg::buffer::{Locked, Share};
-use pgrx::pg_sys::{HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMIN_COMMITTED};
+use pgrx::pg_sys::{HEAP_XMAX_COMMITTED, HEAP_XMIN_COMMITTED};
 use warm_format::columns::OffsetSet;
 use warm_format::page::{Pointer, Version, pointer_at};
 use warm_format::{Block, Offset, Tid, read_u32};
@@ -86,7 +86,7 @@ pub fn chain_flaws<'p>(
         let is_stray = version.is_heap_only() && !reached.contains(version.offset);
         let is_cut = version.is_hot_updated()
             && (page.next(version).is_none() || version.successor().block != block);
-        if !is_stray && version.is_heap_only() && info(version) & HEAP_UPDATED == 0 {
+        if !is_stray && version.is_heap_only() && !version.comes_from_update() {
             flaws.push((version.offset, "a heap-only version comes from no update"));
         }
         if !is_stray && !is_cut {

@@ -6,6 +6,7 @@ import pytest
 from client import Session, sized
 from conftest import SETTINGS, Start, Watch
 from pages import CONTENTS, PAGE_SIZE, Page, pages_of
+from psycopg2.errors import DivisionByZero
 from workload import Load, statement
 
 from harness.cluster import Cluster
@@ -156,6 +157,61 @@ def test_damaged_entries_are_found(watch: Watch, index: str, harm: str, invarian
     else:
         root.flip("H", entry + 6, 0x8000 if harm == "nulls" else 0x4000)
     assert invariant in [row[3] for row in Session(server.start()).run(CHECK)]
+
+
+@pytest.mark.parametrize("where", ["within a leaf", "between leaves"])
+def test_gin_keys_whose_order_has_changed_are_found(start: Start, where: str) -> None:
+    server = start()
+    session = Session(server)
+    order = "CREATE OR REPLACE FUNCTION rank_of(k int) RETURNS int LANGUAGE sql RETURN"
+    session.run(f"""
+        {order} k;
+        CREATE FUNCTION compare(a int, b int) RETURNS int LANGUAGE sql
+            RETURN btint4cmp(rank_of(a), rank_of(b));
+        CREATE OPERATOR CLASS ranked FOR TYPE int[] USING gin AS
+            OPERATOR 2 @> (anyarray, anyarray), FUNCTION 1 compare(int, int),
+            FUNCTION 2 ginarrayextract(anyarray, internal, internal),
+            FUNCTION 3 ginqueryarrayextract, FUNCTION 4 ginarrayconsistent, STORAGE int;
+        CREATE TABLE t USING warm AS SELECT ARRAY[n] AS tags FROM generate_series(1, 1000) n;
+        CREATE INDEX t_tags ON t USING gin (tags ranked);
+        CREATE EXTENSION pageinspect
+    """)
+    assert_passes(session)
+    # The leftmost leaf, its neighbour, and its number of keys.
+    first, second, keys = session.run("""
+        WITH leaves AS (
+            SELECT n, rightlink, (lower - 24) / 4
+            FROM generate_series(2, pg_relation_size('t_tags') / 8192 - 1) n,
+                 get_raw_page('t_tags', n) page, gin_page_opaque_info(page), page_header(page))
+        SELECT * FROM leaves WHERE n NOT IN (SELECT rightlink FROM leaves)
+    """)[0]
+    key, place = (9, (first, 10)) if where == "within a leaf" else (keys, (second, 1))
+    session.run(f"{order} CASE k WHEN {key} THEN 5000 ELSE k END")
+    session = Session(server)
+    session.run("SET enable_seqscan = off")
+    if where == "within a leaf":
+        assert session.run(f"SELECT FROM t WHERE tags @> ARRAY[{key}]") == []
+    assert session.run(CHECK) == [("t_tags", *place, "index_page")]
+    session.run(f"{order} k + 0 / (k - 500)")
+    with pytest.raises(DivisionByZero):
+        Session(server).run(CHECK)
+
+
+def test_a_damaged_gin_key_of_no_row_is_not_compared(watch: Watch) -> None:
+    server = watch(Cluster(settings=SETTINGS)).start()
+    session = Session(server)
+    session.run("""
+        CREATE EXTENSION warm_am;
+        CREATE TABLE t USING warm AS
+            SELECT k, ARRAY[jsonb_build_object('a', 'x' || k)] AS docs FROM generate_series(1, 4) k;
+        CREATE INDEX victim ON t USING gin (docs);
+        DELETE FROM t WHERE k = 3
+    """)
+    session.run("VACUUM (INDEX_CLEANUP on) t")
+    root = Page(server.datadir / session.value("SELECT pg_relation_filepath('victim')"), 1)
+    server.stop()
+    root.flip("B", root.start(3) + 11, 0x0F)  # The object now claims millions of members.
+    assert_passes(Session(server.start()))
 
 
 def test_a_key_that_would_no_longer_be_compressed(start: Start) -> None:

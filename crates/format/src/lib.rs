@@ -43,6 +43,12 @@ pub fn read_u16(bytes: &[u8], at: usize) -> u16 {
     u16::from_le_bytes([bytes[at], bytes[at + 1]])
 }
 
+/// A position in the WAL, which pages store with its high half first.
+#[inline]
+pub fn read_lsn(bytes: &[u8], at: usize) -> u64 {
+    u64::from(read_u32(bytes, at)) << 32 | u64::from(read_u32(bytes, at + 4))
+}
+
 #[inline]
 pub fn read_u32(bytes: &[u8], at: usize) -> u32 {
     let field = &bytes[at..at + 4];

@@ -4,7 +4,7 @@
 //! gives short chains, never a wild read or an endless loop.
 
 use super::columns::{Column, Mask};
-use super::{Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
+use super::{Offset, PAGE_SIZE, Tid, Xid, read_lsn, read_u16, read_u32};
 
 /// The most line pointers that the server allows on a table page.
 pub const MAX_POINTERS: Offset = 291;
@@ -228,7 +228,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn lsn(self) -> u64 {
-        u64::from(read_u32(self.bytes, 0)) << 32 | u64::from(read_u32(self.bytes, 4))
+        read_lsn(self.bytes, 0)
     }
 
     pub fn flags(self) -> u16 {

@@ -87,16 +87,21 @@ impl Audit<'_> {
         let end = rest.end;
         testing::reach("check_after_table");
         self.index.walk(&mut |term, roots| {
-            let print = print_of(term, &Scratch::enter());
+            let (print, mut is_sound) = (print_of(term, &Scratch::enter()), false);
             for &root in roots {
                 if let Some(slots) = pages.get_mut(root.block.wrapping_sub(first) as usize) {
-                    self.meet(slots, root, term, print);
+                    if self.meet(slots, root, term, print) {
+                        is_sound = true;
+                    } else if find(slots, root.offset, NO_PRINT).is_some() {
+                        self.meet_stranger(slots, root, term);
+                    }
                 } else if first == 0 && root.block >= end && root.block >= self.table.rel.blocks() {
                     // A table does not shrink while it is locked.
                     self.report
                         .at(Invariant::Chain, root, super::BEYOND_THE_END);
                 }
             }
+            is_sound
         })?;
         for (block, slots) in (first..).zip(&pages) {
             for own in slots.chunk_by(|a, b| a.root == b.root) {
@@ -148,17 +153,19 @@ impl Audit<'_> {
         slots.into()
     }
 
-    fn meet(&self, slots: &mut [Slot], root: Tid, term: Term<'_>, print: u32) {
-        if let Some(slot) = find(slots, root.offset, print) {
-            if std::mem::replace(&mut slot.is_met, true) && term.at == 0 && self.index.lists_once()
-            {
-                self.report.at(Invariant::Once, root, super::TWO_ENTRIES);
-            }
-            return;
-        } else if find(slots, root.offset, NO_PRINT).is_none() {
-            return;
+    /// False unless the row expects a term with this fingerprint.
+    fn meet(&self, slots: &mut [Slot], root: Tid, term: Term<'_>, print: u32) -> bool {
+        let Some(slot) = find(slots, root.offset, print) else {
+            return false;
+        };
+        if std::mem::replace(&mut slot.is_met, true) && term.at == 0 && self.index.lists_once() {
+            self.report.at(Invariant::Once, root, super::TWO_ENTRIES);
         }
-        // The index may hold another spelling of one of the row's terms.
+        true
+    }
+
+    /// A term that the row does not expect is wrong, or another spelling of one of its own.
+    fn meet_stranger(&self, slots: &mut [Slot], root: Tid, term: Term<'_>) {
         crate::pg::check_for_interrupts();
         let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
         let chain = self.table.chain(&pinned.share(), root).ok().flatten();

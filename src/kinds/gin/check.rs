@@ -21,7 +21,7 @@ use pgrx::pg_sys::{
 };
 use warm_format::index_page::Key;
 use warm_format::page::{LOWER_AT, POINTERS_AT};
-use warm_format::{Block, PAGE_SIZE, Tid, read_u16, read_u32};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
 /// A page ends with its right link, a count and its flags.
 const SPECIAL: usize = 8;
@@ -34,6 +34,8 @@ const HAS_TREE: u16 = 0xffff;
 const IS_PACKED: u32 = 1 << 31;
 const BAD_LIST: Flaw = "a list of addresses is malformed";
 const BAD_LINK: Flaw = "a link leads to a page of another kind";
+
+type EntryVisitor<'v> = &'v mut dyn FnMut(Offset, Term<'_>, Key<'_>) -> Result<(), Damage>;
 
 fn right_of(page: &PageCopy) -> Block {
     read_u32(&page.bytes, PAGE_SIZE - SPECIAL)
@@ -56,36 +58,32 @@ impl Terms for Reader<'_> {
     }
 
     fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool {
-        self.gin.equal(at, a, b, scratch)
+        self.gin.compare(at, a, b, scratch).is_eq()
     }
 
     fn walk(&self, visit: TermVisitor<'_>) -> Result<(), Damage> {
         while !self.walk_pending(visit)? {}
-        self.each_leaf(
-            GIN_ROOT_BLKNO,
-            GIN_METAPAGE_BLKNO,
-            false,
-            &mut |block, leaf| {
-                self.each_entry(block, leaf, &mut |term, entry| {
-                    let (Tid { block: at, offset }, mut tids) =
-                        (Tid::read(entry.bytes()), Vec::new());
-                    if offset == HAS_TREE {
-                        return self.walk_postings(at, block, &mut |tids| visit(term, tids));
+        let (mut last, mut last_at, mut misplaced) = (Vec::new(), 0, None);
+        let mut read_leaf = |block, leaf: &PageCopy| {
+            self.each_entry(block, leaf, &mut |offset, term, entry| {
+                let mut is_sound = false;
+                self.each_posting(block, entry, &mut |tids| is_sound |= visit(term, tids))?;
+                // An operator class may crash on a damaged key.
+                if is_sound && misplaced.is_none() {
+                    let before = Key::at_start_of(&last).map(|key| self.gin.key_in(last_at, key));
+                    if before.is_some_and(|before| !self.is_below(before, term)) {
+                        misplaced = Some(Damage::at(block, offset, "the keys are out of order"));
                     }
-                    let list = entry.bytes().get((at & !IS_PACKED) as usize..);
-                    let read = |list| match at & IS_PACKED {
-                        _ if offset == 0 => Some(()),
-                        0 => read_plain(list, offset.into(), &mut tids),
-                        _ => read_segment(list, &mut tids).map(drop),
-                    };
-                    let is_sound =
-                        list.and_then(read).is_some() && tids.len() == usize::from(offset);
-                    require(is_sound, BAD_LIST).map_err(|flaw| Damage::of_page(block, flaw))?;
-                    visit(term, &tids);
-                    Ok(())
-                })
-            },
-        )
+                    last.clear();
+                    last.extend(entry.bytes());
+                    last_at = term.at;
+                }
+                Ok(())
+            })
+        };
+        self.each_leaf(GIN_ROOT_BLKNO, GIN_METAPAGE_BLKNO, false, &mut read_leaf)?;
+        // A bad link puts keys out of order too, and is the better thing to report.
+        misplaced.map_or(Ok(()), Err)
     }
 }
 
@@ -123,7 +121,7 @@ impl<'a> Reader<'a> {
             require(has(&page, GIN_LIST) && !has(&page, GIN_DELETED), BAD_LINK)
                 .map_err(|flaw| Damage::of_page(from, flaw))?;
             self.file.count_step(&mut steps, from)?;
-            self.each_entry(block, &page, &mut |term, entry| {
+            self.each_entry(block, &page, &mut |_, term, entry| {
                 visit(term, &[Tid::read(entry.bytes())]);
                 Ok(())
             })?;
@@ -175,6 +173,29 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Shows `visit` the addresses of an `entry` on the leaf `block`: its own list, or its tree's.
+    fn each_posting(
+        &self,
+        block: Block,
+        entry: Key<'_>,
+        visit: &mut dyn FnMut(&[Tid]),
+    ) -> Result<(), Damage> {
+        let (Tid { block: at, offset }, mut tids) = (Tid::read(entry.bytes()), Vec::new());
+        if offset == HAS_TREE {
+            return self.walk_postings(at, block, visit);
+        }
+        let list = entry.bytes().get((at & !IS_PACKED) as usize..);
+        let read = |list| match at & IS_PACKED {
+            _ if offset == 0 => Some(()),
+            0 => read_plain(list, offset.into(), &mut tids),
+            _ => read_segment(list, &mut tids).map(drop),
+        };
+        let is_sound = list.and_then(read).is_some() && tids.len() == usize::from(offset);
+        require(is_sound, BAD_LIST).map_err(|flaw| Damage::of_page(block, flaw))?;
+        visit(&tids);
+        Ok(())
+    }
+
     fn walk_postings(
         &self,
         root: Block,
@@ -204,14 +225,22 @@ impl<'a> Reader<'a> {
         &self,
         block: Block,
         page: &PageCopy,
-        visit: &mut dyn FnMut(Term<'_>, Key<'_>) -> Result<(), Damage>,
+        visit: EntryVisitor<'_>,
     ) -> Result<(), Damage> {
         page.vet_header(block, SPECIAL)?;
         page.offsets().try_for_each(|offset| {
             let vetted = (page.item(offset)).and_then(|entry| Ok((self.vet(entry)?, entry)));
             let (at, entry) = vetted.map_err(|flaw| Damage::at(block, offset, flaw))?;
-            visit(self.gin.key_in(at, entry), entry)
+            visit(offset, self.gin.key_in(at, entry), entry)
         })
+    }
+
+    /// A search misses keys that are out of order, as after a change of collation.
+    fn is_below(&self, a: Term<'_>, b: Term<'_>) -> bool {
+        match a.value.zip(b.value) {
+            Some((x, y)) if a.at == b.at => self.gin.compare(a.at, x, y, &Scratch::enter()).is_lt(),
+            _ => (a.at, a.category) < (b.at, b.category),
+        }
     }
 
     /// Returns the entry's column. In place of a null key stands a byte that says what it means.

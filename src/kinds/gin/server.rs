@@ -5,6 +5,7 @@ use crate::pg::memory::{Context, Scratch};
 use crate::pg::relation::Rel;
 use crate::vetting::contents::Term;
 use pgrx::pg_sys::{self, Datum};
+use std::cmp::Ordering;
 use warm_format::index_page::Key;
 
 pub struct OpenGin<'a> {
@@ -77,14 +78,15 @@ impl<'a> OpenGin<'a> {
         }
     }
 
-    pub fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, _: &Scratch) -> bool {
+    pub fn compare(&self, at: usize, a: Value<'_>, b: Value<'_>, _: &Scratch) -> Ordering {
         // SAFETY: both are keys of that column, for which the state has a function.
         unsafe {
             let (compare, collation) = (
                 &raw mut (*self.state).compareFn[at],
                 (*self.state).supportCollation[at],
             );
-            pg_sys::FunctionCall2Coll(compare, collation, a.datum(), b.datum()).value() as i32 == 0
+            let sign = pg_sys::FunctionCall2Coll(compare, collation, a.datum(), b.datum());
+            (sign.value() as i32).cmp(&0)
         }
     }
 }

@@ -9,11 +9,11 @@ use crate::pg::inspect::hints_are_trusted;
 use crate::pg::memory::Scratch;
 use crate::vetting::columns::Layout;
 use crate::vetting::contents::{Term, TermVisitor, Terms};
-use crate::vetting::index_file::{IndexFile, PageCopy};
+use crate::vetting::index_file::{CIRCLE, IndexFile};
 use crate::vetting::{Damage, Flaw};
 use pgrx::pg_sys::{F_DELETED, F_FOLLOW_RIGHT, F_LEAF, GIST_PAGE_ID, GIST_ROOT_BLKNO};
 use warm_format::index_page::{Key, SPECIAL_AT};
-use warm_format::{Block, Tid, read_u16, read_u32};
+use warm_format::{Block, Tid, read_lsn, read_u16, read_u32};
 
 /// A page ends with the position in the WAL of its last split, its right link, flags and a mark.
 const RIGHT_AT: usize = SPECIAL_AT + 8;
@@ -21,10 +21,6 @@ const FLAGS_AT: usize = SPECIAL_AT + 12;
 const MARK_AT: usize = SPECIAL_AT + 14;
 /// Far more levels than any tree has.
 const DEEPEST: u32 = 1000;
-
-fn position(page: &PageCopy, at: usize) -> u64 {
-    u64::from(read_u32(&page.bytes, at)) << 32 | u64::from(read_u32(&page.bytes, at + 4))
-}
 
 fn terms_in(values: Values<'_>) -> impl Iterator<Item = Term<'_>> {
     (0..values.len()).map(move |at| Term {
@@ -54,7 +50,7 @@ impl<'a> Reader<'a> {
     fn visit_entry(&self, entry: Key<'_>, visit: TermVisitor<'_>) -> Result<(), Flaw> {
         self.layout.vet_entry(self.layout.column_count(), entry)?;
         let values = (self.index.rel).deform_key(entry, &self.index.facts.stored_storages);
-        terms_in(values).for_each(|term| visit(term, &[Tid::read(entry.bytes())]));
+        terms_in(values).for_each(|term| _ = visit(term, &[Tid::read(entry.bytes())]));
         Ok(())
     }
 }
@@ -84,10 +80,7 @@ impl Terms for Reader<'_> {
         let (mut steps, trusts_hints) = (0, hints_are_trusted());
         while let Some((block, from, depth, parent)) = due.pop() {
             if depth > DEEPEST {
-                return Err(Damage::of_page(
-                    from,
-                    "the links between pages run in a circle",
-                ));
+                return Err(Damage::of_page(from, CIRCLE));
             } else if depth > 0 {
                 self.file.count_step(&mut steps, from)?;
             }
@@ -96,7 +89,8 @@ impl Terms for Reader<'_> {
                 return Err(Damage::of_page(block, "it is no page of a GiST index"));
             }
             let has = |flag: u32| u32::from(read_u16(&page.bytes, FLAGS_AT)) & flag != 0;
-            let was_split = |parent| has(F_FOLLOW_RIGHT) || parent < position(&page, SPECIAL_AT);
+            let was_split =
+                |parent| has(F_FOLLOW_RIGHT) || parent < read_lsn(&page.bytes, SPECIAL_AT);
             let right = read_u32(&page.bytes, RIGHT_AT);
             if parent.is_some_and(was_split) && right != Block::MAX {
                 due.push((right, block, depth, parent));
@@ -105,7 +99,7 @@ impl Terms for Reader<'_> {
                 let outcome = page.item(offset).and_then(|entry| {
                     if !has(F_LEAF) {
                         let child = Tid::read(entry.bytes()).block;
-                        due.push((child, block, depth + 1, Some(position(&page, 0))));
+                        due.push((child, block, depth + 1, Some(read_lsn(&page.bytes, 0))));
                     } else if !(trusts_hints && page.is_hinted_dead(offset)) {
                         self.visit_entry(entry, visit)?;
                     }
