@@ -1,4 +1,4 @@
-//! Tables whose rows lie elsewhere, so that converting the table itself would not reach them.
+//! Tables whose rows lie elsewhere, so that work on the table itself does not reach them.
 
 #![deny(unsafe_code)]
 
@@ -44,6 +44,16 @@ pub fn mention_children(table: &OpenTable, method: Oid, method_name: &str) {
     if !table.is_partitioned() && children(table).iter().any(has_method) {
         pgrx::notice!(
             "the tables that inherit from {} stay {method_name} until each is converted",
+            table.qualified_name()
+        );
+    }
+}
+
+/// The same for a function that only reads.
+pub fn mention_unread_children(table: &OpenTable) {
+    if !table.is_partitioned() && !children(table).is_empty() {
+        pgrx::notice!(
+            "the tables that inherit from {} are left out, and each needs a call of its own",
             table.qualified_name()
         );
     }

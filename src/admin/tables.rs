@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+use super::neighbours::mention_unread_children;
 use crate::catalog::format::is_warm;
 use crate::pg::access::{Need, OpenTable, as_owner, required};
 use crate::pg::conversion::{method_of, warm_method};
@@ -10,7 +11,7 @@ use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_T
 use pgrx::pg_sys::{AccessShareLock, HEAP_TABLE_AM_OID, Oid};
 
 pub fn open(table: Option<Oid>, need: Need) -> OpenTable {
-    OpenTable::open(required(table, "table"), need, AccessShareLock)
+    OpenTable::open(required(table, "relation"), need, AccessShareLock)
 }
 
 /// Locks a heap or warm table for a monitor, or all such partitions of a partitioned one.
@@ -59,6 +60,7 @@ pub fn require_warm(table: &OpenTable) {
 pub fn for_each_warm(table: &OpenTable, mut work: impl FnMut(&OpenTable)) {
     if !table.is_partitioned() {
         require_warm(table);
+        mention_unread_children(table);
         return as_owner(table.rel(), || work(table));
     }
     let leaves = || table.leaves(AccessShareLock);

@@ -35,9 +35,9 @@ def one_by_one(change: str, count: int = 300) -> str:
     return f"DO $$BEGIN FOR n IN 1..{count} LOOP {update}; COMMIT; END LOOP; END$$"
 
 
-def in_batches(change: str) -> str:
+def in_batches(change: str, count: int = 4) -> str:
     update = f"UPDATE t SET {change} WHERE id BETWEEN 200 * n - 199 AND 200 * n"
-    return f"DO $$BEGIN FOR n IN 1..4 LOOP {update}; COMMIT; END LOOP; END$$"
+    return f"DO $$BEGIN FOR n IN 1..{count} LOOP {update}; COMMIT; END LOOP; END$$"
 
 
 def estimate(server: Cluster, *work: str) -> tuple:
@@ -116,6 +116,77 @@ def test_a_pass_over_full_pages_gains_nothing(start: Start) -> None:
     create(server)
     seen, cheap, *_, verdict = estimate(server, in_batches("a = a + 1"))
     assert (seen, verdict) == (800, "no gain") and cheap < 0.2
+
+
+def test_heaps_writes_are_foreseen_while_repeated_passes_settle(start: Start) -> None:
+    """The rows that one batch moves take the room that a later one would have had."""
+    server = start()
+    watched, twin = Session(server), Session(server)
+    twin.run("CREATE SCHEMA twin; SET search_path = twin")
+    for session in (watched, twin):
+        session.run(f"CREATE TABLE t ({COLUMNS}) WITH (fillfactor = 85); {FILL}")
+    one_pass = in_batches("plain = n", ROWS // 200)
+
+    def run_pass(session: Session) -> int:
+        """Returns the table's HOT updates so far."""
+        session.run(one_pass)
+        session.run("SELECT pg_stat_force_next_flush()")
+        session.run("VACUUM t")
+        return session.value("SELECT pg_stat_get_tuples_hot_updated('t'::regclass)")
+
+    before = [run_pass(session) for session in (watched, twin) for _ in range(2)][-1]
+    written = 5 * (1 - (run_pass(twin) - before) / ROWS)
+    assert written > 1
+    assert estimate(server, one_pass)[2] == pytest.approx(written, rel=0.15)
+
+
+def test_the_estimate_is_the_same_while_transaction_ids_wrap(start: Start) -> None:
+    server, wrap = start(synchronous_commit="off"), 2**32
+    server.psql("VACUUM FREEZE")
+    server.stop()
+    first = wrap - 1000
+    server.run("pg_resetwal", "-x", first, "-u", first, server.datadir)
+    (server.datadir / "pg_xact/0FFF").write_bytes(bytes(32 * 8192))
+    server.own(server.datadir / "pg_xact/0FFF")
+    server.start()
+    one_pass, results = in_batches("plain = n", ROWS // 200), []
+    for begin in (wrap - 500, wrap - 10):
+        session = create(server, options="WITH (fillfactor = 85)")
+        for command in [one_pass, "SELECT pg_stat_force_next_flush()", "VACUUM t"] * 2:
+            session.run(command)
+        while session.value("SELECT txid_current()") < begin:
+            pass
+        results.append(estimate(server, one_pass))
+        session.run("DROP TABLE t")
+    assert session.value("SELECT txid_current()") > wrap
+    assert results[0] == results[1] and results[0][2] > 1
+
+
+def test_busy_rows_that_the_watch_drives_off_their_pages_still_count_as_hot(start: Start) -> None:
+    """After the backfill, the statistics say that few updates are HOT."""
+    server = start(synchronous_commit="off")
+    session = create(server)
+    session.run("UPDATE t SET a = a + 1")
+    for command in ["VACUUM FULL t", "DELETE FROM t WHERE id % 30 = 7", "VACUUM t"]:
+        session.run(command)
+    update = "UPDATE t SET plain = n WHERE id = n % 50 * 60 + 1"
+    work = f"DO $$BEGIN FOR n IN 1..3000 LOOP {update}; COMMIT; END LOOP; END$$"
+    session.run(work)
+    session.run("SELECT pg_stat_force_next_flush()")
+    assert session.value("SELECT pg_stat_get_tuples_hot_updated('t'::regclass)") == 3000
+    assert estimate(server, work)[2:] == (0, 0, [], "no gain")
+
+
+def test_children_by_inheritance_are_said_to_be_left_out(start: Start) -> None:
+    session = create(start(), options="USING warm")
+    session.run("CREATE TABLE child () INHERITS (t) USING warm")
+    for call in ["warm_estimate('t', '0 s')", "warm_check('t')", "warm_bloat('t')"]:
+        session.connection.notices.clear()
+        session.run(f"SELECT * FROM {call}")
+        [notice] = session.connection.notices
+        assert "the tables that inherit from public.t are left out" in notice
+    session.connection.notices.clear()
+    assert session.run("SELECT * FROM warm_check_database()") == session.connection.notices == []
 
 
 def test_rows_that_outgrow_their_pages(start: Start) -> None:

@@ -1,13 +1,14 @@
 //! The chance that an update stays on its page.
 //!
 //! Where the watched updates went says little, since our snapshot has kept their pages full. The
-//! constants were fitted to the tables of `bench/shapes`. Sizes are shares of a page.
+//! constants were fitted to the workloads on which `bench/shapes` is modelled. Sizes are shares of a page.
 
 use super::forecast::ENOUGH;
 use super::sample::Writes;
 use crate::pg::placement::{EMPTY_PAGE, Placement};
 use crate::pg::relation::Rel;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use warm_format::Xid;
 
 /// The share of a churning table that is free for updates: what it adds, and what heap would waste.
@@ -20,6 +21,9 @@ const CROWDING: f64 = 0.2;
 /// A table whose updates stay so often makes no room.
 const CONTENT: f64 = 0.9;
 
+/// How long after the watch's first transaction another began. Unlike ids, these sort across wraparound.
+type Turn = i32;
+
 #[derive(Default)]
 pub struct Fit {
     /// The table's updates before the watch, and the HOT ones among them.
@@ -27,7 +31,8 @@ pub struct Fit {
     /// The pages that the sample would have had if all had changed.
     pages: f64,
     own_room: f64,
-    /// The server's transactions during the watch.
+    /// The first of the server's transactions during the watch, and their number.
+    first: Xid,
     watched: f64,
     updates: f64,
     /// For each update, the size of its transaction's others on that page.
@@ -42,14 +47,20 @@ pub struct Fit {
     busy_pages: f64,
     needed: f64,
     /// What each transaction needed on all pages.
-    transactions: BTreeMap<Xid, f64>,
+    transactions: BTreeMap<Turn, f64>,
 }
 
 impl Fit {
-    pub fn new(table: Rel<'_>, earlier: [u64; 2], share_sampled: f64, watched: u32) -> Self {
+    pub fn new(
+        table: Rel<'_>,
+        earlier: [u64; 2],
+        share_sampled: f64,
+        watched: &Range<Xid>,
+    ) -> Self {
         Self {
             earlier,
-            watched: watched.max(1).into(),
+            first: watched.start,
+            watched: watched.end.wrapping_sub(watched.start).max(1).into(),
             pages: f64::from(table.blocks()) * share_sampled,
             own_room: f64::from(100 - Placement(table).fillfactor()) / 100.0,
             ..Self::default()
@@ -58,16 +69,20 @@ impl Fit {
 
     pub fn add(&mut self, page: &Writes) {
         let share = |bytes: usize| bytes as f64 / EMPTY_PAGE as f64;
-        let mut batches: BTreeMap<Xid, Vec<_>> = BTreeMap::new();
+        let turn_of = |xid: Xid| xid.wrapping_sub(self.first).cast_signed();
+        let mut batches: BTreeMap<Turn, Vec<_>> = BTreeMap::new();
         for update in &page.updates {
-            batches.entry(update.by).or_default().push(update);
+            batches.entry(turn_of(update.by)).or_default().push(update);
         }
         let (mut free, mut most) = (1.0 - share(page.filled), 0f64);
-        for (&xid, batch) in &batches {
+        for (&turn, batch) in &batches {
             let size = share(batch.iter().map(|update| update.size).sum());
             self.updates += batch.len() as f64;
             self.crowding += size.min(1.0) * (batch.len() - 1) as f64;
-            // A row that has to move leaves its room to the transactions that follow.
+            // A row that has to move leaves its room to the transactions that follow, and takes
+            // some on another page.
+            let earlier = page.arrivals.iter().filter(|&&(by, _)| turn_of(by) < turn);
+            let room = free - share(earlier.map(|&(_, size)| size).sum());
             let (mut needed, mut vacated) = (0.0, 0.0);
             for update in batch.iter().filter(|update| update.is_first) {
                 needed += share(update.size);
@@ -76,12 +91,12 @@ impl Fit {
                     self.returns += 1.0;
                     self.intervals += f64::from(interval) / self.watched;
                 }
-                match needed <= free {
+                match needed <= room {
                     true => self.rows_fitting += 1.0,
                     false => vacated += share(update.size),
                 }
             }
-            *self.transactions.entry(xid).or_default() += needed;
+            *self.transactions.entry(turn).or_default() += needed;
             (free, most) = (free + vacated, most.max(needed));
         }
         self.busy_pages += f64::from(most > 0.0);
@@ -107,8 +122,9 @@ impl Fit {
     }
 
     /// On heap and on warm, for the updates that change no index, of which so many were `seen`.
-    pub fn of_hot(&self, seen: f64) -> [f64; 2] {
-        let ([updates, hot], on_warm) = (self.earlier, self.on_warm());
+    /// `on_warm` is the chance for the others.
+    pub fn of_hot(&self, seen: f64, on_warm: f64) -> [f64; 2] {
+        let [updates, hot] = self.earlier;
         if updates < ENOUGH as u64 {
             return [on_warm; 2];
         }

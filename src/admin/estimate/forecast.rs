@@ -98,7 +98,8 @@ impl Observed {
         if updates == 0.0 {
             return;
         }
-        let (fit, [heap_hot, warm_hot]) = (self.fit.on_warm(), self.fit.of_hot(hot.updates));
+        let fit = self.fit.on_warm();
+        let [heap_hot, warm_hot] = self.fit.of_hot(hot.updates, fit);
         let writes = |sums: Sums, fit: f64| fit * sums.changed + (1.0 - fit) * sums.all;
         forecast.updates += updates as usize;
         forecast.cheap += warm_hot * hot.updates + fit * warm.updates;

@@ -10,6 +10,7 @@ mod fit;
 mod forecast;
 mod sample;
 
+use super::neighbours::mention_unread_children;
 use super::tables;
 use crate::index::facts::{IndexFacts, TableFacts};
 use crate::kinds;
@@ -27,6 +28,8 @@ use forecast::{Forecast, Observed};
 use pgrx::pg_sys::Oid;
 use pgrx::prelude::*;
 use std::collections::HashMap;
+use std::ops::Range;
+use warm_format::Xid;
 
 #[pg_extern]
 #[allow(clippy::type_complexity, reason = "pgrx reads the columns from it")]
@@ -57,8 +60,8 @@ fn warm_estimate(
     let forecast = snapshot::with_latest(|| {
         let first = next_xid();
         Patience::new(watch).wait_until(|| false);
-        let watched = next_xid().wrapping_sub(first);
-        releasing_locks(|| look(root, since, watched, &history))
+        let watched = first..next_xid();
+        releasing_locks(|| look(root, since, &watched, &history))
     });
     let each = |sum: f64| forecast.per_update(sum);
     TableIterator::once((
@@ -71,8 +74,9 @@ fn warm_estimate(
     ))
 }
 
-fn look(root: Oid, since: u64, watched: u32, history: &HashMap<Oid, [u64; 2]>) -> Forecast {
+fn look(root: Oid, since: u64, watched: &Range<Xid>, history: &HashMap<Oid, [u64; 2]>) -> Forecast {
     let tables = Vec::from_iter(tables::heap_or_warm(root));
+    tables.iter().for_each(mention_unread_children);
     let rels = Vec::from_iter(tables.iter().map(OpenTable::rel));
     let mut forecast = Forecast::default();
     let (blocks, share) = sample::draw(&rels, since);

@@ -55,33 +55,41 @@ pub struct Writes {
     pub inserts: Vec<usize>,
     /// What the rows on it took when the watch began.
     pub filled: usize,
+    /// The rows that have come to stay, new or from other pages: by whom, and their sizes.
+    pub arrivals: Vec<(Xid, usize)>,
 }
 
 pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
     crate::pg::check_for_interrupts();
     let (pinned, horizon) = (pin(table, block), Horizon::of(table));
-    let (mut inserted, mut replaced, mut filled) = (Vec::new(), Vec::new(), 0);
+    let (mut added, mut replaced, mut filled) = (Vec::new(), Vec::new(), 0);
     let lock = pinned.share();
     for version in (1..=lock.page().last_offset()).filter_map(|offset| lock.keep(offset)) {
         let fate = horizon.fate(&lock, block, version);
         let is_first = is_visible(table, &lock, block, version);
         filled += usize::from(is_first) * size_of_row(version);
-        if fate != Fate::Dead
-            && !version.comes_from_update()
-            && is_newer_than_snapshot(version.xmin())
-        {
-            inserted.push(version);
+        if fate != Fate::Dead && is_newer_than_snapshot(version.xmin()) {
+            added.push(version);
         }
         if matches!(fate, Fate::Deleting | Fate::RecentlyDead | Fate::Inserting)
             && version.may_be_updated(block)
-            && is_newer_than_snapshot(lock.page().updater(version))
+            && let by = lock.page().updater(version)
+            && is_newer_than_snapshot(by)
         {
-            let by = lock.page().updater(version);
             replaced.push((version, version.successor(), by, is_first));
         }
     }
     drop(lock);
 
+    // A busy row hops from page to page only because our snapshot keeps its old versions.
+    let is_arrival = |new: &&Version<'_>| {
+        !replaced.iter().any(|(old, next, ..)| {
+            old.offset == new.offset || (next.block, next.offset) == (block, new.offset)
+        })
+    };
+    let arrivals = (added.iter().filter(is_arrival))
+        .map(|&new| (new.xmin(), size_of_row(new)))
+        .collect();
     let end = table.blocks();
     let updates = replaced
         .into_iter()
@@ -108,10 +116,11 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
         });
     Writes {
         filled,
+        arrivals,
         updates: updates.collect(),
         inserts: Vec::from_iter(
-            inserted
-                .into_iter()
+            (added.into_iter())
+                .filter(|row| !row.comes_from_update())
                 .filter_map(|row| judge.insert(block, row)),
         ),
     }
