@@ -169,9 +169,10 @@ CREATE FUNCTION warm_bloat(relation regclass)
     AS 'MODULE_PATHNAME', 'warm_bloat_wrapper' LANGUAGE c ROWS 1;
 COMMENT ON FUNCTION warm_bloat(regclass) IS 'the live, dead and free space of a warm table';
 
+-- It visits children by inheritance itself, so warm_check's notice about them would mislead.
 CREATE FUNCTION warm_check_database()
     RETURNS TABLE (relid regclass, index regclass, block bigint, "offset" integer, invariant text, message text)
-    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp SET client_min_messages = warning
 AS $$
 DECLARE
     warm CONSTANT oid := (SELECT oid FROM pg_am WHERE amname = 'warm');
@@ -256,6 +257,14 @@ BEGIN
         END IF;
         -- A materialized view's rows are never updated.
         CONTINUE WHEN member.relkind <> 'r';
+        IF EXISTS (SELECT FROM pg_inherits, pg_class c WHERE inhparent = member.oid AND c.oid = inhrelid AND relam = warm) THEN
+            RAISE NOTICE 'the tables that inherit from % stay warm until each is rescued', name;
+        END IF;
+        IF to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL THEN
+            IF EXISTS (SELECT FROM pg_catalog.pg_dist_partition WHERE logicalrelid = member.oid) THEN
+                RAISE WARNING 'the shards of Citus table % stay warm until each is rescued on its node', name;
+            END IF;
+        END IF;
 
         -- Logical apply searches any live index, valid or not.
         is_subscribed := EXISTS (SELECT FROM pg_subscription_rel

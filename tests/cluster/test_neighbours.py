@@ -43,8 +43,8 @@ def warm_updates(session: Session) -> int:
     return session.value("SELECT coalesce(sum(n_tup_warm_upd), 0) FROM warm_stat_tables")
 
 
-def citus_cluster(start: Start) -> tuple[Session, list[Cluster]]:
-    """A coordinator's session, and two workers. All are reached by their sockets."""
+def distributed_table(start: Start, method: str) -> tuple[Session, list[Cluster]]:
+    """Its coordinator's session, and two workers. All are reached by their sockets."""
     settings = {"shared_preload_libraries": "citus", "wal_level": "logical", "max_connections": 60}
     nodes = []
     for _ in range(3):
@@ -56,6 +56,9 @@ def citus_cluster(start: Start) -> tuple[Session, list[Cluster]]:
     for worker in nodes[1:]:
         session.run("SELECT citus_add_node(%s, %s)", worker.host, worker.port)
     session.run("SET citus.shard_count = 4")
+    create(session, method)
+    session.run("SELECT create_distributed_table('t', 'id')")
+    fill(session)
     return session, nodes[1:]
 
 
@@ -67,10 +70,7 @@ def methods_of_shards(session: Session) -> set[str]:
 
 @needs("citus")
 def test_citus_updates_shards_cheaply_and_moves_them(start: Start) -> None:
-    session, workers = citus_cluster(start)
-    create(session, "warm")
-    session.run("SELECT create_distributed_table('t', 'id')")
-    fill(session)
+    session, workers = distributed_table(start, "warm")
     session.run(CHANGE)
     counts = "run_command_on_workers('SELECT sum(n_tup_warm_upd) FROM warm_stat_tables')"
     assert session.value(f"SELECT sum(result::int) FROM {counts}") == 250
@@ -93,10 +93,7 @@ def test_citus_updates_shards_cheaply_and_moves_them(start: Start) -> None:
 
 @needs("citus")
 def test_citus_tables_are_converted_by_the_command_that_the_refusal_names(start: Start) -> None:
-    session, _ = citus_cluster(start)
-    create(session, "heap")
-    session.run("SELECT create_distributed_table('t', 'id')")
-    fill(session)
+    session, _ = distributed_table(start, "heap")
     for call, target in [("SELECT warm_adopt('t')", "warm"), ("CALL warm_release('t')", "heap")]:
         with pytest.raises(errors.FeatureNotSupported) as refusal:
             session.run(call)
@@ -106,6 +103,31 @@ def test_citus_tables_are_converted_by_the_command_that_the_refusal_names(start:
         session.run(CHANGE)
         assert_each_row_is_found_once(session)
     assert session.value("CREATE TABLE own (a int); SELECT warm_adopt('own')") == 1
+
+
+@needs("citus")
+def test_citus_shards_are_rescued_on_their_nodes(start: Start) -> None:
+    session, workers = distributed_table(start, "warm")
+    session.run(CHANGE)
+    session.run("CALL warm_rescue('t')")
+    assert "stay warm until each is rescued on its node" in "".join(session.connection.notices)
+    assert methods_of_shards(session) == {"warm"}
+    for worker in workers:
+        node = Session(worker)
+        assert node.run("SELECT relname FROM warm_stat_tables") == [("t",)]
+        node.run("SET citus.show_shards_for_app_name_prefixes = '*'")
+        assert len(node.run("TABLE warm_stat_tables")) == 3
+        node.run("SET citus.enable_manual_changes_to_shards = on")
+        for (shard,) in session.run(
+            "SELECT shard_name FROM citus_shards WHERE nodename = %s", worker.host
+        ):
+            node.run("CALL warm_rescue(%s)", shard)
+    assert methods_of_shards(session) == {"heap"}
+    assert_each_row_is_found_once(session)
+    session.run("REINDEX TABLE t")
+    assert_each_row_is_found_once(session)
+    with pytest.raises(errors.UniqueViolation):
+        session.run("INSERT INTO t VALUES (1, 1, 1)")
 
 
 @needs("timescaledb")

@@ -36,6 +36,14 @@ def assert_right_answers(session: Session) -> None:
         assert answers(session, scan) == expected
 
 
+def test_warm_children_by_inheritance_are_pointed_out(start: Start) -> None:
+    session = Session(start())
+    session.run("CREATE TABLE t (a int) USING warm; CREATE TABLE child () INHERITS (t) USING warm")
+    session.run("CALL warm_rescue('t')")
+    assert "inherit from public.t stay warm" in session.connection.notices[-1]
+    assert [session.access_method(table) for table in ("t", "child")] == ["heap", "warm"]
+
+
 def test_without_the_library(start: Start, watch: Watch) -> None:
     server = start()
     session = workload.create(server)
