@@ -115,6 +115,8 @@ pub trait Deleter {
     /// Without a `proof` the entry is yet to be examined.
     fn add(&mut self, index: OpenIndex<'_>, entry: Scanned<'_>, root: Tid, proof: Option<Proof>);
 
+    fn is_empty(&self) -> bool;
+
     /// The memory that its entries take.
     fn bytes(&self) -> usize;
 

@@ -4,6 +4,7 @@
 //! nothing while that happens, because aborting the transaction does it.
 
 pub mod access;
+pub mod allocation;
 pub mod buffer;
 pub mod build;
 pub mod cached_pages;

@@ -6,6 +6,7 @@ use super::{code_of, server};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Scanned};
 use crate::index::stale::Proof;
+use crate::pg::allocation::Growing;
 use crate::stats::Counter;
 use crate::testing;
 use warm_format::Tid;
@@ -20,7 +21,7 @@ const MOST: usize = 1 << 16;
 #[derive(Default)]
 pub struct Cleanup {
     code: u32,
-    stale: Vec<(Tid, Proof)>,
+    stale: Growing<(Tid, Proof)>,
 }
 
 impl Cleanup {
@@ -64,8 +65,12 @@ impl Deleter for Cleanup {
         }
     }
 
+    fn is_empty(&self) -> bool {
+        self.stale.is_empty()
+    }
+
     fn bytes(&self) -> usize {
-        size_of_val(&self.stale[..])
+        self.stale.bytes()
     }
 
     fn run(&mut self, index: OpenIndex<'_>) -> usize {

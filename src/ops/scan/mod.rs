@@ -206,7 +206,7 @@ pub unsafe fn attach(scan: IndexScanDesc) {
 }
 
 fn clean_up(deleter: &mut dyn Deleter, table: Rel<'_>, rel: Rel<'_>) {
-    if deleter.bytes() > 0
+    if !deleter.is_empty()
         && let Some(index) = cache::facts(table).open(table, rel)
     {
         deleter.run(index);

@@ -4,6 +4,8 @@
 //! in those is not that key's. If only one entry matches it is, since the index has one for the
 //! key. If two match, the chain is *contested* until its whole fingerprint is listed.
 
+use crate::pg::allocation::Growing;
+
 /// How many of a fingerprint's highest bits a chain keeps.
 pub const SHORT_BITS: u32 = 21;
 
@@ -85,10 +87,10 @@ pub enum Match {
 #[derive(Default)]
 pub struct Needed {
     /// For each remembered page, the slot of its first chain.
-    first_slot: Vec<u32>,
-    slots: Vec<Slot>,
+    first_slot: Growing<u32>,
+    slots: Growing<Slot>,
     /// In the order of their slots, up to `sorted`. The rest are on their way in.
-    list: Vec<(u32, Wanted)>,
+    list: Growing<(u32, Wanted)>,
     sorted: usize,
     /// Some chain is contested.
     pub has_contest: bool,
@@ -97,7 +99,7 @@ pub struct Needed {
 impl Needed {
     /// Begins page number `page` of the round. Each of its chains must follow.
     pub fn begin_page(&mut self, page: usize) {
-        self.first_slot.resize(page + 1, self.slots.len() as u32);
+        self.first_slot.pad(page + 1, self.slots.len() as u32);
     }
 
     /// The slot of a page's chain number `rank`.
@@ -200,9 +202,7 @@ impl Needed {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.first_slot[..])
-            + size_of_val(&self.slots[..])
-            + size_of_val(&self.list[..])
+        self.first_slot.bytes() + self.slots.bytes() + self.list.bytes()
     }
 }
 

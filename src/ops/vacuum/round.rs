@@ -3,6 +3,7 @@
 
 use super::needed::Needed;
 use crate::catalog::suspension;
+use crate::pg::allocation::Growing;
 use crate::pg::relation::Rel;
 use crate::signals::{Claim, EntryName, Ledger, Marks, Recorded, Signals};
 use warm_format::columns::Mask;
@@ -88,7 +89,7 @@ impl Remembered {
 }
 
 pub struct Round {
-    pub pages: Vec<Remembered>,
+    pub pages: Growing<Remembered>,
     /// For each index, in the order of the table's ready indexes.
     pub needed: Vec<Needed>,
     pub links: Links,
@@ -96,10 +97,10 @@ pub struct Round {
     pub notes: Mask,
     pub dead_pages: usize,
     pub dead_pointers: usize,
-    bits: Vec<u32>,
+    bits: Growing<u32>,
     /// For each 64 blocks from the first page's: which of them are remembered,
     /// and how many pages come before.
-    directory: Vec<(u64, u32)>,
+    directory: Growing<(u64, u32)>,
 }
 
 /// An offset's word in a set, and its bit there.
@@ -122,14 +123,14 @@ fn contains(set: &[u32], offset: Offset) -> bool {
 impl Round {
     pub fn new(indexes: usize, links: Links) -> Self {
         Self {
-            pages: Vec::new(),
+            pages: Growing::new(),
             needed: (0..indexes).map(|_| Needed::default()).collect(),
             links,
             notes: Mask::EMPTY,
             dead_pages: 0,
             dead_pointers: 0,
-            bits: Vec::new(),
-            directory: Vec::new(),
+            bits: Growing::new(),
+            directory: Growing::new(),
         }
     }
 
@@ -144,8 +145,7 @@ impl Round {
     ) -> usize {
         let distance = block - self.pages.first().map_or(block, |first| first.block);
         let group = distance as usize / 64;
-        self.directory
-            .resize(group + 1, (0, self.pages.len() as u32));
+        self.directory.pad(group + 1, (0, self.pages.len() as u32));
         self.directory[group].0 |= 1 << (distance % 64);
         self.notes = self.notes.union(note);
         self.dead_pages += usize::from(dead.len() > 0);
@@ -168,7 +168,7 @@ impl Round {
     fn add_set(&mut self, offsets: impl Iterator<Item = Offset>) -> u8 {
         let start = self.bits.len();
         for (word, bit) in offsets.map(place_of) {
-            self.bits.resize(start + word + 1, 0);
+            self.bits.pad(start + word + 1, 0);
             self.bits[start + word] |= bit;
         }
         (self.bits.len() - start) as u8
@@ -213,9 +213,9 @@ impl Round {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.pages[..])
-            + size_of_val(&self.bits[..])
-            + size_of_val(&self.directory[..])
+        self.pages.bytes()
+            + self.bits.bytes()
+            + self.directory.bytes()
             + self.needed.iter().map(Needed::bytes).sum::<usize>()
     }
 }

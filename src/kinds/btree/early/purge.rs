@@ -9,6 +9,7 @@ use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Scanned};
 use crate::index::stale::{Examiner, HeldLocks, Proof};
 use crate::kinds::btree::server::{Leaf, with_leaf_at};
+use crate::pg::allocation::Growing;
 use crate::pg::memory::Scratch;
 use crate::pg::visibility::Conflict;
 use crate::testing;
@@ -18,8 +19,8 @@ use warm_format::{Block, Tid};
 /// Entries of one btree that are to be deleted.
 #[derive(Default)]
 pub struct Purge {
-    entries: Vec<Doomed>,
-    keys: Vec<u8>,
+    entries: Growing<Doomed>,
+    keys: Growing<u8>,
 }
 
 struct Doomed {
@@ -33,7 +34,7 @@ struct Doomed {
 impl Purge {
     pub fn push(&mut self, leaf: Block, key: Key<'_>, root: Tid, proof: Option<Proof>) {
         let key_at = self.keys.len();
-        key.append_to(&mut self.keys);
+        key.append_to(self.keys.with_room(key.bytes().len()));
         self.entries.push(Doomed {
             leaf,
             root,
@@ -58,8 +59,12 @@ impl Deleter for Purge {
         }
     }
 
+    fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     fn bytes(&self) -> usize {
-        self.entries.len() * size_of::<Doomed>() + self.keys.len()
+        self.entries.bytes() + self.keys.bytes()
     }
 
     /// Deletes those that are still on their leaf and still stale, and forgets all.

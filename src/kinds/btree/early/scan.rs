@@ -45,6 +45,10 @@ impl Deleter for Cleanup {
         self.purge.push(leaf, key, root, proof);
     }
 
+    fn is_empty(&self) -> bool {
+        self.purge.is_empty()
+    }
+
     fn bytes(&self) -> usize {
         self.purge.bytes()
     }
