@@ -56,6 +56,21 @@ pub fn arm(table: &TableFacts) {
     }
 }
 
+/// A deferred uniqueness check opens its index after the table's last callback. If that took a
+/// lock, it would let in an invalidation, and so get a new cache entry that is not armed.
+#[cold]
+pub fn arm_deferrable(table: Rel<'_>) {
+    let facts = cache::facts(table);
+    let deferrable = || {
+        let indexes = facts.indexes.iter();
+        indexes.filter(|index| index.is_deferrable && index.may_hold_stale())
+    };
+    // An open entry outlives the invalidations that the next index lets in.
+    let open = Vec::from_iter(deferrable().map(|index| Open::for_writers(index.oid)));
+    deferrable().for_each(arm_index);
+    drop(open);
+}
+
 #[cold]
 pub fn arm_index(index: &IndexFacts) {
     let Some(open) = Open::unlocked(index.oid) else {

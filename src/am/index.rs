@@ -4,7 +4,7 @@ use super::arming::original;
 use crate::catalog::format::is_warm;
 use crate::index::facts::IndexFacts;
 use crate::ops::scan::{self, hidden, sifting, standby};
-use crate::ops::{build, cache, unique};
+use crate::ops::{cache, unique};
 use crate::pg::datum::Values;
 use crate::pg::relation::Rel;
 use crate::pg::{ServerTid, guarded};
@@ -20,7 +20,6 @@ pub fn routine(own: &IndexAmRoutine, index: &IndexFacts) -> IndexAmRoutine {
     let mut routine = *own;
     routine.amrescan = Some(rescan);
     routine.amgetbitmap = own.amgetbitmap.and(Some(get_bitmap));
-    routine.ambuild = Some(build);
     if index.may_hold_stale() {
         // SAFETY: reads shared state.
         if index.traits.can_detour || unsafe { pg_sys::RecoveryInProgress() } {
@@ -84,20 +83,6 @@ unsafe extern "C-unwind" fn get_bitmap(scan: IndexScanDesc, bitmap: *mut pg_sys:
     }
 }
 
-unsafe extern "C-unwind" fn build(
-    table: Relation,
-    index: Relation,
-    info: *mut IndexInfo,
-) -> *mut pg_sys::IndexBuildResult {
-    // SAFETY: the server's own arguments.
-    unsafe {
-        let own = original(index).ambuild.expect("every index can be built");
-        build::around_build(Rel::from_raw(table), Rel::from_raw(index), info, || {
-            own(table, index, info)
-        })
-    }
-}
-
 #[pg_guard]
 #[allow(clippy::too_many_arguments, reason = "the server's signature")]
 unsafe extern "C-unwind" fn insert(
@@ -114,7 +99,7 @@ unsafe extern "C-unwind" fn insert(
     // The inner closure holds nothing to drop.
     unsafe {
         let own = original(index).aminsert.expect("every index takes inserts");
-        let insert = || {
+        let insert = |mode| {
             pg_sys::ffi::pg_guard_ffi_boundary(|| {
                 own(index, datums, nulls, tid, table, mode, unchanged, info)
             })
@@ -122,17 +107,17 @@ unsafe extern "C-unwind" fn insert(
         let (table, rel) = (Rel::from_raw(table), Rel::from_raw(index));
         let facts = is_warm(table).then(|| cache::facts(table));
         let Some(index) = facts.as_ref().and_then(|facts| facts.open(table, rel)) else {
-            return insert();
+            return insert(mode);
         };
         let entry = || Values::from_raw(&index.facts.stored_storages, datums, nulls);
         if index.facts.is_unique {
-            unique::around_insert(index, entry(), insert)
+            unique::around_insert(index, entry(), Tid::of(*tid), mode, insert)
         } else {
             // The answer of an index that is not unique is "false".
             let is_done = index.facts.is_valid
                 && index.facts.traits.stores_given
                 && (index.facts.kind).insert_tidily(index, &entry(), Tid::of(*tid));
-            !is_done && insert()
+            !is_done && insert(mode)
         }
     }
 }

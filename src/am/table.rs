@@ -2,9 +2,10 @@
 
 use super::arming::ensure_armed;
 use crate::kinds;
-use crate::ops::build::{self, Request, cluster, validate};
+use crate::ops::build::{self, Request, cluster, hiding, validate};
 use crate::ops::update::{self, Update};
 use crate::ops::{analyze, cache, dead_count, room, scan, vacuum};
+use crate::pg::buffer::{Pinned, Strategy, lock_may_be_held};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
 use crate::pg::hot_columns::Narrowed;
@@ -22,6 +23,7 @@ use pgrx::pg_sys::{
 };
 use std::ffi::{c_int, c_void};
 use warm_format::columns::Column;
+use warm_format::page::Pointer;
 use warm_format::{Block, Tid};
 
 pub fn routine() -> TableAmRoutine {
@@ -30,10 +32,12 @@ pub fn routine() -> TableAmRoutine {
         scan_begin: Some(scan_begin),
         scan_end: Some(scan_end),
         scan_analyze_next_tuple: Some(scan_analyze_next_tuple),
+        parallelscan_initialize: Some(parallelscan_initialize),
         index_fetch_begin: Some(index_fetch_begin),
         index_fetch_tuple: Some(index_fetch_tuple),
         index_fetch_end: Some(index_fetch_end),
         index_delete_tuples: Some(index_delete_tuples),
+        tuple_get_latest_tid: Some(tuple_get_latest_tid),
         tuple_insert: Some(tuple_insert),
         tuple_insert_speculative: Some(tuple_insert_speculative),
         multi_insert: Some(multi_insert),
@@ -42,6 +46,7 @@ pub fn routine() -> TableAmRoutine {
         index_validate_scan: Some(index_validate_scan),
         relation_copy_for_cluster: Some(relation_copy_for_cluster),
         relation_vacuum: Some(relation_vacuum),
+        relation_estimate_size: Some(relation_estimate_size),
         relation_toast_am: Some(relation_toast_am),
         ..heap::routine()
     };
@@ -99,6 +104,17 @@ unsafe extern "C-unwind" fn scan_analyze_next_tuple(
     }
 }
 
+unsafe extern "C-unwind" fn parallelscan_initialize(
+    table: Relation,
+    scan: pg_sys::ParallelTableScanDesc,
+) -> usize {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        guarded(|| hiding::before_parallel_scan(Rel::from_raw(table)));
+        heap!(parallelscan_initialize)(table, scan)
+    }
+}
+
 unsafe extern "C-unwind" fn index_fetch_begin(table: Relation) -> *mut IndexFetchTableData {
     // SAFETY: the server's own argument.
     unsafe {
@@ -122,8 +138,11 @@ unsafe extern "C-unwind" fn index_fetch_tuple(
 unsafe extern "C-unwind" fn index_fetch_end(state: *mut IndexFetchTableData) {
     // SAFETY: the server's own argument.
     unsafe {
-        scan::end(state);
+        let (table, may_be_deferred_check) = ((*state).rel, scan::end(state));
         heap!(index_fetch_end)(state);
+        if may_be_deferred_check && !lock_may_be_held() {
+            guarded(|| super::arming::arm_deferrable(Rel::from_raw(table)));
+        }
     }
 }
 
@@ -137,6 +156,21 @@ unsafe extern "C-unwind" fn index_delete_tuples(
     unsafe {
         let ask_heap = || pg_guard_ffi_boundary(|| of_heap(table, operation));
         kinds::of(Rel::from_raw((*operation).irel)).choose_deletions(operation, &ask_heap)
+    }
+}
+
+/// `WHERE CURRENT OF` takes the address from an index-only scan, which may have only the entry's.
+#[pg_guard]
+unsafe extern "C-unwind" fn tuple_get_latest_tid(scan: TableScanDesc, tid: ItemPointer) {
+    // SAFETY: the server's own arguments, whose block exists. Our pin keeps pruning from taking the
+    // version before heap has looked; the closure holds nothing to drop.
+    unsafe {
+        let (table, given) = (Rel::from_raw((*scan).rs_rd), Tid::of(*tid));
+        let page = Pinned::read(table, given.block, Strategy::NORMAL);
+        if let Pointer::Redirect(offset) = page.share().page().pointer(given.offset) {
+            (*tid).ip_posid = offset;
+        }
+        pg_guard_ffi_boundary(|| heap!(tuple_get_latest_tid)(scan, tid));
     }
 }
 
@@ -366,6 +400,23 @@ unsafe extern "C-unwind" fn relation_vacuum(
     // SAFETY: the server's own arguments.
     let request = unsafe { Vacuum::new(Rel::from_raw(table), params, strategy) };
     vacuum::run(&request, super::arming::arm_index);
+}
+
+/// The planner asks this before it looks at the table's indexes.
+unsafe extern "C-unwind" fn relation_estimate_size(
+    table: Relation,
+    widths: *mut i32,
+    pages: *mut Block,
+    rows: *mut f64,
+    all_visible: *mut f64,
+) {
+    // SAFETY: the server's own arguments.
+    unsafe {
+        if hiding::is_owed() {
+            guarded(hiding::settle);
+        }
+        heap!(relation_estimate_size)(table, widths, pages, rows, all_visible);
+    }
 }
 
 /// TOAST tables are never updated, and the server expects them to be heaps.

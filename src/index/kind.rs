@@ -10,6 +10,7 @@ use super::stale::Proof;
 use crate::catalog::definition::Definition;
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::{Value, Values};
+use crate::pg::lock_order::Held;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::Row;
@@ -92,6 +93,7 @@ pub struct Reservation {
     pub page: Pinned,
     /// The row has the new entry already.
     pub has_entry: bool,
+    pub _held: Held,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -182,8 +184,17 @@ pub trait Kind: Sync {
         _old: Option<&Values<'_>>,
         _new: Option<&Values<'_>>,
         _is_noted: bool,
-    ) -> Result<Option<Reservation>, Refusal> {
+    ) -> Result<(), Refusal> {
         Err(Refusal::Kind)
+    }
+
+    /// Just before the link, when nothing is left that could wait for a lock.
+    fn reserve(
+        &self,
+        _row: RowEntries<'_>,
+        _new: &Values<'_>,
+    ) -> Result<Option<Reservation>, Refusal> {
+        Ok(None)
     }
 
     /// After the link: makes sure that the row has `entry`, which is that of `new`, once.
@@ -198,6 +209,11 @@ pub trait Kind: Sync {
     /// and stale. False if it stays in the way.
     fn make_way(&self, _row: RowEntries<'_>, _entry: &Values<'_>) -> bool {
         false
+    }
+
+    /// The roots that a uniqueness check of `entry` is likely to meet. No buffer may be locked.
+    fn rivals(&self, _row: RowEntries<'_>, _entry: &Values<'_>) -> Vec<Tid> {
+        Vec::new()
     }
 
     /// The executor is about to insert `entry` into a partial index that is not unique. Rows

@@ -12,6 +12,7 @@ use crate::pg::local::Lent;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
+use crate::pg::toast::Readable;
 use crate::pg::visibility::{Conflict, Fate, Horizon};
 use pgrx::pg_sys::Buffer;
 use warm_format::page::{Version, VersionId};
@@ -47,8 +48,8 @@ impl Proof {
 pub enum HeldLocks {
     /// Anything.
     None,
-    /// A uniqueness check has locked a leaf, and before that the TOAST table. The
-    /// index has taken each version that it sees, so steady code does not fail on any.
+    /// A uniqueness check has locked a leaf: TOAST only if that takes no wait. The index has
+    /// taken each version that it sees, so steady code does not fail on any.
     UniqueCheck,
     /// An index page is locked: no TOAST, and no code that can fail.
     IndexPage,
@@ -110,7 +111,12 @@ impl<'a> Examiner<'a> {
         let (risk, columns) = (maker.facts.risk, &maker.facts.columns);
         let can_tell = match locks {
             HeldLocks::None => row.fetch_external(columns, &scratch),
-            HeldLocks::UniqueCheck => risk <= Risk::Steady && row.fetch_external(columns, &scratch),
+            HeldLocks::UniqueCheck => {
+                let fetches = |_locks| row.fetch_external(columns, &scratch);
+                risk <= Risk::Steady
+                    && (!row.has_external(columns)
+                        || Readable::at_once(maker.table).is_some_and(fetches))
+            }
             _ => risk <= Risk::Simple && !row.has_external(columns),
         };
         let form = || maker.entry(row, &scratch);
@@ -125,29 +131,48 @@ impl<'a> Examiner<'a> {
     }
 
     /// Whether a scan that came through `entry` to the chain at `root` gets `version`.
+    pub fn serves(&mut self, root: Tid, version: Version<'_>, entry: &Values<'_>) -> bool {
+        self.has_key(root, version, HeldLocks::None, |maker, own, scratch| {
+            maker.same_key(own, entry, scratch)
+        })
+        .unwrap_or(true)
+    }
+
+    /// Whether `version` stands in the way of `entry` in a unique index. `None` if that can be
+    /// told only with fewer `locks`.
+    pub fn conflicts(
+        &mut self,
+        root: Tid,
+        version: Version<'_>,
+        entry: &Values<'_>,
+        locks: HeldLocks,
+    ) -> Option<bool> {
+        self.has_key(root, version, locks, |maker, own, scratch| {
+            maker.equal_keys(own, entry, scratch)
+        })
+        .or((locks == HeldLocks::None).then_some(true))
+    }
+
+    /// Whether `version` has the key of an entry of its `root`, which `matches` compares.
     ///
     /// Code that is not steady may compute another key than was written. Unless the
     /// index has that one too, this entry is the row's only one, as it would be on heap.
-    pub fn serves(&mut self, root: Tid, version: Version<'_>, entry: &Values<'_>) -> bool {
+    fn has_key(
+        &mut self,
+        root: Tid,
+        version: Version<'_>,
+        locks: HeldLocks,
+        matches: impl FnOnce(&EntryMaker<'_>, &Values<'_>, &Scratch) -> bool,
+    ) -> Option<bool> {
         let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
             own.is_some_and(|own| {
-                maker.same_key(&own, entry, scratch)
+                matches(maker, &own, scratch)
                     || maker.facts.risk > Risk::Steady
                         && maker.facts.has_expressions()
                         && !maker.is_witnessed(&own, root, scratch)
             })
         };
-        self.with_entry_of(root.block, version, false, HeldLocks::None, compare)
-            .unwrap_or(true)
-    }
-
-    /// Whether `version` stands in the way of `entry` in a unique index, or may.
-    pub fn conflicts(&mut self, block: Block, version: Version<'_>, entry: &Values<'_>) -> bool {
-        let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
-            own.is_some_and(|own| maker.equal_keys(&own, entry, scratch))
-        };
-        self.with_entry_of(block, version, false, HeldLocks::UniqueCheck, compare)
-            .unwrap_or(true)
+        self.with_entry_of(root.block, version, false, locks, compare)
     }
 
     /// Whether `version` is sure not to need `entry`.

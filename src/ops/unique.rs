@@ -3,25 +3,39 @@
 //! The btree asks the table whether an entry with an equal key leads to a row,
 //! without saying which index or key. We note both around its insert, so that the
 //! fetch can pass over the versions that are not in the index under that key.
+//!
+//! It asks with a leaf locked, where some code can't run. Such versions are judged beforehand. One
+//! that comes too late for that is passed over, and judged once the entry is in. If it is in the
+//! way, the btree checks again, as it does for a deferred constraint.
 
 use super::scan::Recheck;
+use crate::catalog::risk::Risk;
 use crate::index::entry::RowEntries;
 use crate::index::facts::OpenIndex;
-use crate::index::stale::Examiner;
+use crate::index::stale::{Examiner, HeldLocks};
+use crate::pg::allocation::Growing;
+use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
 use crate::pg::local::Local;
 use crate::pg::memory::Scratch;
-use crate::pg::toast;
+use crate::pg::snapshot::may_stay;
+use crate::testing;
+use pgrx::pg_sys::IndexUniqueCheck::{self, UNIQUE_CHECK_EXISTING, UNIQUE_CHECK_PARTIAL};
 use std::cell::Cell;
 use warm_format::Tid;
-use warm_format::columns::Column;
-use warm_format::page::Version;
+use warm_format::page::{Version, VersionId};
 
 struct Check<'a> {
     examiner: Examiner<'a>,
     entry: Values<'a>,
-    /// The roots whose entries were passed over.
-    passed: Vec<Tid>,
+    /// Whether each version that was judged with no page locked is in the way.
+    verdicts: Growing<((Tid, VersionId), bool)>,
+    /// The roots whose entries were passed over as stale.
+    stale: Growing<Tid>,
+    /// Those that were passed over without a verdict.
+    unjudged: Growing<Tid>,
+    /// The only roots that a repeated check is about. Whoever came later waits for us.
+    rivals: Vec<Tid>,
 }
 
 static RUNNING: Local<Cell<*mut Check<'static>>> = Local::new(Cell::new(std::ptr::null_mut()));
@@ -35,51 +49,102 @@ impl Drop for Running {
     }
 }
 
-/// Runs the index's own `insert` of `entry`, and returns its answer.
+/// Runs the index's own `insert` of `entry` for `root`, and returns its answer.
 pub fn around_insert(
     index: OpenIndex<'_>,
     entry: Values<'_>,
-    insert: impl FnOnce() -> bool,
+    root: Tid,
+    mode: IndexUniqueCheck::Type,
+    insert: impl Fn(IndexUniqueCheck::Type) -> bool,
 ) -> bool {
     /// Every later insert of this key would walk past them again.
     const WORTH_DELETING: usize = 4;
 
-    // A later HOT update can move a key out of line, and the check must then
-    // fetch it under the leaf's lock. It must not wait for a table lock there.
-    let is_varlena =
-        |&column: &Column| index.table_facts.storages[usize::from(column) - 1].is_varlena();
-    let _toast = index
-        .facts
-        .columns
-        .iter()
-        .any(is_varlena)
-        .then(|| toast::lock_for_reading(index.table));
     // The new key may still lie in the TOAST table of the row that it was copied from.
-    let scratch = Scratch::enter();
+    let (kind, scratch) = (index.facts.kind, &Scratch::enter());
+    let mut entry = entry;
+    entry.fetch_external(scratch);
     let mut check = Check {
         examiner: Examiner::new(index),
         entry,
-        passed: Vec::new(),
+        verdicts: Growing::new(),
+        stale: Growing::new(),
+        unjudged: Growing::new(),
+        rivals: Vec::new(),
     };
-    check.entry.fetch_external(&scratch);
-    let running = Running(RUNNING.replace((&raw mut check).cast()));
-    let is_unique = scratch.outside(insert);
-    drop(running);
-
-    if check.passed.len() >= WORTH_DELETING {
-        for &root in &check.passed {
-            let (maker, scratch) = (&check.examiner.maker, &Scratch::enter());
-            index.facts.kind.make_way(
-                RowEntries {
-                    maker,
-                    root,
-                    scratch,
-                },
-                &check.entry,
-            );
+    if index.facts.risk > Risk::Steady && !testing::is_mode("late_verdicts") {
+        for rival in kind.rivals(check.row(root, scratch), &check.entry) {
+            check.judge(rival);
+        }
+    }
+    let mut is_unique = scratch.outside(|| check.run(|| insert(mode)));
+    while is_unique && !check.unjudged.is_empty() {
+        let unjudged = std::mem::take(&mut check.unjudged);
+        check.rivals = Vec::from_iter(unjudged.iter().copied().filter(|&root| check.judge(root)));
+        is_unique = check.rivals.is_empty()
+            || mode != UNIQUE_CHECK_PARTIAL
+                && scratch.outside(|| check.run(|| insert(UNIQUE_CHECK_EXISTING)));
+    }
+    if check.stale.len() >= WORTH_DELETING {
+        for &root in check.stale.iter() {
+            kind.make_way(check.row(root, &Scratch::enter()), &check.entry);
         }
     }
     is_unique
+}
+
+impl Check<'_> {
+    fn row<'r>(&'r self, root: Tid, scratch: &'r Scratch) -> RowEntries<'r> {
+        RowEntries {
+            maker: &self.examiner.maker,
+            root,
+            scratch,
+        }
+    }
+
+    fn run(&mut self, insert: impl FnOnce() -> bool) -> bool {
+        let _running = Running(RUNNING.replace((&raw mut *self).cast()));
+        insert()
+    }
+
+    /// Judges the versions of a chain that a check would see now, and says whether one is in the
+    /// way. No buffer may be locked.
+    #[cold]
+    fn judge(&mut self, root: Tid) -> bool {
+        let table = self.examiner.maker.table;
+        let page = Pinned::read(table, root.block, Strategy::NORMAL);
+        let lock = page.share();
+        let is_noted = lock.page().note().meets(self.examiner.maker.facts.mask);
+        let versions = Vec::from_iter(
+            (lock.page().chain(root.offset))
+                .filter(|&version| may_stay(table, &lock, root.block, version))
+                .filter_map(|version| lock.keep(version.offset)),
+        );
+        drop(lock);
+        let first = self.verdicts.len();
+        for version in versions {
+            let conflicts = !is_noted
+                || (self.examiner).conflicts(root, version, &self.entry, HeldLocks::None)
+                    == Some(true);
+            self.verdicts.push(((root, version.id()), conflicts));
+        }
+        self.verdicts[first..].iter().any(|&(_, verdict)| verdict)
+    }
+
+    /// Whether a version is in the way, if that can be told under the leaf's lock.
+    fn verdict(&mut self, root: Tid, version: Version<'_>) -> Option<bool> {
+        let known = (self.verdicts.iter()).rfind(|(of, _)| *of == (root, version.id()));
+        known.map(|&(_, verdict)| verdict).or_else(|| {
+            (self.examiner).conflicts(root, version, &self.entry, HeldLocks::UniqueCheck)
+        })
+    }
+}
+
+/// Whether a check is being repeated, and so must hear of rows on any page.
+#[inline]
+pub fn is_repeating() -> bool {
+    // SAFETY: the pointer is null, or the check of the `insert` that is calling us.
+    unsafe { RUNNING.get().as_ref() }.is_some_and(|check| !check.rivals.is_empty())
 }
 
 /// Whether a uniqueness check gets a version, given that heap found one.
@@ -92,18 +157,21 @@ pub fn filter(fetch: Recheck<'_>) -> bool {
     else {
         return true;
     };
-    let is_noted = fetch
-        .page
-        .peek_note()
-        .meets(check.examiner.maker.facts.mask);
+    let (root, mut is_judged) = (fetch.root, true);
+    if !check.rivals.is_empty() && !check.rivals.contains(&root) {
+        return fetch.skip_to_match(|_| false).is_ok();
+    }
+    let is_noted = (fetch.page.peek_note()).meets(check.examiner.maker.facts.mask);
     let conflicts = |version: Version<'_>| {
-        check
-            .examiner
-            .conflicts(fetch.root.block, version, &check.entry)
+        let verdict = check.verdict(root, version);
+        is_judged &= verdict.is_some();
+        verdict == Some(true)
     };
     let found = !is_noted || fetch.skip_to_match(conflicts).is_ok();
-    if !found {
-        check.passed.push(fetch.root);
+    match (found, is_judged) {
+        (true, _) => {}
+        (false, true) => check.stale.push(root),
+        (false, false) => check.unjudged.push(root),
     }
     found
 }

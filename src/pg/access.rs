@@ -204,6 +204,12 @@ fn is_allowed(class: &FormData_pg_class, need: Need) -> bool {
     }
 }
 
+/// Whether this is a security-restricted operation, such as an index build.
+pub fn is_restricted() -> bool {
+    // SAFETY: reads this backend's state.
+    unsafe { pg_sys::InSecurityRestrictedOperation() }
+}
+
 /// Runs `work`, which may evaluate index expressions, as the owner of `table`:
 /// in a security-restricted operation, with a safe `search_path`, and with every
 /// setting put back afterwards.

@@ -21,6 +21,19 @@ pub fn is_hidden_from(index: Rel<'_>, xmin: pg_sys::TransactionId) -> bool {
     }
 }
 
+/// Whether this transaction has hidden an open index.
+pub fn is_newly_hidden(index: Rel<'_>) -> bool {
+    // SAFETY: an open index keeps its row of `pg_index`.
+    let writer = unsafe { pg_sys::HeapTupleHeaderGetXmin((*(*index.raw()).rd_indextuple).t_data) };
+    super::index_row::checks_xmin(index) && super::visibility::is_own(writer.into())
+}
+
+/// Makes this transaction's changes to the catalogs visible to itself.
+pub fn show_changes() {
+    // SAFETY: may be called at any time in a transaction.
+    unsafe { pg_sys::CommandCounterIncrement() }
+}
+
 /// Hides an index from the snapshots that are older than this transaction.
 pub fn hide_from_older_snapshots(index: Rel<'_>) {
     let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;

@@ -42,7 +42,7 @@ pub fn in_no_chain(table: Rel<'_>, row: Tid) -> ! {
 /// buffer lock may be held, and the expected errors must come from code that
 /// holds nothing but what a resource owner can release.
 pub fn attempt<R>(expected: fn(PgSqlErrorCode) -> bool, work: impl FnOnce() -> R) -> Option<R> {
-    super::lock_order::may_wait();
+    super::lock_order::no_page_is_locked();
     let catch = || {
         // SAFETY: reads a variable.
         let context = unsafe { pg_sys::CurrentMemoryContext };

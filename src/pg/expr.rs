@@ -215,7 +215,7 @@ pub(super) unsafe fn holds(
 /// `context` must hold the row that the expression reads.
 #[inline]
 unsafe fn run(state: *mut ExprState, context: *mut pg_sys::ExprContext) -> Option<Datum> {
-    lock_order::no_table_page_is_locked();
+    lock_order::may_run_code();
     let mut is_null = false;
     // SAFETY: the caller's promise; the closure holds nothing to drop.
     let datum = unsafe {

@@ -7,7 +7,9 @@ const IS_CHECKED: bool = cfg!(feature = "testing");
 
 /// How many table pages we have locked ourselves.
 static TABLE_PAGES: Local<Cell<u32>> = Local::new(Cell::new(0));
-/// The uniqueness check is running, which has locked the TOAST table beforehand.
+/// How many hash buckets an update keeps pinned.
+static BUCKETS: Local<Cell<u32>> = Local::new(Cell::new(0));
+/// How often we have locked a TOAST table beforehand.
 static TOAST_IS_LOCKED: Local<Cell<u32>> = Local::new(Cell::new(0));
 
 /// Counts itself in one of the statics above while it lives.
@@ -30,6 +32,11 @@ impl Held {
         Self::counted_in(&TABLE_PAGES)
     }
 
+    #[inline]
+    pub fn bucket() -> Self {
+        Self::counted_in(&BUCKETS)
+    }
+
     pub fn toast_table() -> Self {
         Self::counted_in(&TOAST_IS_LOCKED)
     }
@@ -42,7 +49,7 @@ impl Drop for Held {
     }
 }
 
-/// Before an expression is run, or another page locked.
+/// Before another page is locked.
 #[inline]
 #[track_caller]
 pub fn no_table_page_is_locked() {
@@ -52,16 +59,35 @@ pub fn no_table_page_is_locked() {
     );
 }
 
-/// Before anything that may wait for a heavyweight lock, search an index, or catch
-/// an error. A wait under a page's lock is seen by no deadlock check, and can't be cancelled.
+/// Before an index is searched, or an error caught.
 #[inline]
 #[track_caller]
-pub fn may_wait() {
+pub fn no_page_is_locked() {
     no_table_page_is_locked();
     assert!(
         !IS_CHECKED || !super::buffer::lock_may_be_held(),
         "lock order: a page is locked"
     );
+}
+
+/// Before an expression is run. VACUUM waits for a bucket's pin, unseen by the deadlock check.
+#[inline]
+#[track_caller]
+pub fn may_run_code() {
+    no_table_page_is_locked();
+    assert!(
+        !IS_CHECKED || BUCKETS.get() == 0,
+        "lock order: a hash bucket is pinned"
+    );
+}
+
+/// Before anything that may wait for a heavyweight lock. A wait under a page's
+/// lock is seen by no deadlock check, and can't be cancelled.
+#[inline]
+#[track_caller]
+pub fn may_wait() {
+    no_page_is_locked();
+    may_run_code();
 }
 
 /// Before an external value is read.

@@ -101,6 +101,16 @@ pub fn is_in_parallel_mode() -> bool {
     unsafe { pg_sys::IsInParallelMode() }
 }
 
+/// Runs `work` just before this transaction commits, or is prepared. It may still fail then.
+pub fn before_commit(
+    work: impl Fn() + Copy + std::panic::UnwindSafe + std::panic::RefUnwindSafe + 'static,
+) {
+    use pgrx::PgXactCallbackEvent::{PreCommit, PrePrepare};
+    for end in [PreCommit, PrePrepare] {
+        pgrx::register_xact_callback(end, work);
+    }
+}
+
 /// False once the transaction or subtransaction has failed.
 pub fn is_in_transaction() -> bool {
     // SAFETY: reads the transaction's state.

@@ -101,6 +101,17 @@ impl Rel<'_> {
         ours.first == 0 || (1..=index_since).contains(&ours.latest)
     }
 
+    /// Whether this transaction has made it.
+    pub fn is_new(self) -> bool {
+        compat::new_storage(self).created != 0
+    }
+
+    /// Whether we hold a lock on it that keeps every writer out.
+    pub fn is_locked_against_writers(self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::CheckRelationLockedByMe(self.0, pg_sys::ShareLock as _, true) }
+    }
+
     /// Whether anybody in this backend has it open, apart from the caller.
     pub fn is_open_elsewhere(self) -> bool {
         // SAFETY: the relation is open.
@@ -329,14 +340,25 @@ pub unsafe fn key_at<'a>(entry: *const u8) -> Key<'a> {
     Key::at_start_of(bytes).expect("an index entry has a header")
 }
 
-/// A relation that we opened. Its lock, if any, is kept until the transaction ends.
-pub struct Open(pg_sys::Relation);
+/// A relation that we opened.
+pub struct Open(pg_sys::Relation, pg_sys::LOCKMODE);
 
 impl Open {
+    /// The lock goes when this does, as the executor's own does. Keeping it would fill the
+    /// server's table of locks sooner than heap does.
     pub fn index(oid: Oid, mode: u32) -> Self {
         lock_order::may_wait();
+        let mode = mode as pg_sys::LOCKMODE;
         // SAFETY: the server raises an error for anything but an index.
-        Self(unsafe { pg_sys::index_open(oid, mode as pg_sys::LOCKMODE) })
+        Self(unsafe { pg_sys::index_open(oid, mode) }, mode)
+    }
+
+    /// Opens an index of a locked table, under a writer's lock that lasts for the transaction.
+    pub fn for_writers(oid: Oid) -> Option<Self> {
+        lock_order::may_wait();
+        // SAFETY: any oid can be locked.
+        unsafe { pg_sys::LockRelationOid(oid, pg_sys::RowExclusiveLock as pg_sys::LOCKMODE) };
+        Self::unlocked(oid)
     }
 
     /// Opens a locked table, or one of its indexes for its definition alone, which
@@ -345,7 +367,7 @@ impl Open {
     pub fn unlocked(oid: Oid) -> Option<Self> {
         // SAFETY: gives null or an entry with a reference for us.
         let raw = unsafe { pg_sys::RelationIdGetRelation(oid) };
-        (!raw.is_null()).then(|| Self(raw))
+        (!raw.is_null()).then(|| Self(raw, pg_sys::NoLock as pg_sys::LOCKMODE))
     }
 
     #[inline]
@@ -357,8 +379,8 @@ impl Open {
 impl Drop for Open {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            // SAFETY: gives back our one reference.
-            unsafe { pg_sys::RelationClose(self.0) }
+            // SAFETY: gives back our one reference, and our lock if we took one.
+            unsafe { pg_sys::relation_close(self.0, self.1) }
         }
     }
 }

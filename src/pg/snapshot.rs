@@ -31,6 +31,22 @@ pub unsafe fn sees(
     unsafe { pg_sys::HeapTupleSatisfiesVisibility(&mut tuple, snapshot, page.pinned().raw()) }
 }
 
+/// Whether a version on the locked `page` is live or may yet be, which is all that a constraint
+/// asks.
+pub fn may_stay(
+    table: Rel<'_>,
+    page: &Locked<'_, Share>,
+    block: Block,
+    version: Version<'_>,
+) -> bool {
+    let mut dirty = pg_sys::SnapshotData {
+        snapshot_type: SnapshotType::SNAPSHOT_DIRTY,
+        ..Default::default()
+    };
+    // SAFETY: such a snapshot needs no other field.
+    unsafe { sees(&mut dirty, table, page, block, version) }
+}
+
 /// # Safety
 /// `scan` must be valid.
 #[inline]

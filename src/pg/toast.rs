@@ -3,7 +3,7 @@
 use super::datum::{Storage, Value};
 use super::lock_order::{self, Held};
 use super::memory::Scratch;
-use super::relation::Rel;
+use super::relation::{Open, Rel};
 use pgrx::pg_sys::{self, Datum, Oid};
 use warm_format::read_u32;
 
@@ -47,7 +47,9 @@ impl External {
         // A value's id is not reused while any of its chunks exists.
         unsafe {
             let table = pg_sys::table_open(self.table, READ);
-            let index = pg_sys::index_open(pg_sys::toast_get_valid_index(self.table, READ), READ);
+            let (mut indexes, mut count) = (std::ptr::null_mut(), 0);
+            let valid = pg_sys::toast_open_indexes(table, READ, &mut indexes, &mut count);
+            let index = *indexes.add(valid as usize);
             let mut key = pg_sys::ScanKeyData::default();
             let equal = pg_sys::BTEqualStrategyNumber as u16;
             pg_sys::ScanKeyInit(&mut key, 1, equal, pg_sys::F_OIDEQ.into(), self.id.into());
@@ -68,7 +70,7 @@ impl External {
                 look(data.map(|data| (columns[1].value(), data)));
             }
             pg_sys::systable_endscan_ordered(scan);
-            pg_sys::index_close(index, READ);
+            pg_sys::toast_close_indexes(indexes, count, READ);
             pg_sys::table_close(table, READ);
         }
     }
@@ -97,14 +99,49 @@ pub fn fetch_if_present<'s>(value: Value<'_>, scratch: &'s Scratch) -> Option<Va
     }
 }
 
-/// Locks a table's TOAST table and its index, so that a later fetch does not
-/// have to wait for either.
-pub fn lock_for_reading(table: Rel<'_>) -> Held {
-    lock_order::may_wait();
-    let toast_table = table.class(|class| class.reltoastrelid);
-    if toast_table != Oid::INVALID {
-        // SAFETY: opens and closes the relations, and keeps their locks.
-        unsafe { pg_sys::toast_get_valid_index(toast_table, READ) };
+/// A reader's locks on a TOAST table and its indexes, so that no fetch has to wait for one.
+pub struct Readable(
+    Vec<Oid>,
+    #[allow(dead_code, reason = "it is only dropped")] Held,
+);
+
+impl Readable {
+    pub fn wait_for(table: Rel<'_>) -> Self {
+        lock_order::may_wait();
+        // SAFETY: any oid can be locked.
+        let locked = Self::lock(table, |oid| unsafe {
+            pg_sys::LockRelationOid(oid, READ);
+            true
+        });
+        locked.expect("it has waited")
     }
-    Held::toast_table()
+
+    /// `None` if that would mean waiting.
+    pub fn at_once(table: Rel<'_>) -> Option<Self> {
+        // SAFETY: any oid can be locked.
+        Self::lock(table, |oid| unsafe {
+            pg_sys::ConditionalLockRelationOid(oid, READ)
+        })
+    }
+
+    fn lock(table: Rel<'_>, lock: impl Fn(Oid) -> bool) -> Option<Self> {
+        let mut this = Self(Vec::new(), Held::toast_table());
+        let mut add = |oid| lock(oid).then(|| this.0.push(oid));
+        let toast_table = table.class(|class| class.reltoastrelid);
+        if toast_table != Oid::INVALID {
+            add(toast_table)?;
+            let indexes = Open::unlocked(toast_table)?.rel().index_oids();
+            indexes.into_iter().try_for_each(add)?;
+        }
+        Some(this)
+    }
+}
+
+impl Drop for Readable {
+    fn drop(&mut self) {
+        for &oid in self.0.iter().filter(|_| !std::thread::panicking()) {
+            // SAFETY: gives back a lock that we took.
+            unsafe { pg_sys::UnlockRelationOid(oid, READ) }
+        }
+    }
 }

@@ -33,23 +33,34 @@ impl Fate {
 
 /// The oldest snapshots that may read a table.
 #[derive(Clone, Copy)]
-pub struct Horizon<'a>(Rel<'a>);
+pub struct Horizon<'a>(Rel<'a>, Option<Xid>);
 
 impl<'a> Horizon<'a> {
+    /// It moves on as they end.
     pub fn of(table: Rel<'a>) -> Self {
-        Self(table)
+        Self(table, None)
+    }
+
+    /// It stays where it is now.
+    pub fn fixed(table: Rel<'a>) -> Self {
+        // SAFETY: the table is open.
+        let oldest = unsafe { pg_sys::GetOldestNonRemovableTransactionId(table.raw()) };
+        Self(table, Some(oldest.into()))
     }
 
     /// Whether `xid` had ended for every snapshot.
     pub fn has_passed(self, xid: Xid) -> bool {
-        // SAFETY: the table is open, and the state is the server's static.
-        xid < FIRST_NORMAL_XID
-            || unsafe {
+        match self.1 {
+            _ if xid < FIRST_NORMAL_XID => true,
+            Some(oldest) => follows(oldest, xid),
+            // SAFETY: the table is open, and the state is the server's static.
+            None => unsafe {
                 unguarded::GlobalVisTestIsRemovableXid(
                     unguarded::GlobalVisTestFor(self.0.raw()),
                     xid,
                 )
-            }
+            },
+        }
     }
 
     /// The fate of a version on the locked `page`, which is `block` of the table.

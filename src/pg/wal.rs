@@ -106,8 +106,13 @@ impl Locked<'_, Exclusive> {
                 if !main.is_empty() {
                     unguarded::XLogRegisterData(main.as_ptr(), main.len() as _);
                 }
+                // The check of a generic record takes hint bits for damage, but skips an image.
+                let is_checked = record.manager == GENERIC
+                    && *pg_sys::wal_consistency_checking.add(GENERIC.into());
+                let image = u32::from(is_checked) * pg_sys::REGBUF_FORCE_IMAGE;
                 for (id, buffer) in buffers() {
-                    unguarded::XLogRegisterBuffer(id, buffer, pg_sys::REGBUF_STANDARD as u8);
+                    let flags = pg_sys::REGBUF_STANDARD | image;
+                    unguarded::XLogRegisterBuffer(id, buffer, flags as u8);
                 }
                 if !page.is_empty() {
                     unguarded::XLogRegisterBufData(0, page.as_ptr(), page.len() as _);

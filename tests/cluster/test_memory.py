@@ -1,9 +1,14 @@
-"""A backend's memory stays flat. Rust allocates outside memory contexts, so the kernel is asked."""
+"""A backend's memory stays flat, and running out of it is an error like any other.
+
+Rust allocates outside memory contexts, so the kernel is asked.
+"""
 
 import re
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
 
+from both import outcome
 from client import Session, sized
 from conftest import Start
 
@@ -69,3 +74,26 @@ def test_many_updates_on_one_connection(start: Start) -> None:
     assert session.counter("n_tup_warm_upd") > 0.95 * updates
     assert session.counter("n_stale_removed_scan") > 0
     assert_flat(samples)
+
+
+def test_a_backend_that_runs_out_of_memory_fails_alone(start: Start) -> None:
+    server = start(max_parallel_maintenance_workers=0, maintenance_work_mem="2MB")
+    bystander = Session(server)
+    bystander.run(
+        "CREATE TABLE t (id int, a int) USING warm WITH (fillfactor = 90);"
+        "INSERT INTO t SELECT n, n FROM generate_series(1, 150000) n;"
+        + "CREATE INDEX ON t (a);" * 3
+    )
+    outcomes = set()
+    for spare_kb in (0, 300, 1000, 1500, 2500, 50_000):
+        bystander.run("UPDATE t SET a = -a WHERE id % 100 = 0")
+        for statement in ("UPDATE t SET a = -a WHERE id = 1", "VACUUM t", "SELECT warm_check('t')"):
+            session = Session(server)
+            session.run("SELECT warm_stat_since(), count(*) FROM t")
+            pid = session.connection.get_backend_pid()
+            [size] = re.findall(r"VmSize:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+            server.run("prlimit", f"--pid={pid}", f"--as={(int(size) + spare_kb) * 1024}")
+            outcomes.add(str(outcome(session, statement)))
+            session.connection.close()
+    assert outcomes == {"[]", "53200"}
+    assert bystander.run("SELECT * FROM warm_check('t')") == []

@@ -5,7 +5,7 @@ mod server;
 
 use crate::index::entry::RowEntries;
 use crate::index::facts::OpenIndex;
-use crate::index::kind::{Kind, Reservation, Traits, Upkeep, Written};
+use crate::index::kind::{Kind, Traits, Upkeep, Written};
 use crate::index::refusal::Refusal;
 use crate::pg::compat::update_indexes;
 use crate::pg::datum::Values;
@@ -29,8 +29,8 @@ impl Kind for Brin {
         _: Option<&Values<'_>>,
         _: Option<&Values<'_>>,
         _: bool,
-    ) -> Result<Option<Reservation>, Refusal> {
-        Ok(None)
+    ) -> Result<(), Refusal> {
+        Ok(())
     }
 
     fn write(&self, row: RowEntries<'_>, entry: &Values<'_>, _: Row<'_>) -> Written {

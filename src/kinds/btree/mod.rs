@@ -10,7 +10,7 @@ use crate::catalog::definition::Definition;
 use crate::index::entry::{EntryMaker, RowEntries};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{
-    Collector, Deleter, Kind, Likeness, Matching, Reservation, Scanned, Traits, Upkeep, Written,
+    Collector, Deleter, Kind, Likeness, Matching, Scanned, Traits, Upkeep, Written,
 };
 use crate::index::refusal::Refusal;
 use crate::pg::datum::{Value, Values};
@@ -78,7 +78,7 @@ impl Kind for Btree {
         old: Option<&Values<'_>>,
         new: Option<&Values<'_>>,
         is_noted: bool,
-    ) -> Result<Option<Reservation>, Refusal> {
+    ) -> Result<(), Refusal> {
         let (maker, facts) = (row.maker, row.maker.facts);
         if let (Some(old), Some(suspects)) = (old, Suspects::shared()) {
             suspects.accuse(row, old);
@@ -92,7 +92,7 @@ impl Kind for Btree {
         if clashes {
             Err(Refusal::EntryClash)
         } else {
-            Ok(None)
+            Ok(())
         }
     }
 
@@ -103,6 +103,10 @@ impl Kind for Btree {
 
     fn make_way(&self, row: RowEntries<'_>, entry: &Values<'_>) -> bool {
         write::make_way(row, entry)
+    }
+
+    fn rivals(&self, row: RowEntries<'_>, entry: &Values<'_>) -> Vec<Tid> {
+        write::rivals(row, entry)
     }
 
     fn insert_tidily(&self, index: OpenIndex<'_>, entry: &Values<'_>, root: Tid) -> bool {

@@ -12,7 +12,7 @@ use crate::pg::error::corrupted;
 use crate::stats::Counter;
 use crate::testing;
 use warm_format::index_page::{IndexPage, Item, Key};
-use warm_format::{Block, PAGE_SIZE};
+use warm_format::{Block, PAGE_SIZE, Tid};
 
 #[repr(align(8))]
 struct LeafCopy([u8; PAGE_SIZE]);
@@ -77,6 +77,23 @@ pub fn make_way(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
     let mut purge = Purge::default();
     purge.push(leaf, old, row.root, None);
     count_removed(row, purge.run(index)) > 0
+}
+
+/// The roots with a key equal to that of `entry`, on the first leaf that may have any.
+pub fn rivals(row: RowEntries<'_>, entry: &Values<'_>) -> Vec<Tid> {
+    let (maker, scratch) = (row.maker, row.scratch);
+    let lowest = Tid {
+        block: 0,
+        offset: 1,
+    };
+    let key = maker.rel.form_key(entry, lowest, scratch);
+    with_leaf_for(maker.table, maker.rel, key, scratch, |leaf, place| {
+        (place.offset..)
+            .map_while(|offset| leaf.page().item(offset))
+            .take_while(|item| maker.equal_keys(&maker.stored(item.key), entry, scratch))
+            .flat_map(|item| item.tids())
+            .collect()
+    })
 }
 
 /// After the link: makes sure that the root has `entry`, once.

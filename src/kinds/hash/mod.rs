@@ -9,6 +9,7 @@ use crate::index::facts::OpenIndex;
 use crate::index::kind::{Collector, Deleter, Kind, Reservation, Scanned, Traits, Upkeep, Written};
 use crate::index::refusal::Refusal;
 use crate::pg::datum::Values;
+use crate::pg::lock_order::Held;
 use crate::pg::memory::Scratch;
 use crate::pg::row::Row;
 use crate::testing;
@@ -60,19 +61,27 @@ impl Kind for Hash {
         Some(is_held)
     }
 
+    fn prepare(
+        &self,
+        _: RowEntries<'_>,
+        _: Option<&Values<'_>>,
+        _: Option<&Values<'_>>,
+        _: bool,
+    ) -> Result<(), Refusal> {
+        Ok(())
+    }
+
     /// Finishing an interrupted split tells entries apart by address alone, so a bucket
     /// must never hold two for one root. Buckets only ever divide, so looking now is enough.
     ///
     /// The bucket is held against splits and VACUUM until the link. From then on VACUUM
     /// sees that a reused entry is needed.
-    fn prepare(
+    fn reserve(
         &self,
         row: RowEntries<'_>,
-        _: Option<&Values<'_>>,
-        new: Option<&Values<'_>>,
-        _: bool,
+        new: &Values<'_>,
     ) -> Result<Option<Reservation>, Refusal> {
-        let Some(code) = new.and_then(code_in) else {
+        let Some(code) = code_in(new) else {
             return Ok(None);
         };
         let (mut has_entry, mut has_other) = (false, false);
@@ -84,7 +93,11 @@ impl Kind for Hash {
             }
         });
         let page = bucket.filter(|_| !has_other).ok_or(Refusal::EntryClash)?;
-        Ok(Some(Reservation { page, has_entry }))
+        Ok(Some(Reservation {
+            page,
+            has_entry,
+            _held: Held::bucket(),
+        }))
     }
 
     fn write(&self, row: RowEntries<'_>, _: &Values<'_>, new: Row<'_>) -> Written {

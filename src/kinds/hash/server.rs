@@ -59,7 +59,7 @@ pub unsafe fn prepare_code(scan: pg_sys::IndexScanDesc) -> bool {
 /// need its cleanup lock. A VACUUM already inside stays ahead of us, because it
 /// locks each page before it lets go of the one before.
 pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) -> Option<Pinned> {
-    crate::pg::lock_order::may_wait();
+    crate::pg::lock_order::no_page_is_locked();
     let first = first_page(index, code, pg_sys::BUFFER_LOCK_SHARE);
     let mut visit_page = |lock: Locked<'_, Share>| {
         let page = IndexPage::hash(lock.bytes());

@@ -4,14 +4,13 @@
 //! a warm table may need.
 
 pub mod cluster;
+pub mod hiding;
 pub mod reuse;
 mod superseded;
 pub mod validate;
 
-use crate::catalog::format::is_warm;
 use crate::pg::build::{BuildScan, begin_scan};
 use crate::pg::catalog::is_being_rebuilt;
-use crate::pg::guarded;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, is_own};
 use crate::stats::{self, Counter, Counters};
@@ -32,32 +31,6 @@ enum Treatment {
     Gone,
     /// Its chain goes on, and the last version stands for the chain.
     Superseded,
-}
-
-/// Runs the index's own `build`. A parallel one may not pass on that older versions were
-/// left out, as those of GIN and BRIN don't, and the server would then not hide the index.
-///
-/// # Safety
-/// `info` must be the build's, and the caller's frame hold nothing to drop.
-pub unsafe fn around_build<R: Copy>(
-    table: Rel<'_>,
-    index: Rel<'_>,
-    info: *mut pg_sys::IndexInfo,
-    build: impl FnOnce() -> R,
-) -> R {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let leaves_out = (*info).ii_ParallelWorkers > 0
-            && !(*info).ii_Concurrent
-            && is_warm(table)
-            && guarded(|| superseded::exist_in(table));
-        let result = build();
-        (*info).ii_BrokenHotChain |= leaves_out;
-        if leaves_out {
-            guarded(|| superseded::hide_if_left_out(table, index));
-        }
-        result
-    }
 }
 
 /// What the server asks of one scan.
@@ -106,10 +79,6 @@ pub unsafe fn scan(
             pg_sys::heap_setscanlimits(scan, first, count);
         }
         let sees_all = (*(*scan).rs_snapshot).snapshot_type == pg_sys::SnapshotType::SNAPSHOT_ANY;
-        if sees_all {
-            // Brings the horizon by which we judge versions up to date.
-            pg_sys::GetOldestNonRemovableTransactionId(table.raw());
-        }
         (
             BuildScan::new(table, scan, info, reports_progress),
             sees_all,
@@ -120,14 +89,16 @@ pub unsafe fn scan(
     if is_being_rebuilt(index) {
         Counters::of(index.oid()).subtract(Counter::Stale, stats::stale_in(index.oid()));
     }
-    let mut superseded = Superseded::new(table, index, beside_writers);
+    // A version that is superseded while we read its page may stand for a successor that we miss.
+    let horizon = Horizon::fixed(table);
+    let mut superseded = Superseded::new(table, index, horizon, beside_writers);
     let mut rows = 0.0;
     while let Some(found) = scan.next() {
         if found.is_first_of_page {
             testing::reach("build_page");
         }
         let treatment = if sees_all {
-            treatment(table, &scan, found.tid, beside_writers)
+            treatment(horizon, &scan, found.tid, beside_writers)
         } else {
             Treatment::Live
         };
@@ -161,7 +132,10 @@ pub unsafe fn scan(
         }
     }
     scan.finish();
-    superseded.finish();
+    // A parallel build's leader has looked for itself.
+    if superseded.has_any && given_scan.is_null() && !beside_writers {
+        hiding::after_build(table, index, superseded.has_left_out);
+    }
     if let Some(snapshot) = own_snapshot {
         // SAFETY: we registered it, and its scan has ended.
         unsafe { pg_sys::UnregisterSnapshot(snapshot) };
@@ -171,13 +145,18 @@ pub unsafe fn scan(
 
 /// Unless it runs beside writers, a build holds a lock that keeps them out, so
 /// any change in progress is this transaction's own.
-fn treatment(table: Rel<'_>, scan: &BuildScan<'_>, tid: Tid, beside_writers: bool) -> Treatment {
+fn treatment(
+    horizon: Horizon<'_>,
+    scan: &BuildScan<'_>,
+    tid: Tid,
+    beside_writers: bool,
+) -> Treatment {
     let page = scan.page();
     let lock = page.share();
     let Some(version) = lock.page().version(tid.offset) else {
         return Treatment::Skip;
     };
-    match Horizon::of(table).fate(&lock, tid.block, version) {
+    match horizon.fate(&lock, tid.block, version) {
         Fate::Dead => Treatment::Skip,
         Fate::Live | Fate::Inserting => Treatment::Live,
         Fate::Deleting if beside_writers || !is_own(lock.page().updater(version)) => {

@@ -27,7 +27,7 @@ pub fn remember(oid: Oid) {
     let is_index = unsafe { pg_sys::get_rel_relkind(oid) } as u8 == pg_sys::RELKIND_INDEX;
     let open = is_index.then(|| Open::unlocked(oid)).flatten();
     if let Some(index) = open.as_ref().map(Open::rel)
-        && index_row::checks_xmin(index)
+        && (index_row::checks_xmin(index) || super::hiding::is_owed_to(oid))
         && Open::unlocked(index_row::table_of(index)).is_some_and(|table| is_warm(table.rel()))
     {
         let (transaction, dropped) = &mut *DROPPED.borrow_mut();
@@ -44,8 +44,8 @@ pub fn inherit(oid: Oid) {
         && let Some(index) = Open::unlocked(oid)
         && DROPPED.borrow().1.contains(&files_of(index.rel()))
     {
-        // SAFETY: makes the new rows of the catalogs visible, as the server does next.
-        unsafe { pg_sys::CommandCounterIncrement() };
+        // The server does this next.
+        catalog::show_changes();
         catalog::hide_from_older_snapshots(index.rel());
     }
 }

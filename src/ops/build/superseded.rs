@@ -13,38 +13,20 @@ use crate::index::kind::Upkeep;
 use crate::index::refusal::Refusal;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::ops::cache;
-use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::buffer::Pinned;
 use crate::pg::catalog;
 use crate::pg::datum::Values;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
-use crate::pg::visibility::{Fate, Horizon, unsettled_blocks};
+use crate::pg::visibility::{Fate, Horizon};
 use crate::pg::zone::utc_is_true;
 use std::rc::Rc;
 use warm_format::Tid;
 use warm_format::page::Version;
 
-/// Whether some snapshot may see a version that does not end its chain. The table
-/// must be locked against writers.
-pub fn exist_in(table: Rel<'_>) -> bool {
-    unsettled_blocks(table).any(|block| {
-        let pinned = Pinned::read(table, block, Strategy::NORMAL);
-        let lock = pinned.share();
-        let mut versions =
-            (1..=lock.page().last_offset()).filter_map(|offset| lock.page().version(offset));
-        versions.any(|version| {
-            version.is_hot_updated()
-                && matches!(
-                    Horizon::of(table).fate(&lock, block, version),
-                    Fate::Deleting | Fate::RecentlyDead
-                )
-        })
-    })
-}
-
 /// Whether a rebuild of this index leaves the older versions out, and hides it instead.
 /// It gets no stale entry that an update might not give it.
-fn leaves_out_older(index: &IndexFacts) -> bool {
+pub fn leaves_out_older(index: &IndexFacts) -> bool {
     // No update has given it a second key, so the older versions will be seen to need nothing.
     let has_one_key = !index.is_partial
         && index.risk <= Risk::Steady
@@ -58,51 +40,57 @@ fn leaves_out_older(index: &IndexFacts) -> bool {
             || index.risk == Risk::Zoned && !utc_is_true(&Scratch::enter()))
 }
 
-/// After a parallel rebuild, none of whose processes could change the catalogs.
-pub fn hide_if_left_out(table: Rel<'_>, index: Rel<'_>) {
-    let facts = cache::facts(table);
-    if catalog::is_being_rebuilt(index) && facts.index(index.oid()).is_some_and(leaves_out_older) {
-        catalog::hide_from_older_snapshots(index);
-    }
-}
-
 pub struct Superseded<'a> {
     table: Rel<'a>,
     index: Rel<'a>,
-    /// `None` if the server hides the index from older snapshots.
+    horizon: Horizon<'a>,
+    /// `None` if the index is hidden from older snapshots.
     facts: Option<Rc<TableFacts>>,
-    must_hide: bool,
+    is_beside_writers: bool,
+    pub has_any: bool,
+    /// Some version needs an entry that the rebuild can't give it.
+    pub has_left_out: bool,
 }
 
 impl<'a> Superseded<'a> {
-    pub fn new(table: Rel<'a>, index: Rel<'a>, is_summary: bool) -> Self {
-        let facts = (is_summary || catalog::is_being_rebuilt(index)).then(|| cache::facts(table));
+    pub fn new(
+        table: Rel<'a>,
+        index: Rel<'a>,
+        horizon: Horizon<'a>,
+        is_beside_writers: bool,
+    ) -> Self {
+        let is_unhidden = is_beside_writers || catalog::is_being_rebuilt(index);
         Self {
             table,
             index,
-            facts,
-            must_hide: false,
+            horizon,
+            facts: is_unhidden.then(|| cache::facts(table)),
+            is_beside_writers,
+            has_any: false,
+            has_left_out: false,
         }
     }
 
     /// Calls `emit` if the superseded version at `tid` needs an entry of its own.
     /// One for which no entry can be formed never had one: it is older than the index.
     pub fn offer(&mut self, page: &Pinned, tid: Tid, emit: impl FnOnce(&Values<'_>)) {
+        self.has_any = true;
         let Some(facts) = self.facts.clone() else {
             return;
         };
         let Some(open) = facts
             .open(self.table, self.index)
-            .filter(|open| open.facts.chains_may_vary)
+            .filter(|open| open.facts.chains_may_vary || self.is_beside_writers)
         else {
             return;
         };
-        let (index, is_summary) = (open.facts, open.facts.traits.upkeep == Upkeep::Summaries);
+        let index = open.facts;
+        let is_summary = self.is_beside_writers || index.traits.upkeep == Upkeep::Summaries;
         if !is_summary && !page.peek_note().meets(index.mask) {
             return;
         }
         if leaves_out_older(index) {
-            self.must_hide = true;
+            self.has_left_out = true;
             return;
         }
         let versions = self.versions_from(page, tid);
@@ -139,18 +127,12 @@ impl<'a> Superseded<'a> {
         let lock = page.share();
         let is_needed = |version: &Version<'_>| {
             version.offset == tid.offset
-                || Horizon::of(self.table).fate(&lock, tid.block, *version) != Fate::Dead
+                || self.horizon.fate(&lock, tid.block, *version) != Fate::Dead
         };
         let versions = lock.page().chain_from(lock.page().version(tid.offset));
         versions
             .filter(is_needed)
             .filter_map(|version| lock.keep(version.offset))
             .collect()
-    }
-
-    pub fn finish(self) {
-        if self.must_hide && !crate::pg::is_in_parallel_mode() {
-            catalog::hide_from_older_snapshots(self.index);
-        }
     }
 }

@@ -10,8 +10,8 @@ pub mod standby;
 pub use fetching::{fetch, last_root, pin_again};
 pub use recheck::Recheck;
 
-use super::cache;
 use super::dead_count::{self, Before};
+use super::{cache, unique};
 use crate::catalog::format::is_warm;
 use crate::index::facts::TableFacts;
 use crate::index::kind::{Deleter, Kind};
@@ -43,7 +43,7 @@ pub struct Fetch {
     kind: Option<&'static dyn Kind>,
     /// The index's key, if it is one plain column.
     sole_key: Option<KeyColumn>,
-    /// Whether even an all-visible page needs a closer look, on a standby or a detour.
+    /// Whether even an all-visible page needs a closer look, as on a standby or a detour.
     is_wary: bool,
     /// The running call's arguments.
     call: Call,
@@ -125,7 +125,7 @@ pub unsafe fn begin(table: Rel<'_>) -> *mut IndexFetchTableData {
         mask: Mask::ALL,
         kind: None,
         sole_key: None,
-        is_wary: false,
+        is_wary: unique::is_repeating(),
         // SAFETY: null pointers.
         call: unsafe { std::mem::zeroed() },
         notes: NoteReader::of(table),
@@ -213,12 +213,13 @@ fn clean_up(deleter: &mut dyn Deleter, table: Rel<'_>, rel: Rel<'_>) {
     }
 }
 
-/// Ends our part, before heap's callback frees the whole state.
+/// Ends our part, before heap's callback frees the whole state. True if it served no scan but
+/// looked for a row of our own, as the trigger of a deferred constraint does.
 ///
 /// # Safety
 /// `state` must come from [`begin`], and the caller's frame hold nothing to drop.
 #[inline]
-pub unsafe fn end(state: *mut IndexFetchTableData) {
+pub unsafe fn end(state: *mut IndexFetchTableData) -> bool {
     let fetch = state.cast::<Fetch>();
     // SAFETY: the state's scan and index are still open.
     unsafe {
@@ -245,5 +246,6 @@ pub unsafe fn end(state: *mut IndexFetchTableData) {
             Some(pruned) => guarded(|| dead_count::restore(table, pruned)),
             None => {}
         }
+        (*fetch).call.snapshot == &raw mut pg_sys::SnapshotSelfData
     }
 }

@@ -147,11 +147,8 @@ pub unsafe fn make_bitmap(scan: IndexScanDesc, bitmap: *mut TIDBitmap) -> Option
         add_source(query, &facts, if sifts { Mask::EMPTY } else { mask });
         match index.filter(|&index| is_too_new(index, snapshot)) {
             None if sifts => Some(sift(table, scan, bitmap, Sieve::Stale)),
-            None => {
-                let is_unique = index.is_some_and(|index| index.facts.is_unique);
-                (is_unique && !mask.is_empty() && serializable::is_running())
-                    .then(|| sift(table, scan, bitmap, Sieve::Outdated))
-            }
+            None => (index.is_some() && !mask.is_empty() && serializable::is_running())
+                .then(|| sift(table, scan, bitmap, Sieve::Outdated)),
             Some(index) if may_sift() => {
                 Detour::require(index);
                 Some(sift(table, scan, bitmap, Sieve::Detour))

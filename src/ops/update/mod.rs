@@ -27,7 +27,7 @@ use crate::testing;
 use link::Forecast;
 use path::{Change, Plan, Write};
 pub use path::{changed_columns, gains_nothing, is_plain_index, verdict_on};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use warm_format::Tid;
 use warm_format::columns::Column;
 
@@ -128,6 +128,7 @@ impl Update<'_> {
             columns,
             scratch: &scratch,
             blocker: Cell::new(None),
+            toast: OnceCell::new(),
         };
         let mut outcome = allowed.and_then(|()| self.make_warm(&change, &page));
         if is_linked && let Err(refusal) = outcome {

@@ -10,11 +10,11 @@ use crate::pg::datum::{Values, identical};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::{Open, Rel};
 use crate::pg::row::Row;
-use crate::pg::toast;
+use crate::pg::toast::Readable;
 use crate::pg::zone::utc_is_true;
 use crate::settings;
 use pgrx::pg_sys::{Oid, RowExclusiveLock};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use warm_format::Tid;
 use warm_format::columns::{Column, ColumnSet, Mask};
 
@@ -99,6 +99,7 @@ pub struct Change<'a> {
     pub scratch: &'a Scratch,
     /// The index that has stopped the latest attempt, if one has.
     pub blocker: Cell<Option<Oid>>,
+    pub toast: OnceCell<Readable>,
 }
 
 impl<'a> Change<'a> {
@@ -191,7 +192,7 @@ impl<'a> Change<'a> {
         }
         // We may read such a value several times, and should wait only once, as heap does.
         if self.new.has_external(&facts.columns) {
-            toast::lock_for_reading(self.table);
+            self.toast.get_or_init(|| Readable::wait_for(self.table));
         }
         // An exclusion constraint must see every new value, even one with the old hash code.
         let form = |row| match facts.is_exclusion {
@@ -259,6 +260,11 @@ impl<'a> Plan<'a> {
             (plan.consider(change, EntryMaker::new(index)))
                 .map_err(|refusal| change.blame(facts, refusal))?;
         }
+        for write in &mut plan.writes {
+            let (facts, row) = (write.maker.facts, change.entries_in(&write.maker));
+            write.reservation = (facts.kind.reserve(row, &write.entry))
+                .map_err(|refusal| change.blame(facts, refusal))?;
+        }
         Ok(plan)
     }
 
@@ -284,7 +290,7 @@ impl<'a> Plan<'a> {
             self.note = self.note.union(Mask::of(change.columns_of(facts)));
         }
         let (row, is_noted) = (change.entries_in(&maker), change.note.meets(facts.mask));
-        let reservation = facts
+        facts
             .kind
             .prepare(row, old.as_ref(), new.as_ref(), is_noted)?;
         let leaves_stale = old.is_some() && facts.may_hold_stale();
@@ -292,7 +298,7 @@ impl<'a> Plan<'a> {
             Some(entry) => self.writes.push(Write {
                 maker,
                 entry,
-                reservation,
+                reservation: None,
                 is_reused: false,
                 leaves_stale,
             }),

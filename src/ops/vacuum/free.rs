@@ -65,12 +65,7 @@ pub fn free(work: &mut Work<'_>, round: &Round, frees_dead: bool) {
 
     let report = &mut *work.report;
     report.notes_removed += removed;
-    report.notes_left += round
-        .pages
-        .iter()
-        .filter(|page| !page.note.is_empty())
-        .count()
-        - removed;
+    report.notes_left += round.noted_pages().count() - removed;
     *(if frees_dead {
         &mut report.pointers_freed
     } else {

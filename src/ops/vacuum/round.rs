@@ -181,6 +181,10 @@ impl Round {
         (dead, &rest[..page.root_words.into()])
     }
 
+    pub fn noted_pages(&self) -> impl Iterator<Item = &Remembered> {
+        self.pages.iter().filter(|page| !page.note.is_empty())
+    }
+
     pub fn dead(&self, page: &Remembered) -> impl Iterator<Item = Offset> {
         offsets_in(self.sets(page).0)
     }

@@ -6,6 +6,7 @@ use super::round::{self, Links, Round};
 use super::{Plan, collect, free, sweep};
 use crate::catalog::risk::Risk;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::pg::lockers::lockers_against;
 use crate::pg::relation::Open;
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
 use crate::signals::Claim;
@@ -108,8 +109,19 @@ impl Work<'_> {
             self.progress.scanned(next);
             self.progress.collected(round.dead_pointers, round.bytes());
             let is_only_round = is_first && next == pages;
-            let frees_dead = round.dead_pointers > 0 && !(is_only_round && self.may_bypass(&round));
+            let may_bypass = |pages| is_only_round && self.are_too_few(pages);
+            let frees_dead = round.dead_pointers > 0 && !may_bypass(round.dead_pages);
             testing::reach("vacuum_after_collect");
+            let stale_pages = self.pages_with_removable_entries(&round);
+            // Heap would read no index. Nor do we, unless it pays and no cursor can hold us up.
+            if !frees_dead
+                && (stale_pages == 0
+                    || may_bypass(round.dead_pages + stale_pages) && self.may_meet_scans(&round))
+            {
+                self.report.pointers_left += round.dead_pointers;
+                self.report.notes_left += round.noted_pages().count();
+                continue;
+            }
             if !self.sweep_indexes(&mut round, frees_dead) {
                 return false;
             }
@@ -119,9 +131,28 @@ impl Work<'_> {
         true
     }
 
-    fn may_bypass(&self, round: &Round) -> bool {
+    /// Whether dead pointers on so many pages are left to a later VACUUM.
+    fn are_too_few(&self, pages: usize) -> bool {
         self.vacuum.index_cleanup() == IndexCleanup::Auto
-            && round.dead_pages < self.report.pages as usize / BYPASS_RATIO
+            && pages < self.report.pages as usize / BYPASS_RATIO
+    }
+
+    /// About how many pages have stale entries that no version needs. On heap they would have
+    /// dead pointers. Pruning leaves no trace of such entries, so the counters help.
+    fn pages_with_removable_entries(&self, round: &Round) -> usize {
+        let stale = self.targets.iter().map(|target| target.unswept).max();
+        let unneeded = stale.unwrap_or(0).saturating_sub(self.report.census.linked);
+        let settled = round.noted_pages().filter(|page| page.is_settled).count();
+        settled.max(unneeded.min(round.noted_pages().count()))
+    }
+
+    /// Whether another session is using an index that a note names.
+    fn may_meet_scans(&self, round: &Round) -> bool {
+        let mut indexes = self.targets.iter().map(|target| target.index);
+        indexes.any(|index| {
+            round.notes.meets(index.facts.mask)
+                && !lockers_against(index.rel, pg_sys::AccessExclusiveLock).is_empty()
+        })
     }
 
     /// Reads every index if dead pointers are to be freed, and otherwise only

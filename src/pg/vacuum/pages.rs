@@ -94,7 +94,8 @@ impl Vacuum<'_> {
                 freeze_limit,
             },
         ) = (lock.page(), ages);
-        if page.is_new() || page.flags() & ALL_VISIBLE != 0 {
+        // A page that has never had a row may be absent from the WAL.
+        if page.last_offset() == 0 || page.flags() & ALL_VISIBLE != 0 {
             return None;
         }
         let mut visible = AllVisible {

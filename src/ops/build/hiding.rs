@@ -1,0 +1,112 @@
+//! Hiding an index from the snapshots that see versions which its build has left out.
+//!
+//! The server does that only for a new index, and only if the index's access method passes the
+//! word on, which many parallel builds don't. So we keep a list. It is settled once the build is
+//! over: before the next plan on a warm table, and before the commit.
+
+#![deny(unsafe_code)]
+
+use super::superseded::leaves_out_older;
+use crate::ops::cache;
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::compat::own_local_xid;
+use crate::pg::local::Local;
+use crate::pg::relation::{Open, Rel};
+use crate::pg::visibility::{Fate, Horizon, unsettled_blocks};
+use crate::pg::{self, access, catalog, index_row, snapshot};
+use pgrx::pg_sys::Oid;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    /// It must be hidden, for as long as it was if it was.
+    Hidden,
+    /// It must be hidden from every snapshot that is older than this transaction.
+    HiddenAnew,
+}
+
+/// A transaction, and what is due to its indexes by their oids. They stay listed until it ends,
+/// since a rollback to a savepoint may undo the hiding and not the build.
+static OWED: Local<RefCell<(u32, BTreeMap<u32, Due>)>> =
+    Local::new(RefCell::new((0, BTreeMap::new())));
+
+/// A build has met superseded versions. It `has_left_out` some that a rebuild should have kept.
+pub fn after_build(table: Rel<'_>, index: Rel<'_>, has_left_out: bool) {
+    let is_valid = || (cache::facts(table).index(index.oid())).is_some_and(|facts| facts.is_valid);
+    let due = if has_left_out {
+        Due::HiddenAnew
+    } else if !catalog::is_being_rebuilt(index) || index_row::checks_xmin(index) || !is_valid() {
+        Due::Hidden
+    } else {
+        return;
+    };
+    if !is_owed() {
+        *OWED.borrow_mut() = (own_local_xid(), BTreeMap::new());
+        pg::before_commit(settle);
+    }
+    let owed = &mut OWED.borrow_mut().1;
+    let known = owed.entry(index.oid().to_u32()).or_insert(due);
+    *known = due.max(*known);
+}
+
+/// The workers of a parallel build can't tell us what they meet, so its leader looks.
+pub fn before_parallel_scan(table: Rel<'_>) {
+    if !table.is_locked_against_writers() {
+        return;
+    }
+    for facts in &cache::facts(table).indexes {
+        if let Some(open) = Open::unlocked(facts.oid).filter(|open| open.rel().is_open_elsewhere())
+            && let (index, is_rebuilt) = (open.rel(), catalog::is_being_rebuilt(open.rel()))
+            && (is_rebuilt || index.is_new())
+            && has_superseded_versions(table)
+        {
+            after_build(table, index, is_rebuilt && leaves_out_older(facts));
+        }
+    }
+}
+
+/// Whether some snapshot may see a version that does not end its chain.
+fn has_superseded_versions(table: Rel<'_>) -> bool {
+    let horizon = Horizon::fixed(table);
+    unsettled_blocks(table).any(|block| {
+        let pinned = Pinned::read(table, block, Strategy::NORMAL);
+        let lock = pinned.share();
+        let fate = |version| horizon.fate(&lock, block, version);
+        lock.page().versions().any(|version| {
+            version.is_hot_updated() && matches!(fate(version), Fate::Deleting | Fate::RecentlyDead)
+        })
+    })
+}
+
+/// Whether this transaction has a list. This calls no server code.
+#[inline]
+pub fn is_owed() -> bool {
+    OWED.borrow().0 == own_local_xid()
+}
+
+pub fn is_owed_to(index: Oid) -> bool {
+    is_owed() && OWED.borrow().1.contains_key(&index.to_u32())
+}
+
+/// Hides the listed indexes that are not hidden yet. One whose own code is planning a query, as the
+/// table's owner, is still being built.
+pub fn settle() {
+    if pg::is_in_parallel_mode() {
+        return;
+    }
+    let owed = OWED.borrow().1.clone();
+    for (oid, due) in owed {
+        let open = Open::unlocked(oid.into());
+        if let Some(index) = open.as_ref().map(Open::rel)
+            && !(index.is_open_elsewhere() && access::is_restricted())
+            && !match due {
+                Due::Hidden => index_row::checks_xmin(index),
+                Due::HiddenAnew => catalog::is_newly_hidden(index),
+            }
+        {
+            snapshot::with_latest(|| catalog::hide_from_older_snapshots(index));
+            catalog::show_changes();
+        }
+    }
+}

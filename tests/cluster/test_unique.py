@@ -1,0 +1,110 @@
+"""Uniqueness checks that can't judge a stale entry where the btree asks about it."""
+
+import pytest
+from both import begin, on_both, outcome
+from conftest import Start
+
+DISTRUST = """
+    CREATE FUNCTION spell(int) RETURNS text IMMUTABLE LANGUAGE sql RETURN textin(int4out($1));
+    CREATE CAST (int AS text) WITH FUNCTION spell(int)
+"""
+# Row 1 leaves a stale entry for key 10, and row 2 keeps key 20.
+PARTIAL = """
+    CREATE TABLE t (id int PRIMARY KEY, k int, state text, n int);
+    CREATE UNIQUE INDEX ON t (k) WHERE state = 'v' || 1;
+    INSERT INTO t VALUES (1, 10, 'v1'), (2, 20, 'v1');
+    UPDATE t SET state = 'done' WHERE id = 1
+"""
+UPSERT = "ON CONFLICT (k) WHERE state = 'v' || 1 DO UPDATE SET n = 1"
+
+
+def insert(key: int, row: int = 3, clause: str = "") -> str:
+    return f"INSERT INTO t VALUES ({row}, {key}, 'v1') {clause} RETURNING id"
+
+
+def distrusted(connect, method):
+    session = connect()
+    session.run(f"DROP CAST IF EXISTS (int AS text); {PARTIAL}")
+    session.run(DISTRUST)
+    assert method == "heap" or session.stale_entries() == 1
+    return session
+
+
+@pytest.fixture(params=["", "late_verdicts"])
+def server(start: Start, request: pytest.FixtureRequest):
+    return start(**{"warm.test_mode": request.param})
+
+
+def test_code_that_is_no_longer_trusted(server) -> None:
+    def scenario(connect, method):
+        session, outcomes = distrusted(connect, method), []
+        for key in (10, 20):
+            for clause in ("", "ON CONFLICT DO NOTHING", UPSERT):
+                session.run("BEGIN")
+                outcomes.append(outcome(session, insert(key, clause=clause)))
+                session.run("ROLLBACK")
+        return outcomes
+
+    assert on_both(server, scenario) == [[(3,)]] * 3 + ["23505", [], [(2,)]]
+
+
+@pytest.mark.parametrize(
+    ("end", "expected"), [("COMMIT", [[(3,)], "23505"]), ("ROLLBACK", ["23505", "23505"])]
+)
+def test_such_a_check_waits_as_heaps_does(server, end: str, expected: list[object]) -> None:
+    def scenario(connect, method):
+        holder = distrusted(connect, method)
+        holder.run("BEGIN; UPDATE t SET n = 1 WHERE id = 1; DELETE FROM t WHERE id = 2")
+        assert connect().run(insert(10, row=9)) == [(9,)]
+        waiters = [begin(connect(), insert(20, row), holder) for row in (3, 4)]
+        assert not any(waiter.done() for waiter in waiters)
+        holder.run(end)
+        # Either of the two may win.
+        outcomes = [waiter.result() for waiter in waiters]
+        return sorted(([(3,)] if each == [(4,)] else each for each in outcomes), key=str)[::-1]
+
+    assert on_both(server, scenario) == expected
+
+
+def test_a_key_in_a_toast_table_that_is_locked(start: Start) -> None:
+    server = start()
+
+    def scenario(connect, method):
+        session, locker = connect(), connect()
+        session.run(
+            "CREATE TABLE t (id int, k text UNIQUE) WITH (toast_tuple_target = 128);"
+            "ALTER TABLE t ALTER k SET STORAGE EXTERNAL; INSERT INTO t VALUES (1, 'short');"
+            "UPDATE t SET k = repeat('x', 2200)"
+        )
+        assert method == "heap" or session.stale_entries() == 1
+        index = session.value(
+            "SELECT indexrelid::regclass::text FROM pg_index, pg_class c"
+            " WHERE c.oid = 't'::regclass AND indrelid = reltoastrelid"
+        )
+        locker.run(f"BEGIN; REINDEX INDEX {index}")
+        inserted = begin(session, "INSERT INTO t VALUES (2, 'short') RETURNING id", locker)
+        locker.run("COMMIT")
+        return inserted.result(), outcome(session, "INSERT INTO t VALUES (3, repeat('x', 2200))")
+
+    assert on_both(server, scenario) == ([(2,)], "23505")
+
+
+@pytest.mark.parametrize("invalidate", ["ANALYZE t", "CREATE CAST (uuid AS bytea) WITH INOUT"])
+def test_a_deferred_check_after_an_invalidation(start: Start, invalidate: str) -> None:
+    def scenario(connect, method):
+        session, other = connect(), connect()
+        session.run(
+            "DROP CAST IF EXISTS (uuid AS bytea); CREATE TABLE t (id int PRIMARY KEY, k int, m int);"
+            "CREATE UNIQUE INDEX t_k ON t (k); CREATE UNIQUE INDEX t_m ON t (m);"
+            "INSERT INTO t VALUES (1, 10, 10); UPDATE t SET k = 11, m = 11"
+        )
+        assert method == "heap" or session.stale_entries() == 2
+        for index in ("t_k", "t_m"):
+            session.run(f"ALTER TABLE t ADD UNIQUE USING INDEX {index} INITIALLY DEFERRED")
+        other.run("BEGIN; INSERT INTO t VALUES (2, 10, 10)")
+        session.run("BEGIN; INSERT INTO t VALUES (3, 10, 10)")
+        other.run("ROLLBACK")
+        other.run(invalidate)
+        return outcome(session, "COMMIT"), outcome(session, "INSERT INTO t VALUES (4, 11, 0)")
+
+    assert on_both(start(), scenario) == ([], "23505")
