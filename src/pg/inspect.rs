@@ -1,13 +1,17 @@
 //! What the checker asks the server about pages that it does not trust yet.
 
-use super::buffer::{Locked, Share, Strategy};
+use super::buffer::{Locked, Pinned, Share, Strategy};
 use super::compat;
+use super::datum::{Storage, Value, Values};
+use super::error::attempt_isolated;
 use super::relation::{Open, Rel};
-use super::visibility::{FIRST_NORMAL_XID, is_own};
+use super::visibility::{FIRST_NORMAL_XID, follows, is_own};
 use pgrx::pg_sys;
+use std::ops::Range;
 use warm_format::columns::Column;
-use warm_format::page::Version;
-use warm_format::{Block, Xid};
+use warm_format::index_page::{IndexPage, Key};
+use warm_format::page::{Version, pointer_at};
+use warm_format::{Block, Offset, PAGE_SIZE, Xid, read_u16};
 
 /// A small ring of buffers, so that reading a large table leaves the cache alone.
 pub struct Ring(pg_sys::BufferAccessStrategy);
@@ -20,6 +24,19 @@ impl Ring {
 
     pub fn strategy(&self) -> Strategy {
         Strategy(self.0)
+    }
+
+    /// The first of these blocks that the server refuses to read, as for a wrong checksum.
+    pub fn first_unreadable(&self, rel: Rel<'_>, blocks: Range<Block>) -> Option<Block> {
+        let mut reached = None;
+        let read_all = attempt_isolated(|| {
+            for block in blocks {
+                super::check_for_interrupts();
+                reached = Some(block);
+                Pinned::read(rel, block, self.strategy());
+            }
+        });
+        reached.filter(|_| read_all.is_none())
     }
 }
 
@@ -41,6 +58,98 @@ pub fn maintenance_memory() -> usize {
 pub fn next_multixact() -> u32 {
     // SAFETY: reads shared state under its own lock.
     unsafe { pg_sys::ReadNextMultiXactId().into() }
+}
+
+/// The oldest multixact id that any table of the cluster may hold.
+pub fn oldest_multixact() -> u32 {
+    let (mut oldest, mut next) = (0.into(), 0.into());
+    // SAFETY: reads shared state under its own lock.
+    unsafe { pg_sys::ReadMultiXactIdRange(&mut oldest, &mut next) };
+    oldest.into()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Running,
+    Committed,
+    Aborted,
+}
+
+/// What has become of a transaction that the server remembers, whatever a row's hints say. On a
+/// standby, one that seems to run may have ended in a crash.
+pub fn outcome(xid: Xid) -> Option<Outcome> {
+    // SAFETY: these look an id up, and raise an error at worst.
+    unsafe {
+        let is_listed = xid >= FIRST_NORMAL_XID && pg_sys::TransactionIdIsInProgress(xid.into());
+        if is_listed && !pg_sys::TransactionIdDidAbort(xid.into()) {
+            hints_are_trusted().then_some(Outcome::Running)
+        } else if pg_sys::TransactionIdDidCommit(xid.into()) {
+            Some(Outcome::Committed)
+        } else {
+            Some(Outcome::Aborted)
+        }
+    }
+}
+
+/// Whether the active snapshot keeps what `xid` has deleted from being pruned.
+pub fn snapshot_holds_back(xid: Xid) -> bool {
+    // SAFETY: a function called from SQL has an active snapshot.
+    !follows(unsafe { (*pg_sys::GetActiveSnapshot()).xmin }.into(), xid)
+}
+
+/// On a standby, waits while the record that gave a page this `lsn` is being replayed. Replay
+/// changes the pages of a btree's record one by one, and waits for no query once it has begun.
+pub fn await_replay_of(lsn: u64) {
+    use std::ptr::null_mut;
+    // SAFETY: these read shared state under its own lock.
+    while unsafe {
+        pg_sys::RecoveryInProgress()
+            && pg_sys::GetCurrentReplayRecPtr(null_mut()) == lsn
+            && pg_sys::GetXLogReplayRecPtr(null_mut()) < lsn
+    } {
+        super::check_for_interrupts();
+        std::thread::sleep(std::time::Duration::from_micros(100));
+    }
+}
+
+/// Whether a btree's operator classes say now that equal keys are identical.
+pub fn equal_means_identical(btree: Rel<'_>) -> bool {
+    // SAFETY: the index is open, and only its definition is read.
+    unsafe { pg_sys::_bt_allequalimage(btree.raw(), false) }
+}
+
+/// Whether the item at `offset` of a btree's page, whose line pointer has been vetted, is of the
+/// sort and has the number of columns that its place calls for.
+pub fn has_due_columns(
+    btree: Rel<'_>,
+    page: &[u8; PAGE_SIZE],
+    offset: Offset,
+    orders_by_address: bool,
+) -> bool {
+    assert!(page.as_ptr().addr().is_multiple_of(8));
+    assert!((1..=*IndexPage::btree(page).offsets().end()).contains(&offset));
+    let header = &page[usize::from(read_u16(page, pointer_at(offset)) & 0x7fff)..][..8];
+    // The server asserts that an item is a separator, or has a valid address.
+    let is_readable = read_u16(header, 4) != 0 || read_u16(header, 6) & 0x2000 != 0;
+    let page = page.as_ptr().cast_mut().cast();
+    // SAFETY: only the page's header and special space, and the item's header, are read.
+    is_readable && unsafe { pg_sys::_bt_check_natts(btree.raw(), orders_by_address, page, offset) }
+}
+
+/// The first columns of a vetted entry, one for each of `storages`. It may lack the others.
+pub fn first_columns<'k>(index: Rel<'_>, key: Key<'k>, storages: &'k [Storage]) -> Values<'k> {
+    let (mut values, entry) = (Values::nulls(storages), key.bytes().as_ptr().cast_mut());
+    for (at, &storage) in storages.iter().enumerate() {
+        if !key.has_nulls() || key.body()[at / 8] >> (at % 8) & 1 == 1 {
+            // SAFETY: the entry is read no further than this column, which is not null.
+            values.set(at, unsafe {
+                let descriptor = (*index.raw()).rd_att;
+                let datum = pg_sys::nocache_index_getattr(entry.cast(), at as i32 + 1, descriptor);
+                Some(Value::new(datum, storage))
+            });
+        }
+    }
+    values
 }
 
 /// How many ids this transaction has made for pairs of its commands.
@@ -102,6 +211,12 @@ pub fn lock_index(oid: pg_sys::Oid) -> Option<Open> {
         pg_sys::get_rel_relkind(oid) as u8 == pg_sys::RELKIND_INDEX
     };
     exists.then(|| Open::index(oid, pg_sys::AccessShareLock))
+}
+
+/// Gives back one reader's lock on a relation that is no longer open.
+pub fn unlock(oid: pg_sys::Oid) {
+    // SAFETY: the server only warns of a lock that we do not hold.
+    unsafe { pg_sys::UnlockRelationOid(oid, pg_sys::AccessShareLock as pg_sys::LOCKMODE) }
 }
 
 /// Whether a locked index is valid at this moment. On a standby a concurrent

@@ -56,8 +56,7 @@ impl Layout {
             |(n, &(len, _)): (usize, &(i16, usize))| len < 0 && bits.unwrap_or(all) >> n & 1 == 1;
         // The server finds the values by both flags.
         let is_sound = bits.is_none_or(|bits| bits < all)
-            && (entry.has_varying_widths()
-                || !self.columns[..count].iter().enumerate().any(varies));
+            && entry.has_varying_widths() == self.columns[..count].iter().enumerate().any(varies);
         require(is_sound, "an entry's flags do not match its values").map(|()| end)
     }
 
@@ -79,7 +78,10 @@ impl Layout {
             // A value with a one-byte header, which is odd, is not aligned.
             let first = data.get(at).copied().unwrap_or(0);
             if len != -1 || first == 0 {
-                at = at.next_multiple_of(align);
+                let padding = data.get(at..at.next_multiple_of(align)).ok_or(OVERRUN)?;
+                let is_blank = padding.iter().all(|&byte| byte == 0);
+                require(is_blank, "there are stray bytes between two values")?;
+                at += padding.len();
             } else {
                 require(first & 1 == 1 || at % align == 0, BAD_HEADER)?;
             }

@@ -1,7 +1,7 @@
 //! What a kind of index can show the checker.
 
-use super::Damage;
 use super::index_file::{Entry, Visitor};
+use super::{Damage, Flaw};
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Value, Values};
 use crate::pg::memory::Scratch;
@@ -15,8 +15,16 @@ pub enum Contents<'a> {
     Terms(Box<dyn Terms + 'a>),
 }
 
+/// Two entries have one key and one root.
+pub const REPEATED: Flaw = "an entry is there twice";
+
 /// An index with an entry for each row.
 pub trait Entries {
+    /// Finds the first place where the index, taken alone, is wrong in a way that a walk passes over.
+    fn vet_shape(&self) -> Result<(), Damage> {
+        Ok(())
+    }
+
     /// Shows `visit` the entries, with no buffer locked. Beside writers, one may
     /// have gone by then, be missed or be shown twice.
     fn walk(&self, visit: Visitor<'_>) -> Result<(), Damage>;

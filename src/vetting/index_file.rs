@@ -27,6 +27,7 @@ pub const CIRCLE: Flaw = "the links between pages run in a circle";
 /// Takes each entry of a walk, and may end it.
 pub type Visitor<'v> = &'v mut dyn FnMut(Entry<'_>) -> Result<(), Damage>;
 
+#[derive(Clone)]
 #[repr(align(8))]
 pub struct PageCopy {
     pub bytes: [u8; PAGE_SIZE],

@@ -17,6 +17,9 @@ use warm_format::{Block, Offset};
 /// What is wrong, in words that hold no value of any column.
 pub type Flaw = &'static str;
 
+pub const UNREADABLE: Flaw =
+    "the server cannot read the page, or finds its checksum or header invalid";
+
 /// A place that cannot be read.
 #[derive(Clone, Copy, Debug)]
 pub struct Damage {

@@ -1,11 +1,16 @@
 //! What a table page must be like, taken alone.
 
-use super::table::{Member, Table, info};
+use super::table::{Member, Table, has_hot_flag, info, is_aborted};
 use super::{Damage, Flaw};
 use crate::pg::buffer::{Locked, Share};
-use pgrx::pg_sys::{HEAP_XMAX_COMMITTED, HEAP_XMIN_COMMITTED};
+use crate::pg::inspect::Outcome::{Aborted, Committed, Running};
+use crate::pg::inspect::outcome;
+use pgrx::pg_sys::{
+    HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY,
+    HEAP_XMIN_COMMITTED,
+};
 use warm_format::columns::OffsetSet;
-use warm_format::page::{Pointer, Version, pointer_at};
+use warm_format::page::{Page, Pointer, Version, pointer_at};
 use warm_format::{Block, Offset, Tid, read_u32};
 
 /// The versions of a page, or everything on it that cannot be read.
@@ -86,25 +91,69 @@ pub fn chain_flaws<'p>(
         let is_stray = version.is_heap_only() && !reached.contains(version.offset);
         let is_cut = version.is_hot_updated()
             && (page.next(version).is_none() || version.successor().block != block);
-        if !is_stray && version.is_heap_only() && !version.comes_from_update() {
-            flaws.push((version.offset, "a heap-only version comes from no update"));
+        if is_stray || is_cut {
+            // This also sets the hints.
+            table.member(lock, block, version);
         }
-        if !is_stray && !is_cut {
+        let has = |flags| info(version) & flags == flags;
+        let lives = || matches!(outcome(version.xmin()), Some(Running | Committed));
+        let flaw = if is_stray && (has(HEAP_XMIN_COMMITTED) || lives()) {
+            "a heap-only version is in no chain"
+        } else if version.is_heap_only() && !version.comes_from_update() {
+            "a heap-only version comes from no update"
+        } else if is_cut && has(HEAP_XMIN_COMMITTED | HEAP_XMAX_COMMITTED) {
+            "the version that replaced this one is missing"
+        } else {
             continue;
-        }
-        let member = table.member(lock, block, version);
-        let committed = HEAP_XMIN_COMMITTED | HEAP_XMAX_COMMITTED;
-        let was_committed = info(version) & HEAP_XMIN_COMMITTED != 0;
-        if is_stray && (member.is_current || member.is_seen_by_us || was_committed) {
-            flaws.push((version.offset, "a heap-only version is in no chain"));
-        } else if is_cut && info(version) & committed == committed {
-            flaws.push((
-                version.offset,
-                "the version that replaced this one is missing",
-            ));
-        }
+        };
+        flaws.push((version.offset, flaw));
+    }
+    if flaws.is_empty() {
+        flaws.extend(update_flaws(page, block, versions));
     }
     flaws
+}
+
+/// What is wrong with the updates within a page, those that start a new chain or were rolled back included.
+fn update_flaws(
+    page: Page<'_>,
+    block: Block,
+    versions: &[Version<'_>],
+) -> impl Iterator<Item = (Offset, Flaw)> {
+    let mut claimed = OffsetSet::EMPTY;
+    for (_, pointer) in page.pointers() {
+        if let Pointer::Redirect(target) = pointer {
+            claimed.insert(target);
+        }
+    }
+    versions.iter().filter_map(move |&old| {
+        let (to, has) = (old.successor(), |flags| info(old) & flags != 0);
+        // A locker may have taken the place of an updater, and such a multixact may be forgotten.
+        let has_updater = !has(HEAP_XMAX_LOCK_ONLY)
+            && !(has(HEAP_XMAX_IS_MULTI) && (has(HEAP_XMAX_INVALID) || is_aborted(old)));
+        let new = page.version(to.offset).filter(|new| {
+            let is_linked = has_updater && to.block == block && to.offset != old.offset;
+            is_linked && new.xmin() != 0 && new.xmin() == page.updater(old)
+        })?;
+        let is_shared = claimed.contains(new.offset);
+        claimed.insert(new.offset);
+        // The older transaction may end while we ask about the newer.
+        let outcomes = || [old, new, old].map(|version| outcome(version.xmin()));
+        let flaw = if is_shared {
+            "two versions lead to the same one"
+        } else if has_hot_flag(old) != new.is_heap_only() {
+            "only one version of an update is marked as part of a chain"
+        } else if matches!(
+            outcomes(),
+            [Some(Running), Some(Committed), Some(Running)]
+                | [Some(Aborted), Some(Running | Committed), _]
+        ) {
+            "a version replaces one that was not committed"
+        } else {
+            return None;
+        };
+        Some((new.offset, flaw))
+    })
 }
 
 /// Every chain of a page with its root, unless the page is damaged.

@@ -3,14 +3,15 @@
 use super::columns::Layout;
 use super::{Damage, Flaw, require};
 use crate::pg::buffer::{Locked, Pinned, Share};
+use crate::pg::compat;
 use crate::pg::inspect::{self, Ring};
 use crate::pg::relation::Rel;
 use crate::pg::toast::External;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, is_own, next_xid};
 use pgrx::pg_sys::{
-    HEAP_COMBOCID, HEAP_HASEXTERNAL, HEAP_HASNULL, HEAP_LOCK_MASK, HEAP_MOVED, HEAP_NATTS_MASK,
-    HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY,
-    HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
+    HEAP_COMBOCID, HEAP_HASEXTERNAL, HEAP_HASNULL, HEAP_HOT_UPDATED, HEAP_LOCK_MASK, HEAP_MOVED,
+    HEAP_NATTS_MASK, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
+    HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
 };
 use std::cell::Cell;
 use warm_format::page::{
@@ -22,9 +23,15 @@ use warm_format::{Block, Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
 pub struct Table<'a> {
     pub rel: Rel<'a>,
     layout: Layout,
-    ring: Ring,
+    pub ring: Ring,
+    /// Whether the server has refused to read a page.
+    has_unreadable: Cell<bool>,
     /// No later than the next transaction id.
     next_xid: Cell<Xid>,
+    /// The server has forgotten the transactions and multixacts before these.
+    oldest_in_cluster: (Xid, u32),
+    /// False if the TOAST table is so damaged that the server's code must not read it.
+    pub may_read_toast: bool,
 }
 
 /// A vetted version, readable while its page is pinned.
@@ -37,13 +44,15 @@ pub struct Member<'p> {
     pub is_current: bool,
     /// It is not current, but our snapshot sees it.
     pub is_seen_by_us: bool,
+    /// It has no value in a TOAST table that is unfit to be read.
+    pub is_readable: bool,
 }
 
 impl Member<'_> {
     /// Whether it must be in a valid index for as long as we run. Others may be
     /// older than the index, be waiting for their entry, or lose it at any time.
     pub fn is_required(&self, index_serves_snapshot: bool) -> bool {
-        self.is_current || self.is_seen_by_us && index_serves_snapshot
+        self.is_readable && (self.is_current || self.is_seen_by_us && index_serves_snapshot)
     }
 }
 
@@ -52,13 +61,26 @@ pub(super) fn info(version: Version<'_>) -> u32 {
     read_u16(version.bytes, 20).into()
 }
 
+/// Whether its inserter is marked as rolled back.
+pub(super) fn is_aborted(version: Version<'_>) -> bool {
+    info(version) & (HEAP_XMIN_INVALID | HEAP_XMIN_COMMITTED) == HEAP_XMIN_INVALID
+}
+
+/// Whether the flag of a HOT update is set, even if that was rolled back.
+pub(super) fn has_hot_flag(version: Version<'_>) -> bool {
+    u32::from(read_u16(version.bytes, 18)) & HEAP_HOT_UPDATED != 0
+}
+
 impl<'a> Table<'a> {
     pub fn new(rel: Rel<'a>) -> Self {
         Self {
             rel,
             layout: Layout::of(rel),
             ring: Ring::new(),
+            has_unreadable: Cell::new(false),
             next_xid: Cell::new(next_xid()),
+            oldest_in_cluster: (compat::oldest_xid(), inspect::oldest_multixact()),
+            may_read_toast: true,
         }
     }
 
@@ -66,6 +88,21 @@ impl<'a> Table<'a> {
     pub fn pin(&self, block: Block) -> Pinned {
         crate::pg::check_for_interrupts();
         Pinned::read(self.rel, block, self.ring.strategy())
+    }
+
+    /// The same in the first pass of a check, which goes on if the page cannot be read.
+    pub fn try_pin(&self, block: Block) -> Option<Pinned> {
+        let fails = (self.ring.first_unreadable(self.rel, block..block + 1)).is_some();
+        self.has_unreadable.set(self.has_unreadable.get() || fails);
+        (!fails).then(|| self.pin(block))
+    }
+
+    /// The same in a later pass.
+    pub fn pin_again(&self, block: Block) -> Option<Pinned> {
+        match self.has_unreadable.get() {
+            true => self.try_pin(block),
+            false => Some(self.pin(block)),
+        }
     }
 
     pub(super) fn vet_header(bytes: &[u8; PAGE_SIZE]) -> Result<(), Flaw> {
@@ -131,20 +168,22 @@ impl<'a> Table<'a> {
             "a row's transaction flags contradict each other",
         )?;
         let xmax = read_u32(version.bytes, 4);
-        let is_aborted = has(HEAP_XMIN_INVALID) && !has(HEAP_XMIN_COMMITTED);
-        let is_ignored = is_aborted || has(HEAP_XMAX_INVALID);
+        let is_ignored = is_aborted(version) || has(HEAP_XMAX_INVALID);
         let is_sound = if !has(HEAP_XMAX_IS_MULTI) {
-            is_ignored || has(HEAP_XMAX_LOCK_ONLY) && !self.is_future(xmax) || self.is_known(xmax)
+            let is_lock = has(HEAP_XMAX_LOCK_ONLY) && !self.is_future(xmax);
+            is_ignored || (is_lock || self.is_known(xmax)) && (xmax != 0 || !has_hot_flag(version))
         } else {
             let oldest = self.rel.class(|class| class.relminmxid.into());
             // Version 9.2 wrote such locks, and `pg_upgrade` has forgotten their holders.
             let is_ancient = has(HEAP_XMAX_LOCK_ONLY) && !has(HEAP_LOCK_MASK);
             xmax != 0
                 && follows(inspect::next_multixact(), xmax)
-                && (is_ancient || !follows(oldest, xmax))
+                && (is_ancient
+                    || !follows(oldest, xmax) && !follows(self.oldest_in_cluster.1, xmax))
                 && (is_ignored
                     || has(HEAP_XMAX_LOCK_ONLY)
-                    || page.updater(version) >= FIRST_NORMAL_XID)
+                    || page.updater(version) >= FIRST_NORMAL_XID
+                        && self.is_known(page.updater(version)))
         };
         require(is_sound, "a row's xmax is out of range")?;
         // The server looks such an id up, unchecked, if we seem to have written the row.
@@ -162,7 +201,8 @@ impl<'a> Table<'a> {
 
     fn is_known(&self, xid: Xid) -> bool {
         let oldest = self.rel.class(|class| class.relfrozenxid.into());
-        xid < FIRST_NORMAL_XID || !follows(oldest, xid) && !self.is_future(xid)
+        let is_forgotten = follows(oldest, xid) || follows(self.oldest_in_cluster.0, xid);
+        xid < FIRST_NORMAL_XID || !is_forgotten && !self.is_future(xid)
     }
 
     fn is_future(&self, xid: Xid) -> bool {
@@ -191,6 +231,7 @@ impl<'a> Table<'a> {
             version,
             fate,
             is_current,
+            is_readable: self.may_read_toast || info(version) & HEAP_HASEXTERNAL == 0,
             is_seen_by_us: !is_current
                 && fate != Fate::Dead
                 && inspect::is_visible(self.rel, lock, block, version),

@@ -9,15 +9,17 @@
 use super::report::{Invariant, Report};
 use super::round::{Expectation, Remembered, Round, Slot};
 use crate::admin::keys::Keys;
+use crate::index::kind::Likeness;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, identical};
 use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::testing;
-use crate::vetting::contents::Entries;
+use crate::vetting::contents::{Entries, REPEATED};
 use crate::vetting::index_file::Entry;
 use crate::vetting::table::{Member, Table};
 use crate::vetting::{Damage, Flaw, structure};
+use std::cell::Cell;
 use warm_format::{Block, Tid};
 
 struct Audit<'a> {
@@ -27,6 +29,8 @@ struct Audit<'a> {
     report: Report<'a>,
     serves_snapshot: bool,
     trusts_hints: bool,
+    /// The latest root that was reported for having two entries.
+    repeated: Cell<Option<Tid>>,
 }
 
 pub fn check(table: &Table<'_>, index: &dyn Entries, keys: &Keys<'_>, report: Report<'_>) {
@@ -37,8 +41,16 @@ pub fn check(table: &Table<'_>, index: &dyn Entries, keys: &Keys<'_>, report: Re
         report,
         serves_snapshot: inspect::serves_snapshot(keys.index.rel),
         trusts_hints: inspect::hints_are_trusted(),
+        repeated: Cell::new(None),
     };
-    if let Err(damage) = audit.run() {
+    let outcome = match index.vet_shape() {
+        // The rows concerned say more than the place, if they can be found.
+        Err(damage) if damage.flaw == REPEATED => {
+            (audit.run()).and_then(|()| audit.repeated.get().map(drop).ok_or(damage))
+        }
+        shape => shape.and_then(|()| audit.run()),
+    };
+    if let Err(damage) = outcome {
         report.damage(Invariant::IndexPage, damage);
     }
 }
@@ -53,7 +65,7 @@ impl Audit<'_> {
                 round.add(self.remember(round.blocks().end));
             }
             testing::reach("check_after_table");
-            let (covered, mut repeated) = (round.blocks(), None);
+            let covered = round.blocks();
             let is_last = covered.end == blocks;
             self.index.walk(&mut |entry| {
                 let block = entry.root.block;
@@ -66,8 +78,9 @@ impl Audit<'_> {
                     testing::reach("check_before_confirm");
                     self.confirm_misleading(entry);
                 }
-                if suspicion.repeats && repeated != Some(entry.root) && self.is_repeated(entry)? {
-                    repeated = Some(entry.root);
+                let is_news = self.repeated.get() != Some(entry.root);
+                if suspicion.repeats && is_news && self.is_repeated(entry)? {
+                    self.repeated.set(Some(entry.root));
                     self.report
                         .at(Invariant::Once, entry.root, super::TWO_ENTRIES);
                 }
@@ -90,7 +103,9 @@ impl Audit<'_> {
 
     /// Damage to the page itself has been reported by the pass over the table.
     fn remember(&self, block: Block) -> Remembered {
-        let pinned = self.table.pin(block);
+        let Some(pinned) = self.table.pin_again(block) else {
+            return Remembered::Damaged;
+        };
         let lock = pinned.share();
         let Some(chains) = structure::sound_chains(self.table, &lock, block) else {
             return Remembered::Damaged;
@@ -193,7 +208,7 @@ impl Audit<'_> {
             .filter(|member| member.is_required(self.serves_snapshot))
         {
             let search = |entry: Option<Values<'_>>, _: &_| match entry {
-                Some(entry) => self.what_lacks(&entry, root),
+                Some(entry) => self.what_lacks(&entry, root, member.is_current),
                 None => Ok(None),
             };
             let lack = self.keys.with_entry(root.block, member.version, search);
@@ -205,17 +220,32 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn what_lacks(&self, entry: &Values<'_>, root: Tid) -> Result<Option<Flaw>, Damage> {
-        let index = &self.keys.index;
+    fn what_lacks(
+        &self,
+        entry: &Values<'_>,
+        root: Tid,
+        is_current: bool,
+    ) -> Result<Option<Flaw>, Damage> {
+        let (index, facts) = (&self.keys.index, self.keys.index.facts);
+        // An older version may share an equal key, and a computed row value follows its type's changes.
+        let is_exact = |&at: &usize| {
+            is_current
+                && (facts.sources[at].is_some() || facts.composites[at].is_empty())
+                && facts.kind.likeness(index.rel, at, facts.matching[at]) == Likeness::Exact
+        };
         let mut lack = Some("the row has no entry with its key");
         self.index.find(entry, root, &mut |found| {
             let stored = index.stored(found.key);
-            let mut included = index.facts.key_count()..entry.len();
+            let differs = |&at: &usize| !identical(entry.get(at), stored.get(at), usize::MAX);
             lack = if !self.counts(found) {
                 lack.and(Some("the row's entry is marked dead"))
-            } else if !included.all(|at| identical(entry.get(at), stored.get(at), usize::MAX)) {
+            } else if (facts.key_count()..entry.len()).any(|at| differs(&at)) {
                 lack.and(Some(
                     "the included columns of the row's entry differ from the row's",
+                ))
+            } else if (0..facts.key_count()).any(|at| differs(&at) && is_exact(&at)) {
+                lack.and(Some(
+                    "the key of the row's entry is equal to the row's, but not identical",
                 ))
             } else {
                 None

@@ -14,16 +14,19 @@ mod toast;
 
 use super::keys::Keys;
 use super::tables;
-use crate::index::facts::OpenIndex;
+use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::kinds;
 use crate::ops::cache;
-use crate::pg::access::Need;
-use crate::pg::relation::Rel;
+use crate::pg::access::{Need, OpenTable};
+use crate::pg::relation::{Open, Rel};
 use crate::pg::results::Results;
 use crate::pg::{catalog, inspect};
 use crate::vetting::contents::Contents;
 use crate::vetting::table::Table;
+use crate::vetting::{Damage, UNREADABLE};
 use pgrx::{pg_extern, pg_sys};
-use report::Report;
+use report::{Invariant, Report};
+use std::cell::Cell;
 
 const BEYOND_THE_END: &str = "an entry points beyond the table's end";
 const TWO_ENTRIES: &str = "the row has two entries with equal keys";
@@ -42,17 +45,42 @@ fn warm_check(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
     let named = tables::open(table, Need::Reading);
     tables::for_each_warm(&named, |table| {
         let partition = named.is_partitioned().then(|| table.qualified_name());
-        check(table.rel(), Report::new(&results, partition.as_deref()));
+        let report = Report::new(&results, partition.as_deref());
+        let mut table = Table::new(table.rel());
+        table.may_read_toast = check_toast_table(table.rel, report);
+        check(&table, &cache::facts(table.rel), report);
     });
 }
 
-fn check(rel: Rel<'_>, report: Report<'_>) {
-    let (table, facts) = (Table::new(rel), cache::facts(rel));
-    pages::check(&table, report);
+/// A TOAST table is a heap: a warm table without notes. False if its values must not be fetched.
+fn check_toast_table(of: Rel<'_>, report: Report<'_>) -> bool {
+    let (oid, is_safe) = (of.class(|class| class.reltoastrelid), Cell::new(true));
+    let Some(toast) = (oid != pg_sys::Oid::INVALID)
+        .then(|| OpenTable::try_open(oid, pg_sys::AccessShareLock))
+        .flatten()
+    else {
+        return true;
+    };
+    let rel = toast.rel();
+    let describe = |index: Open| IndexFacts::read(rel, index.rel(), kinds::of(index.rel()));
+    let indexes = rel.index_oids().into_iter().filter_map(Open::unlocked);
+    let facts = TableFacts::new(rel, indexes.map(describe).collect());
+    let locked = check(&Table::new(rel), &facts, report.about_toast_table(&is_safe));
+    // The check of many partitions must not run out of locks for these.
+    drop(toast);
+    locked.into_iter().chain([oid]).for_each(inspect::unlock);
+    is_safe.get()
+}
+
+/// Returns the indexes that it has locked.
+fn check(table: &Table<'_>, facts: &TableFacts, report: Report<'_>) -> Vec<pg_sys::Oid> {
+    let mut locked = Vec::new();
+    pages::check(table, report);
     for definition in &facts.indexes {
         if !definition.is_valid {
             continue;
         }
+        locked.push(definition.oid);
         let Some(open) = inspect::lock_index(definition.oid) else {
             continue;
         };
@@ -60,19 +88,27 @@ fn check(rel: Rel<'_>, report: Report<'_>) {
             continue;
         }
         let index = OpenIndex {
-            table: rel,
-            table_facts: &facts,
+            table: table.rel,
+            table_facts: facts,
             rel: open.rel(),
             facts: definition,
         };
         let (keys, report) = (Keys::new(index), report.about(open.rel()));
-        match definition.kind.contents(index) {
-            Some(Contents::Entries(entries)) => entries::check(&table, &*entries, &keys, report),
-            Some(Contents::Summaries(summaries)) => {
-                summaries::check(&table, &*summaries, &keys, report)
-            }
-            Some(Contents::Terms(terms)) => terms::check(&table, &*terms, &keys, report),
-            None => {}
+        let Some(contents) = definition.kind.contents(index) else {
+            continue;
+        };
+        if let Some(block) = table
+            .ring
+            .first_unreadable(index.rel, 0..index.rel.blocks())
+        {
+            report.damage(Invariant::IndexPage, Damage::of_page(block, UNREADABLE));
+            continue;
+        }
+        match contents {
+            Contents::Entries(entries) => entries::check(table, &*entries, &keys, report),
+            Contents::Summaries(summaries) => summaries::check(table, &*summaries, &keys, report),
+            Contents::Terms(terms) => terms::check(table, &*terms, &keys, report),
         }
     }
+    locked
 }

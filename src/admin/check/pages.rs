@@ -7,21 +7,20 @@ use super::toast::Externals;
 use crate::pg::buffer::{Locked, Share};
 use crate::pg::visibility::VisibilityMap;
 use crate::vetting::table::Table;
-use crate::vetting::{Damage, Flaw, structure};
+use crate::vetting::{Damage, Flaw, UNREADABLE, structure};
 use warm_format::page::{ALL_VISIBLE, Page, Pointer};
 use warm_format::{Block, Offset};
 
 pub fn check(table: &Table<'_>, report: Report<'_>) {
     let mut map = VisibilityMap::default();
     for block in 0..table.rel.blocks() {
+        let Some(pinned) = table.try_pin(block) else {
+            report.damage(Invariant::TablePage, Damage::of_page(block, UNREADABLE));
+            continue;
+        };
         let mut externals = Externals::default();
-        let problems = problems(
-            table,
-            &table.pin(block).share(),
-            block,
-            &mut map,
-            &mut externals,
-        );
+        let problems = problems(table, &pinned.share(), block, &mut map, &mut externals);
+        drop(pinned);
         for (invariant, damage) in problems {
             report.damage(invariant, damage);
         }

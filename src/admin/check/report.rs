@@ -6,6 +6,7 @@ use crate::pg::inspect;
 use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};
 use crate::vetting::{Damage, Flaw};
+use std::cell::Cell;
 use warm_format::Tid;
 
 #[derive(Clone, Copy)]
@@ -42,6 +43,8 @@ pub struct Report<'a> {
     results: &'a Results,
     partition: Option<&'a str>,
     index: Option<Rel<'a>>,
+    /// For a TOAST table: whether the server's code can still read it.
+    toast_is_safe: Option<&'a Cell<bool>>,
 }
 
 impl<'a> Report<'a> {
@@ -50,6 +53,15 @@ impl<'a> Report<'a> {
             results,
             partition,
             index: None,
+            toast_is_safe: None,
+        }
+    }
+
+    /// Clears `is_safe` at damage that could make a fetch of a value fail or crash.
+    pub fn about_toast_table(self, is_safe: &'a Cell<bool>) -> Self {
+        Self {
+            toast_is_safe: Some(is_safe),
+            ..self
         }
     }
 
@@ -73,6 +85,15 @@ impl<'a> Report<'a> {
         {
             return;
         }
+        let mut name = invariant.name();
+        if let Some(is_safe) = self.toast_is_safe {
+            use Invariant::{Chain, IndexPage, TablePage};
+            is_safe.set(is_safe.get() && !matches!(invariant, TablePage | IndexPage | Chain));
+            // Nobody must take the place for one in the table itself.
+            if !matches!(invariant, IndexPage) {
+                name = "toast_table";
+            }
+        }
         let message = match self.partition {
             Some(name) => format!("in partition {name}: {}", damage.flaw),
             None => damage.flaw.to_owned(),
@@ -82,7 +103,7 @@ impl<'a> Report<'a> {
                 cell(self.index.map(Rel::oid)),
                 cell(i64::from(damage.block)),
                 cell(damage.offset.map(i32::from)),
-                cell(invariant.name()),
+                cell(name),
                 cell(message),
             ]
         });

@@ -19,7 +19,9 @@ pub fn check(table: &Table<'_>, summaries: &dyn Summaries, keys: &Keys<'_>, repo
     // The others are summarised as on heap, from the last version of each chain.
     let serves_snapshot = index.facts.chains_may_vary && inspect::serves_snapshot(index.rel);
     for block in 0..table.rel.blocks() {
-        let pinned = table.pin(block);
+        let Some(pinned) = table.pin_again(block) else {
+            continue;
+        };
         let chains = structure::sound_chains(table, &pinned.share(), block).unwrap_or_default();
         let mut check_rows = |covers: Covers<'_>| {
             let is_covered = |entry: Option<Values<'_>>, scratch: &Scratch| {

@@ -133,7 +133,10 @@ impl Audit<'_> {
 
     /// Damage to the page itself has been reported by the pass over the table.
     fn remember(&self, block: Block) -> Box<[Slot]> {
-        let (pinned, mut slots) = (self.table.pin(block), Vec::new());
+        let Some(pinned) = self.table.pin_again(block) else {
+            return Box::default();
+        };
+        let mut slots = Vec::new();
         let chains = structure::sound_chains(self.table, &pinned.share(), block);
         for (root, chain) in chains.unwrap_or_default() {
             let add = |terms: &[Term<'_>], scratch: &Scratch| {

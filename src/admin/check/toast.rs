@@ -4,8 +4,10 @@
 
 use super::report::{Invariant, Report};
 use crate::pg::buffer::{Locked, Share};
+use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::pg::toast::{CHUNK_SIZE, External};
+use crate::pg::visibility::Fate;
 use crate::vetting::table::Table;
 use crate::vetting::{Flaw, require};
 use warm_format::page::Version;
@@ -28,7 +30,15 @@ impl Externals {
         let vetted =
             table.vet_columns(version, |value| self.0.push((Tid { block, offset }, value)));
         vetted.expect("it has been vetted");
-        if self.0.len() > before && !table.member(lock, block, version).is_required(true) {
+        let is_kept = || {
+            let member = table.member(lock, block, version);
+            let is_deleted = matches!(member.fate, Fate::Deleting | Fate::RecentlyDead);
+            member.is_required(true)
+                || member.is_readable
+                    && is_deleted
+                    && inspect::snapshot_holds_back(lock.page().updater(version))
+        };
+        if self.0.len() > before && !is_kept() {
             self.0.truncate(before);
         }
     }

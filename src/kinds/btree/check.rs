@@ -6,60 +6,103 @@
 
 #![deny(unsafe_code)]
 
-use super::server;
-use crate::pg::datum::Values;
+use super::{server, shape};
+use crate::index::facts::OpenIndex;
+use crate::index::kind::Matching;
+use crate::pg::datum::{Storage, Values};
+use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::vetting::columns::Layout;
 use crate::vetting::contents::Entries;
-use crate::vetting::index_file::{Entry, IndexFile, META_AT, PageCopy, Visitor};
+use crate::vetting::index_file::{CIRCLE, Entry, IndexFile, META_AT, PageCopy, Visitor};
 use crate::vetting::{Damage, Flaw, require};
 use pgrx::pg_sys::{
-    BT_IS_POSTING, BT_OFFSET_MASK, BT_PIVOT_HEAP_TID_ATTR, BTP_DELETED, BTP_HALF_DEAD, BTP_LEAF,
-    BTP_META, BTREE_MAGIC, BTREE_MIN_VERSION, BTREE_VERSION,
+    BT_IS_POSTING, BT_OFFSET_MASK, BT_PIVOT_HEAP_TID_ATTR, BTP_DELETED, BTP_HALF_DEAD,
+    BTP_HAS_FULLXID, BTP_HAS_GARBAGE, BTP_LEAF, BTP_META, BTREE_MAGIC, BTREE_MIN_VERSION,
+    BTREE_VERSION,
 };
 use std::cmp::Ordering;
 use warm_format::index_page::{IndexPage, Item, Key, SPECIAL_AT};
-use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
+use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_lsn, read_u16, read_u32};
 
 /// In an entry's header: its address field holds something else.
 const ALTERNATIVE: u16 = 0x2000;
+/// The server's limit for a page.
+const MAX_ITEMS: Offset = 408;
+const LEVEL_AT: usize = SPECIAL_AT + 8;
 
 pub struct Reader<'a> {
-    file: IndexFile<'a>,
+    pub file: IndexFile<'a>,
     layout: Layout,
+    storages: &'a [Storage],
     key_count: usize,
+    /// Whether a root may have two keys that have become equal, and differ in their bytes.
+    pub tells_by_bytes: bool,
 }
 
-struct Node {
-    block: Block,
-    level: u32,
+#[derive(Hash)]
+pub struct Meta {
+    pub lsn: u64,
+    /// A block and its level. An empty tree has block zero.
+    pub root: (Block, u32),
+    /// The same for the lowest level that has one page.
+    pub fast_root: (Block, u32),
+    pub orders_by_address: bool,
+    pub may_deduplicate: bool,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub block: Block,
+    pub level: u32,
     /// Since version 12, the address is the last part of a key.
-    orders_by_address: bool,
-    copy: Box<PageCopy>,
+    pub orders_by_address: bool,
+    pub copy: Box<PageCopy>,
 }
 
 /// A place in the tree's order: a leaf's item, or a separator.
-struct Bound<'a> {
-    key: Key<'a>,
+#[derive(Clone, Copy)]
+pub struct Bound<'a> {
+    pub key: Key<'a>,
     /// A separator may lack the last columns and the address, which then count
     /// as lower than any.
-    columns: usize,
-    address: Option<Tid>,
+    pub columns: usize,
+    pub address: Option<Tid>,
 }
 
-/// The key and root looked for.
-struct Sought<'a>(&'a Values<'a>, Tid, &'a Scratch);
+/// The same for a place that is looked for.
+pub struct Sought<'a> {
+    pub values: &'a Values<'a>,
+    pub columns: usize,
+    pub address: Option<Tid>,
+    pub scratch: &'a Scratch,
+}
 
 impl Node {
-    fn page(&self) -> IndexPage<'_> {
+    pub fn page(&self) -> IndexPage<'_> {
         IndexPage::btree(&self.copy.bytes)
     }
 
-    fn is_gone(&self) -> bool {
-        self.page().flags() & (BTP_DELETED | BTP_HALF_DEAD) != 0
+    /// Whether it has any of these flags.
+    pub fn has(&self, flags: u32) -> bool {
+        self.page().flags() & flags != 0
     }
 
-    fn blame<T>(
+    pub fn is_gone(&self) -> bool {
+        self.has(BTP_DELETED | BTP_HALF_DEAD)
+    }
+
+    /// An item with all its bytes.
+    pub fn whole(&self, offset: Offset) -> Result<Key<'_>, Damage> {
+        self.blame(offset, || self.copy.item(offset))
+    }
+
+    /// The block that a separator leads to.
+    pub fn link(&self, offset: Offset) -> Result<Block, Damage> {
+        Ok(Tid::read(self.whole(offset)?.bytes()).block)
+    }
+
+    pub fn blame<T>(
         &self,
         offset: Offset,
         read: impl FnOnce() -> Result<T, Flaw>,
@@ -87,16 +130,22 @@ impl Node {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(file: IndexFile<'a>, key_count: usize) -> Self {
+    pub fn new(index: OpenIndex<'a>) -> Self {
         Self {
-            layout: Layout::of(file.rel),
-            file,
-            key_count,
+            file: IndexFile::new(index.rel),
+            layout: Layout::of(index.rel),
+            storages: &index.facts.stored_storages,
+            key_count: index.facts.key_count(),
+            tells_by_bytes: (index.facts.matching).contains(&Matching::BytesDespiteEquality),
         }
     }
 }
 
 impl Entries for Reader<'_> {
+    fn vet_shape(&self) -> Result<(), Damage> {
+        shape::vet(self)
+    }
+
     fn walk(&self, visit: Visitor<'_>) -> Result<(), Damage> {
         let (mut next, mut steps) = (self.descend(None)?, 0);
         while let Some(leaf) = next {
@@ -111,19 +160,15 @@ impl Entries for Reader<'_> {
     }
 
     fn find(&self, values: &Values<'_>, root: Tid, visit: Visitor<'_>) -> Result<(), Damage> {
-        let scratch = Scratch::enter();
-        let sought = Sought(values, root, &scratch);
+        let sought = Sought {
+            values,
+            columns: self.key_count,
+            address: Some(root),
+            scratch: &Scratch::enter(),
+        };
         let (mut next, mut steps) = (self.descend(Some(&sought))?, 0);
         while let Some(leaf) = next {
-            let order = |item: Item<'_>, address| {
-                let (key, columns) = (item.key, self.key_count);
-                let bound = Bound {
-                    key,
-                    columns,
-                    address,
-                };
-                self.order(&leaf, &sought, &bound)
-            };
+            let order = |item, address| self.order(&leaf, &sought, &self.bound(item, address));
             let offsets = leaf.page().offsets();
             let first = leaf.search(*offsets.start(), |offset| {
                 let item = self.item(&leaf, offset)?;
@@ -152,19 +197,31 @@ impl Entries for Reader<'_> {
 }
 
 impl Reader<'_> {
+    pub fn meta(&self) -> Result<Meta, Damage> {
+        let bytes = &self.file.copy(0, 0)?.bytes;
+        let field = |at| read_u32(bytes, META_AT + at);
+        let is_sound = IndexPage::btree(bytes).flags() & BTP_META != 0
+            && field(0) == BTREE_MAGIC
+            && (BTREE_MIN_VERSION..=BTREE_VERSION).contains(&field(4));
+        require(is_sound, "the metapage is invalid").map_err(|flaw| Damage::of_page(0, flaw))?;
+        Ok(Meta {
+            lsn: read_lsn(bytes, 0),
+            root: (field(8), field(12)),
+            fast_root: (field(16), field(20)),
+            orders_by_address: field(4) == BTREE_VERSION,
+            may_deduplicate: bytes[META_AT + 40] != 0,
+        })
+    }
+
     /// The first leaf that can hold `sought`, or the first of all.
     fn descend(&self, sought: Option<&Sought<'_>>) -> Result<Option<Node>, Damage> {
-        let meta = self.file.copy(0, 0)?;
-        let [magic, version, root, level] =
-            [0, 4, 8, 12].map(|at| read_u32(&meta.bytes, META_AT + at));
-        if magic != BTREE_MAGIC || !(BTREE_MIN_VERSION..=BTREE_VERSION).contains(&version) {
-            return Err(Damage::of_page(0, "the metapage is invalid"));
-        }
+        let meta = self.meta()?;
+        let (root, level) = meta.root;
         if root == 0 {
             return Ok(None);
         }
         let mut steps = 0;
-        let mut node = self.node(root, 0, level, version == BTREE_VERSION)?;
+        let mut node = self.node(root, 0, level, meta.orders_by_address)?;
         loop {
             let is_too_far_left = match sought {
                 _ if node.is_gone() => true,
@@ -187,12 +244,16 @@ impl Reader<'_> {
                     .is_gt()),
                 None => Ok(false),
             })? - 1;
-            let child = Tid::read(node.blame(offset, || node.copy.item(offset))?.bytes()).block;
+            let child = node.link(offset)?;
             node = self.node(child, node.block, node.level - 1, node.orders_by_address)?;
         }
     }
 
-    fn node(
+    pub fn level_of(&self, block: Block, from: Block) -> Result<u32, Damage> {
+        Ok(read_u32(&self.file.copy(block, from)?.bytes, LEVEL_AT))
+    }
+
+    pub fn node(
         &self,
         block: Block,
         from: Block,
@@ -205,27 +266,37 @@ impl Reader<'_> {
             orders_by_address,
             copy: self.file.copy(block, from)?,
         };
-        let page = node.page();
-        let fits = read_u32(&node.copy.bytes, SPECIAL_AT + 8) == level
-            && (page.flags() & BTP_LEAF != 0) == (level == 0)
-            && page.flags() & BTP_META == 0;
-        // A leaf may be empty, but for its high key.
-        let offsets = page.offsets();
-        let has_items = offsets.end() + Offset::from(level == 0) >= *offsets.start();
-        require(
-            node.is_gone() || fits,
-            "a page is not of the level that links to it",
-        )
-        .and(require(
-            node.is_gone() || has_items,
-            "a page lacks its high key or its links",
-        ))
-        .map_err(|flaw| Damage::of_page(block, flaw))?;
+        let (offsets, is_leaf) = (node.page().offsets(), level == 0);
+        let vet = || {
+            let is_of_level = read_u32(&node.copy.bytes, LEVEL_AT) == level
+                && node.has(BTP_LEAF) == is_leaf
+                && !node.has(BTP_META);
+            require(is_of_level, "a page is not of the level that links to it")?;
+            let unfit = if is_leaf {
+                0
+            } else {
+                BTP_HALF_DEAD | BTP_HAS_GARBAGE
+            };
+            require(
+                !node.has(unfit | BTP_HAS_FULLXID),
+                "a page's flags contradict each other",
+            )?;
+            require(node.page().next() != Some(block), CIRCLE)?;
+            require(*offsets.end() <= MAX_ITEMS, "a page has too many entries")?;
+            // A leaf may be empty, but for its high key.
+            require(
+                offsets.end() + Offset::from(is_leaf) >= *offsets.start(),
+                "a page lacks its high key or its links",
+            )
+        };
+        if !node.has(BTP_DELETED) {
+            vet().map_err(|flaw| Damage::of_page(block, flaw))?;
+        }
         Ok(node)
     }
 
     /// The next page of the level that is not deleted.
-    fn right_of(&self, node: &Node, steps: &mut Block) -> Result<Option<Node>, Damage> {
+    pub fn right_of(&self, node: &Node, steps: &mut Block) -> Result<Option<Node>, Damage> {
         let (mut from, mut next) = (node.block, node.page().next());
         while let Some(block) = next {
             self.file.count_step(steps, from)?;
@@ -238,7 +309,7 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    fn item<'n>(&self, leaf: &'n Node, offset: Offset) -> Result<Item<'n>, Damage> {
+    pub fn item<'n>(&self, leaf: &'n Node, offset: Offset) -> Result<Item<'n>, Damage> {
         leaf.blame(offset, || {
             let whole = leaf.copy.item(offset)?.bytes();
             let is_list = u32::from(Tid::read(whole).offset) & BT_IS_POSTING != 0;
@@ -246,13 +317,30 @@ impl Reader<'_> {
                 read_u16(whole, 6) & ALTERNATIVE == 0 || is_list && item.tids().next().is_some()
             });
             let item = item.ok_or("an entry's list of rows is invalid")?;
-            self.layout
-                .vet_entry(self.layout.column_count(), item.key)?;
+            let end = (self.layout).vet_entry(self.layout.column_count(), item.key)?;
+            let (_, values) = item.key.nulls_and_values().expect("it has been vetted");
+            require(
+                values.len() == end.next_multiple_of(8) && values[end..].iter().all(|&it| it == 0),
+                "an entry has stray bytes after its values",
+            )?;
             Ok(item)
         })
     }
 
-    fn separator<'n>(&self, node: &'n Node, offset: Offset) -> Result<Bound<'n>, Damage> {
+    pub fn bound<'n>(&self, item: Item<'n>, address: Option<Tid>) -> Bound<'n> {
+        Bound {
+            key: item.key,
+            columns: self.key_count,
+            address,
+        }
+    }
+
+    /// The first `count` values of a vetted key.
+    pub fn values<'k>(&'k self, key: Key<'k>, count: usize) -> Values<'k> {
+        inspect::first_columns(self.file.rel, key, &self.storages[..count])
+    }
+
+    pub fn separator<'n>(&self, node: &'n Node, offset: Offset) -> Result<Bound<'n>, Damage> {
         node.blame(offset, || {
             let key = node.copy.item(offset)?;
             let (bytes, mut columns, mut address) = (key.bytes(), self.key_count, None);
@@ -283,15 +371,14 @@ impl Reader<'_> {
         Ok(self.order(node, sought, &self.separator(node, 1)?))
     }
 
-    fn order(&self, node: &Node, sought: &Sought<'_>, bound: &Bound<'_>) -> Ordering {
-        let Sought(values, root, scratch) = *sought;
-        let by_columns = (0..bound.columns)
-            .map(|at| server::order(self.file.rel, at, values.get(at), bound.key, scratch))
+    pub fn order(&self, node: &Node, sought: &Sought<'_>, bound: &Bound<'_>) -> Ordering {
+        let (rel, values) = (self.file.rel, sought.values);
+        let by_columns = (0..bound.columns.min(sought.columns))
+            .map(|at| server::order(rel, at, values.get(at), bound.key, sought.scratch))
             .find(|order| order.is_ne());
-        by_columns.unwrap_or_else(|| match bound.columns == self.key_count {
-            true if node.orders_by_address => Some(root).cmp(&bound.address),
-            true => Ordering::Equal,
-            false => Ordering::Greater,
+        by_columns.unwrap_or_else(|| {
+            let address = |address: Option<Tid>| address.filter(|_| node.orders_by_address);
+            (sought.columns, address(sought.address)).cmp(&(bound.columns, address(bound.address)))
         })
     }
 }

@@ -4,6 +4,7 @@ mod check;
 mod early;
 mod keys;
 mod server;
+mod shape;
 mod write;
 
 use crate::catalog::definition::Definition;
@@ -18,7 +19,6 @@ use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::Row;
 use crate::vetting::contents::Contents;
-use crate::vetting::index_file::IndexFile;
 use early::{Cleanup, Purge, Suspects};
 use pgrx::pg_sys::{self, IndexScanDesc};
 use warm_format::Tid;
@@ -155,7 +155,6 @@ impl Kind for Btree {
     }
 
     fn contents<'a>(&self, index: OpenIndex<'a>) -> Option<Contents<'a>> {
-        let reader = check::Reader::new(IndexFile::new(index.rel), index.facts.key_count());
-        Some(Contents::Entries(Box::new(reader)))
+        Some(Contents::Entries(Box::new(check::Reader::new(index))))
     }
 }

@@ -45,6 +45,16 @@ pub fn executor_reports_conflicts() -> bool {
     MAJOR >= 18 && unsafe { pg_sys::IsLogicalWorker() }
 }
 
+/// The oldest transaction id that any table of the cluster may hold.
+pub fn oldest_xid() -> Xid {
+    #[cfg(not(since_pg17))]
+    use pg_sys::ShmemVariableCache as VARIABLES;
+    #[cfg(since_pg17)]
+    use pg_sys::TransamVariables as VARIABLES;
+    // SAFETY: reads one aligned word of shared memory.
+    unsafe { (&raw const (*VARIABLES).oldestXid).read_volatile() }.into()
+}
+
 /// The subtransactions of this transaction that gave a relation files; zero for none.
 pub struct NewStorage {
     pub created: pg_sys::SubTransactionId,

@@ -70,7 +70,9 @@ UPDATE t SET n = n + 0.0 + CASE ctid WHEN '(3,1)' THEN 0.5 ELSE 0 END;
 UPDATE pg_index SET indislive = true WHERE indrelid = 't'::regclass;
 ALTER TABLE t RESET (fillfactor);
 SELECT pg_stat_get_xact_tuples_hot_updated('t'::regclass) AS changed_in_place;
-SELECT index, block, "offset", invariant FROM warm_check('t');
+SELECT index, block, "offset", invariant FROM warm_check('t') WHERE message !~ 'not identical';
+SELECT index, count(*) AS found_but_spelled_otherwise FROM warm_check('t') WHERE message ~ 'not identical'
+GROUP BY index ORDER BY index;
 ROLLBACK;
 
 -- An entry that only an older snapshot needs.
