@@ -5,6 +5,7 @@ use super::tables;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::ops::cache;
 use crate::pg::access::Need;
+use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::inspect::{lock_index, maintenance_memory};
 use crate::pg::relation::Rel;
@@ -54,15 +55,15 @@ struct Notes {
     /// For each index, how many notes name one of its columns.
     pages_by_index: Vec<i64>,
     /// Each block's note. If they don't all fit in memory, blocks share a place.
-    masks: Vec<Mask>,
+    masks: Growing<Mask>,
 }
 
 impl Notes {
     fn read(table: &Table<'_>, facts: &TableFacts) -> Self {
         let most = maintenance_memory() / 2 / size_of::<Mask>();
         let places = (table.rel.blocks() as usize).clamp(1, most);
-        let (mut pages_by_index, mut masks) =
-            (vec![0; facts.indexes.len()], vec![Mask::EMPTY; places]);
+        let (mut pages_by_index, mut masks) = (vec![0; facts.indexes.len()], Growing::new());
+        masks.pad(places, Mask::EMPTY);
         for block in unsettled_blocks(table.rel) {
             let note = table.pin(block).share().page().note();
             let place = &mut masks[block as usize % places];

@@ -2,6 +2,7 @@
 
 use super::index_file::{Entry, Visitor};
 use super::{Damage, Flaw};
+use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Value, Values};
 use crate::pg::memory::Scratch;
@@ -63,7 +64,7 @@ pub type TermVisitor<'v> = &'v mut dyn FnMut(Term<'_>, &[Tid]) -> bool;
 /// An index that lists a row under terms which its operator classes derive, and that holds no
 /// stale entry.
 pub trait Terms {
-    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Vec<Term<'s>>;
+    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Growing<Term<'s>>;
 
     /// Whether two values of column `at` are one term, though their bytes differ.
     fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool;

@@ -440,18 +440,18 @@ SHAPES = [
 ]
 
 
-def fails(server: Cluster, index: str) -> bool:
-    """Whether amcheck raises an error, or crashes."""
+def complaint(server: Cluster, index: str) -> str | None:
+    """The error that amcheck raises, which may be that it has crashed."""
     session, logged = Session(server), server.log_size()
     try:
         session.run("SELECT bt_index_parent_check(%s, true)", index)
-    except psycopg2.Error:
+    except psycopg2.Error as error:
         if session.connection.closed:
             wait_until(lambda: "ready to accept" in server.log(logged), "the server to restart")
-        return True
+        return str(error)
     finally:
         session.connection.close()
-    return False
+    return None
 
 
 def test_random_damage_to_btrees(watch: Watch) -> None:
@@ -483,14 +483,16 @@ def test_random_damage_to_btrees(watch: Watch) -> None:
                 inner = [page for page in pages if not page.get("H", KIND) & 1]
                 spoil(chance.choice(chance.choice([pages, inner])), chance)
             heap.start()
-            theirs = {name for name in indexes if fails(heap, name)}
-            found = Session(warm.start()).run("SELECT index, invariant FROM warm_check_database()")
-            missed += [(turn, name) for name in theirs - {index for index, _ in found}]
+            theirs = {name: said for name in indexes if (said := complaint(heap, name))}
+            found = Session(warm.start()).run("SELECT index, message FROM warm_check_database()")
+            assert None not in dict(found), found
+            ours = {index for index, _ in found}
+            missed += [(turn, name, said) for name, said in theirs.items() if name not in ours]
             complaints += len(theirs)
             for server in (heap, warm):
                 server.stop()
     assert complaints > 50
-    assert missed == []
+    assert not missed, missed
 
 
 def test_no_alarm_while_a_deep_tree_grows_and_shrinks(start: Start, watch: Watch) -> None:

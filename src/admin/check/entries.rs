@@ -61,8 +61,9 @@ impl Audit<'_> {
         let (blocks, limit) = (self.table.rel.blocks(), super::round_memory());
         let mut round = Round::starting_at(0);
         loop {
-            while round.blocks().end < blocks && round.bytes() < limit {
-                round.add(self.remember(round.blocks().end));
+            while round.blocks().end < blocks && !round.is_full(limit) {
+                let mut slots = Vec::new();
+                round.add(self.remember(round.blocks().end, &mut slots), &slots);
             }
             testing::reach("check_after_table");
             let covered = round.blocks();
@@ -92,7 +93,7 @@ impl Audit<'_> {
             if is_last {
                 return Ok(());
             }
-            round = Round::starting_at(covered.end);
+            round.advance();
         }
     }
 
@@ -102,7 +103,7 @@ impl Audit<'_> {
     }
 
     /// Damage to the page itself has been reported by the pass over the table.
-    fn remember(&self, block: Block) -> Remembered {
+    fn remember(&self, block: Block, slots: &mut Vec<Slot>) -> Remembered {
         let Some(pinned) = self.table.pin_again(block) else {
             return Remembered::Damaged;
         };
@@ -113,7 +114,6 @@ impl Audit<'_> {
         let is_noted = lock.page().note().meets(self.keys.index.facts.mask);
         drop(lock);
 
-        let mut slots = Vec::new();
         for (root, mut chain) in chains {
             chain.retain(|member| member.is_required(self.serves_snapshot));
             if chain.is_empty() {
@@ -127,10 +127,7 @@ impl Audit<'_> {
                 slots.push(Slot::new(root.offset, expects));
             }
         }
-        Remembered::Sound {
-            is_noted,
-            slots: slots.into(),
-        }
+        Remembered::Sound { is_noted }
     }
 
     fn expectation(&self, root: Tid, member: Member<'_>) -> Result<Expectation, Flaw> {

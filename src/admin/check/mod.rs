@@ -4,6 +4,7 @@
 //! table or an index finds is therefore only a suspicion, and is reported once
 //! a second look has shown a state that no sound table passes through.
 
+mod by_page;
 mod entries;
 mod pages;
 mod report;

@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+use super::by_page::ByPage;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use warm_format::index_page::Key;
 use warm_format::{Block, Offset, Tid};
@@ -43,13 +44,12 @@ impl Slot {
 }
 
 /// A table page as it was when we passed.
+#[derive(Clone, Copy)]
 pub enum Remembered {
     Damaged,
     Sound {
         /// Its note names a column of the index.
         is_noted: bool,
-        /// In the order of their roots. Every root has one at least.
-        slots: Box<[Slot]>,
     },
 }
 
@@ -64,16 +64,14 @@ pub struct Suspicion {
 
 pub struct Round {
     first: Block,
-    pages: Vec<Remembered>,
-    bytes: usize,
+    pages: ByPage<Remembered, Slot>,
 }
 
 impl Round {
     pub fn starting_at(first: Block) -> Self {
         Self {
             first,
-            pages: Vec::new(),
-            bytes: 0,
+            pages: ByPage::new(),
         }
     }
 
@@ -81,26 +79,26 @@ impl Round {
         self.first..self.first + self.pages.len() as Block
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn is_full(&mut self, limit: usize) -> bool {
+        self.pages.is_full(limit)
     }
 
-    /// Adds the next page.
-    pub fn add(&mut self, page: Remembered) {
-        // The list of pages may be half empty, and is copied when it grows.
-        const OVERHEAD: usize = 3 * size_of::<Remembered>() + 16;
-        self.bytes += OVERHEAD;
-        if let Remembered::Sound { slots, .. } = &page {
-            self.bytes += size_of_val(&slots[..]);
-        }
-        self.pages.push(page);
+    /// Becomes the next round.
+    pub fn advance(&mut self) {
+        self.first = self.blocks().end;
+        self.pages.clear();
+    }
+
+    /// Adds the next page. Its slots are in the order of their roots, and every root has one at least.
+    pub fn add(&mut self, page: Remembered, slots: &[Slot]) {
+        self.pages.push(page, slots);
     }
 
     /// Ticks off an entry whose root is not before the round's first block.
     pub fn meet(&mut self, root: Tid, entry: Expectation) -> Suspicion {
         let (is_noted, slots) = match self.pages.get_mut((root.block - self.first) as usize) {
-            Some(Remembered::Damaged) => return Suspicion::default(),
-            Some(Remembered::Sound { is_noted, slots }) => (*is_noted, &mut slots[..]),
+            Some((Remembered::Damaged, _)) => return Suspicion::default(),
+            Some((Remembered::Sound { is_noted }, slots)) => (is_noted, slots),
             None => (false, &mut [][..]),
         };
         let start = slots.partition_point(|slot| slot.root < root.offset);
@@ -127,12 +125,8 @@ impl Round {
     pub fn unmet(&self) -> impl Iterator<Item = Tid> {
         let is_unmet = |slot: &Slot| !slot.is_met && matches!(slot.expects, Expectation::Entry(_));
         self.blocks()
-            .zip(&self.pages)
-            .flat_map(move |(block, page)| {
-                let slots = match page {
-                    Remembered::Sound { slots, .. } => &slots[..],
-                    Remembered::Damaged => &[],
-                };
+            .zip(self.pages.items())
+            .flat_map(move |(block, slots)| {
                 slots
                     .chunk_by(|a, b| a.root == b.root)
                     .filter(move |own| own.iter().any(is_unmet))
@@ -154,10 +148,8 @@ mod tests {
     fn round(is_noted: bool) -> Round {
         let slots = [(1, A), (2, A), (2, B), (4, Expectation::Unknown)];
         let mut round = Round::starting_at(7);
-        round.add(Remembered::Sound {
-            is_noted,
-            slots: slots.map(|(root, expects)| Slot::new(root, expects)).into(),
-        });
+        let slots = slots.map(|(root, expects)| Slot::new(root, expects));
+        round.add(Remembered::Sound { is_noted }, &slots);
         round
     }
 

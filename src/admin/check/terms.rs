@@ -6,8 +6,10 @@
 
 #![deny(unsafe_code)]
 
+use super::by_page::ByPage;
 use super::report::{Invariant, Report};
 use crate::admin::keys::Keys;
+use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, hash_bytes, identical};
 use crate::pg::error::attempt_isolated;
@@ -64,9 +66,9 @@ pub fn check(table: &Table<'_>, index: &dyn Terms, keys: &Keys<'_>, report: Repo
         report,
         serves_snapshot: inspect::serves_snapshot(keys.index.rel),
     };
-    let mut rest = 0..table.rel.blocks();
+    let (mut rest, mut pages) = (0..table.rel.blocks(), ByPage::new());
     while !rest.is_empty() {
-        if let Err(damage) = audit.round(&mut rest) {
+        if let Err(damage) = audit.round(&mut rest, &mut pages) {
             return report.damage(Invariant::IndexPage, damage);
         }
     }
@@ -74,22 +76,20 @@ pub fn check(table: &Table<'_>, index: &dyn Terms, keys: &Keys<'_>, report: Repo
 
 impl Audit<'_> {
     /// Checks as many of the `rest` of the blocks as fit in memory.
-    fn round(&self, rest: &mut Range<Block>) -> Result<(), Damage> {
-        const OVERHEAD: usize = 64;
-        let (first, mut pages, mut bytes) = (rest.start, Vec::new(), 0);
-        while bytes < super::round_memory()
+    fn round(&self, rest: &mut Range<Block>, pages: &mut ByPage<(), Slot>) -> Result<(), Damage> {
+        let first = rest.start;
+        pages.clear();
+        while !pages.is_full(super::round_memory())
             && let Some(block) = rest.next()
         {
-            let slots = self.remember(block);
-            bytes += OVERHEAD + size_of_val(&slots[..]);
-            pages.push(slots);
+            pages.push((), &self.remember(block));
         }
         let end = rest.end;
         testing::reach("check_after_table");
         self.index.walk(&mut |term, roots| {
             let (print, mut is_sound) = (print_of(term, &Scratch::enter()), false);
             for &root in roots {
-                if let Some(slots) = pages.get_mut(root.block.wrapping_sub(first) as usize) {
+                if let Some(((), slots)) = pages.get_mut(root.block.wrapping_sub(first) as usize) {
                     if self.meet(slots, root, term, print) {
                         is_sound = true;
                     } else if find(slots, root.offset, NO_PRINT).is_some() {
@@ -103,7 +103,7 @@ impl Audit<'_> {
             }
             is_sound
         })?;
-        for (block, slots) in (first..).zip(&pages) {
+        for (block, slots) in (first..).zip(pages.items()) {
             for own in slots.chunk_by(|a, b| a.root == b.root) {
                 if own[1..].iter().any(|slot| !slot.is_met) {
                     let (offset, flaw) = (own[0].root, "the row has no entry with one of its keys");
@@ -132,11 +132,11 @@ impl Audit<'_> {
     }
 
     /// Damage to the page itself has been reported by the pass over the table.
-    fn remember(&self, block: Block) -> Box<[Slot]> {
+    fn remember(&self, block: Block) -> Growing<Slot> {
         let Some(pinned) = self.table.pin_again(block) else {
-            return Box::default();
+            return Growing::new();
         };
-        let mut slots = Vec::new();
+        let mut slots = Growing::new();
         let chains = structure::sound_chains(self.table, &pinned.share(), block);
         for (root, chain) in chains.unwrap_or_default() {
             let add = |terms: &[Term<'_>], scratch: &Scratch| {
@@ -152,8 +152,8 @@ impl Audit<'_> {
             }
         }
         slots.sort_unstable();
-        slots.dedup();
-        slots.into()
+        slots.with_room(0).dedup();
+        slots
     }
 
     /// False unless the row expects a term with this fingerprint.

@@ -7,6 +7,7 @@
 
 use super::postings::{read_plain, read_segment};
 use super::server::OpenGin;
+use crate::pg::allocation::Growing;
 use crate::pg::datum::{Value, Values};
 use crate::pg::inspect::alignment;
 use crate::pg::memory::Scratch;
@@ -53,8 +54,10 @@ pub struct Reader<'a> {
 }
 
 impl Terms for Reader<'_> {
-    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Vec<Term<'s>> {
-        Vec::from_iter((0..given.len()).flat_map(|at| self.gin.keys(at, given.get(at), scratch)))
+    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Growing<Term<'s>> {
+        let mut terms = Growing::new();
+        terms.extend((0..given.len()).flat_map(|at| self.gin.keys(at, given.get(at), scratch)));
+        terms
     }
 
     fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, scratch: &Scratch) -> bool {

@@ -44,7 +44,12 @@ impl<'a> OpenGin<'a> {
     }
 
     /// The keys for a row's `value` in column `at`. There is one at least.
-    pub fn keys<'s>(&self, at: usize, value: Option<Value<'s>>, _: &'s Scratch) -> Vec<Term<'s>> {
+    pub fn keys<'s>(
+        &'s self,
+        at: usize,
+        value: Option<Value<'s>>,
+        _: &'s Scratch,
+    ) -> impl Iterator<Item = Term<'s>> {
         assert!(at < self.rel.column_count().into());
         let (mut count, mut categories) = (0, std::ptr::null_mut());
         let datum = value.map_or(Datum::null(), Value::datum);
@@ -60,9 +65,7 @@ impl<'a> OpenGin<'a> {
                 count_out,
                 categories_out,
             );
-            Vec::from_iter(
-                (0..count as usize).map(|n| self.term(at, *categories.add(n), *keys.add(n))),
-            )
+            (0..count as usize).map(move |n| self.term(at, *categories.add(n), *keys.add(n)))
         }
     }
 

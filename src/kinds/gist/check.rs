@@ -4,6 +4,7 @@
 
 use super::server::OpenGist;
 use crate::index::facts::OpenIndex;
+use crate::pg::allocation::Growing;
 use crate::pg::datum::{Value, Values};
 use crate::pg::inspect::hints_are_trusted;
 use crate::pg::memory::Scratch;
@@ -56,9 +57,11 @@ impl<'a> Reader<'a> {
 }
 
 impl Terms for Reader<'_> {
-    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Vec<Term<'s>> {
+    fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Growing<Term<'s>> {
         let storages = &self.index.facts.stored_storages;
-        terms_in(self.gist.compress(given, storages, scratch)).collect()
+        let mut terms = Growing::new();
+        terms.extend(terms_in(self.gist.compress(given, storages, scratch)));
+        terms
     }
 
     /// An entry is made from its own row, so only padding can differ. A key of varying length may
