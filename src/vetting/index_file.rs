@@ -49,7 +49,8 @@ impl PageCopy {
     pub fn vet_header(&self, block: Block, special: usize) -> Result<(), Damage> {
         let [lower, upper, end] =
             [LOWER_AT, UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(&self.bytes, at)));
-        let is_sound = end == PAGE_SIZE - special
+        let stated_size = usize::from(read_u16(&self.bytes, SPECIAL_FIELD_AT + 2) & 0xff00);
+        let is_sound = (stated_size, end) == (PAGE_SIZE, PAGE_SIZE - special)
             && (POINTERS_AT..=upper).contains(&lower)
             && upper <= end
             && lower % POINTER_SIZE == 0;
