@@ -6,7 +6,7 @@ use crate::pg::buffer::{Locked, Share};
 use crate::pg::error::raise;
 use crate::pg::inspect::column_name;
 use crate::pg::relation::Rel;
-use crate::pg::results::{Results, cell};
+use crate::pg::results::{RawXid, Results, cell};
 use crate::pg::visibility::Fate;
 use crate::vetting::structure;
 use crate::vetting::table::Table;
@@ -41,8 +41,8 @@ fn warm_chains(table: Option<pg_sys::Oid>, block: Option<i64>, call: pg_sys::Fun
                 cell(i32::from(line.offset)),
                 cell(line.kind),
                 cell(line.version.map(|(state, ..)| state)),
-                line.version.map(|(_, xmin, _)| xmin.into()),
-                line.version.map(|(.., xmax)| xmax.into()),
+                cell(line.version.map(|(_, xmin, _)| RawXid::from(xmin))),
+                cell(line.version.map(|(.., xmax)| RawXid::from(xmax))),
                 cell(line.note.map(|note| columns_in(table.rel, note))),
             ]
         });

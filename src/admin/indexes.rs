@@ -7,36 +7,26 @@ use crate::kinds;
 use crate::ops::update::verdict_on;
 use crate::pg::access::{OpenTable, as_owner, required};
 use crate::pg::relation::{Open, Rel};
+use crate::pg::results::{Results, cell};
 use crate::pg::scoped::releasing_locks;
 use pgrx::pg_sys::{AccessShareLock, Oid};
 use pgrx::prelude::*;
 
 #[pg_extern]
-fn warm_indexes(
-    relation: Option<Oid>,
-) -> TableIterator<
-    'static,
-    (
-        name!(relid, Oid),
-        name!(index, Oid),
-        name!(is_cheap, bool),
-        name!(reason, Option<String>),
-    ),
-> {
+fn warm_indexes(relation: Option<Oid>, call: pg_sys::FunctionCallInfo) {
+    // SAFETY: our own call; the columns are those added below.
+    let results = unsafe { Results::of(call) };
     let root = required(relation, "relation");
     // The adviser asks about more tables than the lock table may have room for.
-    TableIterator::new(releasing_locks(|| verdicts(root)))
-}
-
-fn verdicts(root: Oid) -> Vec<(Oid, Oid, bool, Option<String>)> {
-    let mut rows = Vec::new();
-    for table in super::tables::heap_or_warm(root) {
-        for oid in table.rel().index_oids() {
-            let (is_cheap, reason) = judge(&table, Open::index(oid, AccessShareLock).rel());
-            rows.push((table.rel().oid(), oid, is_cheap, reason));
+    releasing_locks(|| {
+        for table in super::tables::heap_or_warm(root) {
+            let relid = table.rel().oid();
+            for oid in table.rel().index_oids() {
+                let (is_cheap, reason) = judge(&table, Open::index(oid, AccessShareLock).rel());
+                results.add(|| [cell(relid), cell(oid), cell(is_cheap), cell(reason)]);
+            }
         }
-    }
-    rows
+    });
 }
 
 /// Whether some change to the index is cheap, and why any other is not.

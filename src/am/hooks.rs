@@ -1,6 +1,8 @@
 //! The server's global hooks, for the moments at which it asks the table nothing.
 
+use super::cascade;
 use crate::ops::build::reuse;
+use crate::pg::dropping::named_owners;
 use crate::pg::guarded;
 use crate::pg::local::Local;
 use pgrx::pg_sys::{self, ObjectAccessType, Oid};
@@ -24,7 +26,11 @@ unsafe extern "C-unwind" fn on_access(
     argument: *mut c_void,
 ) {
     // Each function of each statement comes here, whatever its tables.
-    if class == pg_sys::RelationRelationId || NEXT_ON_ACCESS.get().is_some() {
+    if matches!(
+        access,
+        ObjectAccessType::OAT_POST_CREATE | ObjectAccessType::OAT_DROP
+    ) || NEXT_ON_ACCESS.get().is_some()
+    {
         // SAFETY: the server's own arguments.
         unsafe { handle_access(access, class, object, part, argument) }
     }
@@ -44,6 +50,9 @@ unsafe fn handle_access(
             next(access, class, object, part, argument);
         }
         match access {
+            ObjectAccessType::OAT_DROP if class == pg_sys::AccessMethodRelationId => {
+                guarded(|| cascade::vet(object, named_owners(argument.cast())));
+            }
             _ if class != pg_sys::RelationRelationId || part != 0 => {}
             ObjectAccessType::OAT_DROP => guarded(|| reuse::remember(object)),
             ObjectAccessType::OAT_POST_CREATE => guarded(|| reuse::inherit(object)),

@@ -5,6 +5,7 @@
 
 mod arming;
 mod bitmap;
+mod cascade;
 mod hooks;
 mod index;
 mod table;

@@ -12,6 +12,7 @@ pub mod catalog;
 pub mod compat;
 pub mod conversion;
 pub mod datum;
+pub mod dropping;
 pub mod error;
 pub mod expr;
 pub mod heap;

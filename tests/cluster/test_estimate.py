@@ -19,7 +19,8 @@ FILL = f"""
 """
 IS_WATCHING = "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'Extension'"
 ESTIMATE = """
-    SELECT updates_seen, cheap_share, idx_writes_heap, idx_writes_warm, blockers::text[], verdict
+    SELECT updates_seen, cheap_share, idx_writes_heap, idx_writes_warm, blockers::text::text[],
+           verdict
     FROM warm_estimate('t', '2 s')
 """
 

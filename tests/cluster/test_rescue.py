@@ -1,6 +1,7 @@
 """warm_rescue: the way out for a damaged table, or for a server without the library."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import psycopg2
 import pytest
@@ -15,9 +16,9 @@ INVALID = "SELECT indexrelid::regclass::text FROM pg_index WHERE NOT indisvalid 
 
 
 def rescue(session: Session, table: str = "t") -> list[str]:
-    """Returns the commands that the call asks for."""
+    """Leaves the indexes invalid, and returns the commands that the call asks for."""
     del session.connection.notices[:]
-    session.run("CALL warm_rescue(%s)", table)
+    session.run("CALL warm_rescue(%s, rebuild => false)", table)
     return [notice.partition("run: ")[2].strip() for notice in session.connection.notices]
 
 
@@ -34,6 +35,73 @@ def assert_right_answers(session: Session) -> None:
     expected = answers(session, "Seq Scan")
     for scan in ("Index Scan", "Index Only Scan", "Bitmap Heap Scan"):
         assert answers(session, scan) == expected
+
+
+def test_by_default_the_commit_rebuilds_the_indexes(start: Start, watch: Watch) -> None:
+    server = start()
+    session = workload.create(server)
+    workload.leave_stale_entries(session)
+    expected = workload.contents(session)
+    session = Session(
+        watch(server.backup(pg_config=without_the_extension(server).pg_config)).start()
+    )
+    for table in ("t", "ledger"):
+        session.run("CALL warm_rescue(%s)", table)
+        assert (session.access_method(table), session.run(INVALID)) == ("heap", [])
+    assert session.connection.notices == []
+    assert workload.contents(session) == expected
+    assert_sound(session)
+
+
+TWO_TABLES = """
+    DROP TABLE IF EXISTS p, u; CREATE EXTENSION IF NOT EXISTS warm_am;
+    CREATE TABLE p (id int PRIMARY KEY, a int) PARTITION BY LIST (id); CREATE INDEX ON p (a);
+    CREATE TABLE t PARTITION OF p DEFAULT USING warm; CREATE TABLE u (id int UNIQUE) USING warm;
+    INSERT INTO p VALUES (1, 1)
+"""
+CALL = "CALL warm_rescue('p')"
+
+
+def test_nothing_gets_round_the_rebuild(start: Start) -> None:
+    session = Session(start(max_prepared_transactions=1, default_table_access_method="warm"))
+    session.run("CREATE ROLE app")
+    for statements, error in (
+        (f"SET CONSTRAINTS ALL IMMEDIATE; {CALL}; INSERT INTO p VALUES (1); DELETE FROM p"
+         " WHERE a IS NULL", None),
+        (f"{CALL}; SET CONSTRAINTS ALL IMMEDIATE; CALL warm_rescue('u')", None),
+        (f"SET LOCAL session_replication_role = replica; {CALL}", None),
+        (f"SAVEPOINT s; CALL warm_rescue('u'); ROLLBACK TO s; {CALL}", None),
+        (f"{CALL}; SAVEPOINT s; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO s", None),
+        (f"{CALL}; SAVEPOINT s; REINDEX TABLE t; ROLLBACK TO s", None),
+        (f"{CALL}; CALL warm_rescue('u'); DROP TABLE u; DROP EXTENSION warm_am", None),
+        (f"{CALL}; ALTER INDEX t_a_idx RENAME TO \"o;d'd\"; SET LOCAL ROLE app", None),
+        (f"{CALL}; INSERT INTO p VALUES (1)", errors.UniqueViolation),
+        (f"{CALL}; DISCARD TEMP", errors.ObjectInUse),
+        (f"{CALL}; PREPARE TRANSACTION 'x'", errors.FeatureNotSupported),
+    ):  # fmt: skip
+        session.run(TWO_TABLES)
+        session.run("UPDATE p SET a = 2")
+        assert session.stale_entries() == 1
+        with pytest.raises(error) if error else nullcontext():
+            session.run(f"BEGIN; {statements}; COMMIT")
+        session.run("ROLLBACK")
+        assert session.access_method() == ("warm" if error else "heap"), statements
+        assert session.run(INVALID) == [], statements
+        with session.snapshot():
+            force(session, "Index Scan")
+            assert session.run("SELECT id FROM p WHERE a = 1") == []
+            assert session.run("SELECT id FROM p WHERE a = 2") == [(1,)]
+
+
+def test_an_index_that_was_never_built_stays_so(start: Start) -> None:
+    session = Session(start())
+    session.run(
+        "CREATE TABLE t (a int) USING warm; INSERT INTO t VALUES (1), (1);CREATE INDEX ON t (a)"
+    )
+    with pytest.raises(errors.UniqueViolation):
+        session.run("CREATE UNIQUE INDEX CONCURRENTLY failed ON t (a)")
+    session.run("CALL warm_rescue('t')")
+    assert (session.access_method(), session.run(INVALID)) == ("heap", [("failed",)])
 
 
 def test_warm_children_by_inheritance_are_pointed_out(start: Start) -> None:
@@ -58,7 +126,8 @@ def test_without_the_library(start: Start, watch: Watch) -> None:
     commands = rescue(session) + rescue(session, "ledger") + rescue(session, "m")
     invalid = [name for (name,) in session.run(INVALID)]
     assert sorted(commands) == sorted(f"REINDEX INDEX public.{name};" for name in invalid)
-    assert len(invalid) == 9 + (server.installation.major == 15)
+    valid = "SELECT FROM pg_index WHERE indrelid = 't'::regclass AND indisvalid"
+    assert invalid and session.run(f"{valid} AND NOT indisexclusion") == []
     assert workload.contents(session) == expected and session.run("TABLE m") == [(1,)]
     assert_right_answers(session)
     for _ in range(3):
@@ -100,7 +169,12 @@ def test_a_damaged_row_is_mended_with_pg_surgery(start: Start, xmin: int, surger
     with pytest.raises(errors.FeatureNotSupported):
         session.run(operation)
 
-    session.run(f"BEGIN; CALL warm_rescue('t'); {operation}; REINDEX TABLE t; COMMIT")
+    if surgery == "kill":
+        with pytest.raises(errors.UndefinedFile, match="cannot rebuild index t_"):
+            session.run("CALL warm_rescue('t')")
+        assert session.access_method() == "warm"
+    by_hand = "REINDEX TABLE t" if surgery == "freeze" else ""
+    session.run(f"BEGIN; CALL warm_rescue('t'); {operation}; {by_hand}; COMMIT")
     assert session.run(INVALID) == []
     session.run("VACUUM FREEZE t")
     session.run("SELECT warm_adopt('t'); SET enable_seqscan = off")
@@ -149,7 +223,8 @@ def test_no_upsert_follows_a_stale_entry(start: Start) -> None:
     assert session.run("SELECT u, who FROM p ORDER BY u") == [(1, "second"), (2, "first")]
 
 
-def test_a_subscription_loses_no_change(start: Start) -> None:
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_a_subscription_loses_no_change(start: Start, rebuild: bool) -> None:
     source, target = start(wal_level="logical"), start()
     source.psql(
         "CREATE TABLE t (id int, a int); ALTER TABLE t REPLICA IDENTITY FULL;"
@@ -159,13 +234,14 @@ def test_a_subscription_loses_no_change(start: Start) -> None:
     session = Session(target)
     session.run("CREATE SUBSCRIPTION s CONNECTION %s PUBLICATION everything", source.dsn())
     target.wait_for("SELECT srsubstate = 'r' FROM pg_subscription_rel")
-    [command] = rescue(session)
+    session.run("CALL warm_rescue('t', %s)", rebuild)
+    assert len(session.run(INVALID)) == (not rebuild)
     source.psql(
         "INSERT INTO t VALUES (1, 1), (2, 2); UPDATE t SET a = 9 WHERE id = 1;"
         "DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 3)"
     )
     target.wait_for("SELECT EXISTS (SELECT FROM t WHERE id = 3)")
-    session.run(command)
+    session.run("REINDEX INDEX t_a_idx")
     assert session.run(INVALID) == []
     assert session.run("SELECT * FROM t ORDER BY id") == [(1, 9), (3, 3)]
 
@@ -223,6 +299,7 @@ def test_bad_input(start: Start) -> None:
     theirs = other.value("SELECT 'theirs'::regclass::oid")
     for before, argument, error in (
         ("", "NULL", errors.NullValueNotAllowed),
+        ("", "'t', NULL", errors.NullValueNotAllowed),
         ("", "7::oid", errors.UndefinedTable),
         ("", "'plain'", errors.WrongObjectType),
         ("", "'t_pkey'", errors.WrongObjectType),

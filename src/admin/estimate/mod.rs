@@ -18,6 +18,7 @@ use crate::pg::access::{OpenTable, as_owner, required};
 use crate::pg::cached_pages::{updates_so_far, wal_position};
 use crate::pg::error::raise;
 use crate::pg::inspect::lock_index;
+use crate::pg::results::{RegClass, Results, cell};
 use crate::pg::scoped::releasing_locks;
 use crate::pg::snapshot;
 use crate::pg::visibility::next_xid;
@@ -32,21 +33,10 @@ use std::ops::Range;
 use warm_format::Xid;
 
 #[pg_extern]
-#[allow(clippy::type_complexity, reason = "pgrx reads the columns from it")]
-fn warm_estimate(
-    relation: Option<Oid>,
-    watch: Option<Interval>,
-) -> TableIterator<
-    'static,
-    (
-        name!(updates_seen, i64),
-        name!(cheap_share, Option<f64>),
-        name!(idx_writes_heap, Option<f64>),
-        name!(idx_writes_warm, Option<f64>),
-        name!(blockers, Vec<Oid>),
-        name!(verdict, &'static str),
-    ),
-> {
+#[allow(unsafe_code, reason = "the call is a raw pointer")]
+fn warm_estimate(relation: Option<Oid>, watch: Option<Interval>, call: pg_sys::FunctionCallInfo) {
+    // SAFETY: our own call; the columns are those added below.
+    let results = unsafe { Results::of(call) };
     let (root, watch) = (required(relation, "relation"), duration_of(watch, "watch"));
     let history_of = |table: OpenTable| (table.rel().oid(), updates_so_far(table.rel()));
     let history = releasing_locks(|| tables::heap_or_warm(root).map(history_of).collect());
@@ -63,15 +53,19 @@ fn warm_estimate(
         let watched = first..next_xid();
         releasing_locks(|| look(root, since, &watched, &history))
     });
-    let each = |sum: f64| forecast.per_update(sum);
-    TableIterator::once((
-        forecast.updates as i64,
-        each(forecast.cheap),
-        each(forecast.heap_writes),
-        each(forecast.warm_writes),
-        forecast.blockers(),
-        forecast.verdict(),
-    ))
+    let each = |sum: f64| cell(forecast.per_update(sum));
+    let named = |index: Oid| RegClass::from(index.to_u32());
+    let blockers = Vec::from_iter(forecast.blockers().into_iter().map(named));
+    results.add(|| {
+        [
+            cell(forecast.updates as i64),
+            each(forecast.cheap),
+            each(forecast.heap_writes),
+            each(forecast.warm_writes),
+            cell(blockers),
+            cell(forecast.verdict()),
+        ]
+    });
 }
 
 fn look(root: Oid, since: u64, watched: &Range<Xid>, history: &HashMap<Oid, [u64; 2]>) -> Forecast {

@@ -1,9 +1,11 @@
-"""The files of the last release and of this checkout, and putting either into a server."""
+"""The files of the releases and of this checkout, and putting any of them into a server."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
+import pytest
 from client import Session
 
 from harness.cluster import Cluster
@@ -21,8 +23,20 @@ def _installed(installation: Installation) -> list[Path]:
     return [file for place in _directories(installation) for file in place.glob("warm_am*")]
 
 
-def released_files() -> list[Path]:
-    return list(Path(os.environ["WARM_RELEASED"]).iterdir())
+def _version_in(directory: str) -> str:
+    control = Path(directory, "warm_am.control").read_text()
+    return re.findall(r"default_version = '(.*)'", control)[0]
+
+
+RELEASES = {_version_in(each): Path(each) for each in os.environ["WARM_RELEASED"].split(":")}
+
+
+def only_from(release: str) -> pytest.MarkDecorator:
+    return pytest.mark.parametrize("release", [release], indirect=True, scope="package")
+
+
+def released_files(release: str) -> list[Path]:
+    return list(RELEASES[release].iterdir())
 
 
 def current_files() -> list[Path]:
@@ -46,8 +60,8 @@ def _session_with(server: Cluster, files: list[Path]) -> Session:
 
 
 def old_session(server: Cluster) -> Session:
-    """Installs the release, and returns a session that has loaded its library."""
-    return _session_with(server, released_files())
+    """Installs the server's first release, and returns a session that has loaded its library."""
+    return _session_with(server, released_files(str(server.settings["cluster_name"])))
 
 
 def new_session(server: Cluster) -> Session:

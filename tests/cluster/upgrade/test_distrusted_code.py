@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from upgrade.releases import UPGRADE, new_session, old_session, verdict
+from upgrade.releases import UPGRADE, new_session, old_session, only_from, verdict
 from upgrade.twins import Twins
+
+pytestmark = only_from("0.1.0")
 
 POSITION = "(lat || ',' || lon)"  # Its text follows extra_float_digits.
 PLACES = ("lat float8, lon float8", "id / 7::float8, pi()")

@@ -5,8 +5,10 @@ from contextlib import suppress
 import pytest
 from psycopg2.errors import FeatureNotSupported, LockNotAvailable, UndefinedFunction
 
-from upgrade.releases import UPGRADE, new_session, old_session, verdict, version
+from upgrade.releases import UPGRADE, new_session, old_session, only_from, verdict, version
 from upgrade.twins import Twins
+
+pytestmark = only_from("0.1.0")
 
 # Format 1 allows no stale entries in it unless the operator is marked leakproof.
 JOBS = Twins(

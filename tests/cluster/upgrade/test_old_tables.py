@@ -6,7 +6,15 @@ from client import Session
 from oracle import assert_sound, assert_vacuum_cleans
 from workload import CONSISTENCY_CHECKING, contents
 
-from upgrade.releases import UPGRADE, current_files, install, new_session, old_session, version
+from upgrade.releases import (
+    UPGRADE,
+    current_files,
+    install,
+    new_session,
+    old_session,
+    only_from,
+    version,
+)
 
 
 def create_twins(server):
@@ -36,16 +44,17 @@ def widen_a_summary(session, twin):
     assert session.counter("n_tup_warm_upd") == before + 1
 
 
-@pytest.mark.parametrize("upgraded", [False, True], ids=["0.1.0", "upgraded"])
+@pytest.mark.parametrize("upgraded", [False, True], ids=["as_released", "upgraded"])
 @pytest.mark.parametrize("ending", ["stopped", "killed"])
-def test_stale_entries_of_every_kind(server, ending, upgraded):
+def test_stale_entries_of_every_kind(server, release, ending, upgraded):
     server.restart({"wal_consistency_checking": CONSISTENCY_CHECKING})
     twin, old = create_twins(server), old_session(server)
     widen_a_summary(old, twin)
     churn_both(old, twin, 0.1)
     old.run("VACUUM t")
     churn_both(old, twin, 0.2)
-    assert_stale_entries_everywhere(old)
+    unique = ["t_token"] * (release != "0.1.0")
+    assert_stale_entries_everywhere(old, *unique)
 
     if ending == "killed":
         server.kill()
@@ -56,20 +65,21 @@ def test_stale_entries_of_every_kind(server, ending, upgraded):
     assert ("redo starts at" in server.log()) == (ending == "killed")
     if upgraded:
         session.run(UPGRADE)
-    assert (version(session) != "0.1.0") == upgraded
+    assert (version(session) != release) == upgraded
 
-    assert_stale_entries_everywhere(session)
+    assert_stale_entries_everywhere(session, *unique)
     assert contents(session) == contents(twin)
     assert_sound(session)
     assert_vacuum_cleans(session)
     assert session.counter("n_stale_removed_vacuum") > 0
 
     churn_both(session, twin, 0.3)
-    assert_stale_entries_everywhere(session, *["t_token"] * upgraded)
+    assert_stale_entries_everywhere(session, *unique, *["t_token"] * upgraded)
     assert contents(session) == contents(twin)
     assert_vacuum_cleans(session)
 
 
+@only_from("0.1.0")
 def test_both_libraries_share_a_table_until_the_upgrade(server):
     """Each reuses, rechecks and sweeps the entries of the other."""
     twin, old, new = create_twins(server), old_session(server), new_session(server)

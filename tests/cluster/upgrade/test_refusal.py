@@ -7,7 +7,9 @@ import pytest
 from client import Session
 from psycopg2.errors import UndefinedFunction
 
-from upgrade.releases import UPGRADE, new_session, old_session, version
+from upgrade.releases import UPGRADE, new_session, old_session, only_from, version
+
+pytestmark = only_from("0.1.0")
 
 READS = ["TABLE {}", "SELECT a FROM {} WHERE a = 1", "COPY {} TO STDOUT"]
 WRITES = ["INSERT INTO {} VALUES (2)", "UPDATE {} SET a = 3", "DELETE FROM {}", "VACUUM {}"]

@@ -32,12 +32,16 @@ MEMBERS = """
                (SELECT concat(pg_get_viewdef(oid), relacl, reloptions)
                 FROM pg_class WHERE oid = objid)
            WHEN 'pg_am'::regclass THEN (SELECT amhandler::text FROM pg_am WHERE oid = objid)
+           WHEN 'pg_event_trigger'::regclass THEN
+               (SELECT concat(evtevent, evtfoid::regproc, evtenabled, evttags)
+                FROM pg_event_trigger WHERE oid = objid)
            END
     FROM pg_depend, pg_extension e
     WHERE refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND extname = 'warm_am'
       AND deptype = 'e'
     ORDER BY 1
 """
+GRANTS = "SELECT oid::regprocedure, proacl::text FROM pg_proc WHERE proname LIKE 'warm%'"
 
 
 def create_tables(server):
@@ -53,15 +57,15 @@ def read_all(session, source):
     return answers
 
 
-def test_released_scripts_never_change():
+def test_released_scripts_never_change(release):
     current = {file.name: file.read_bytes() for file in current_files()}
-    scripts = [file for file in released_files() if file.suffix == ".sql"]
+    scripts = [file for file in released_files(release) if file.suffix == ".sql"]
     assert scripts
     for script in scripts:
         assert current[script.name] == script.read_bytes(), script.name
 
 
-def test_the_new_library_serves_the_released_sql(server):
+def test_the_new_library_serves_the_released_sql(server, release):
     old = create_tables(server)
     expected = read_all(old, READS.get)
     session = new_session(server)
@@ -76,13 +80,17 @@ def test_the_new_library_serves_the_released_sql(server):
     session.run("SELECT warm_stat_reset()")
     assert session.counter("n_tup_warm_upd", "plain") == 0
 
-    assert version(session) == "0.1.0"
-    functions = session.run(r"SELECT proname FROM pg_proc WHERE proname LIKE 'warm\_%'")
-    called = {"warm_handler", "warm_adopt", "warm_release", "warm_stat_reset", *READS}
-    assert {name for (name,) in functions} <= called
+    assert version(session) == release
+    symbols = "SELECT count(fmgr_c_validator(oid)::text) FROM pg_proc WHERE probin LIKE '%warm_am'"
+    assert session.value(symbols) > len(READS)
+    if release != "0.1.0":
+        assert session.run("TABLE warm_stat_indexes") and session.run("TABLE warm_stat_tables")
+        assert session.value("SELECT blockers FROM warm_estimate('plain', '0')") == "{}"
+        assert session.value("SELECT approx_tuple_count FROM warm_bloat('plain')") == 1
+        assert session.run("SELECT * FROM warm_check_database()") == []
 
 
-def test_views_and_grants_survive(server):
+def test_views_and_grants_survive(server, release):
     old = create_tables(server)
     for name, source in READS.items():
         old.run(f"CREATE VIEW my_{name} AS SELECT * FROM {source}")
@@ -93,16 +101,18 @@ def test_views_and_grants_survive(server):
         "GRANT EXECUTE ON ALL ROUTINES IN SCHEMA public TO monitor;"
         "GRANT SELECT ON ALL TABLES IN SCHEMA public TO monitor"
     )
-    expected = read_all(old, "my_{}".format)
+    expected, grants = read_all(old, "my_{}".format), old.run(GRANTS)
 
     session = new_session(server)
     session.run(UPGRADE)
-    session.run("SET warm.auto_room = off")  # Otherwise no fillfactor is advised any more.
+    if release == "0.1.0":
+        session.run("SET warm.auto_room = off")  # Otherwise no fillfactor is advised any more.
+        pointer = " Run warm_estimate() on the table before you adopt it."
+        expected["warm_advise"] = [
+            (*row[:-1], row[-1] + pointer * (row[3] == "heap")) for row in expected["warm_advise"]
+        ]
+    assert set(grants) <= set(session.run(GRANTS))
     session.run("SET ROLE monitor")
-    pointer = " Run warm_estimate() on the table before you adopt it."
-    expected["warm_advise"] = [
-        (*row[:-1], row[-1] + pointer * (row[3] == "heap")) for row in expected["warm_advise"]
-    ]
     assert read_all(session, "my_{}".format) == expected
     read_all(session, READS.get)
     session.run("SELECT warm_stat_reset()")
@@ -113,7 +123,7 @@ def test_views_and_grants_survive(server):
 
 
 @pytest.mark.parametrize("schema", ["public", '"Odd place"'])
-def test_an_upgraded_database_equals_a_fresh_one(server, schema):
+def test_an_upgraded_database_equals_a_fresh_one(server, release, schema):
     def create_database(name):
         server.psql(f"CREATE DATABASE {name}")
         server.psql(
@@ -126,7 +136,7 @@ def test_an_upgraded_database_equals_a_fresh_one(server, schema):
     new_session(server)
     create_database("fresh")
     upgraded, fresh = Session(server, "upgraded"), Session(server, "fresh")
-    assert version(upgraded) == "0.1.0" != version(fresh)
+    assert version(upgraded) == release != version(fresh)
     assert upgraded.run(MEMBERS) != fresh.run(MEMBERS)
     upgraded.run(UPGRADE)
     assert version(upgraded) == version(fresh)

@@ -1,0 +1,60 @@
+//! What can be learned of a statement that is in the midst of dropping objects.
+
+use super::access::{OpenTable, as_owner};
+use super::oids_in;
+use super::scoped::with_setting;
+use super::snapshot::with_latest;
+use pgrx::pg_sys::{self, Oid};
+use pgrx::{IntoDatum, Spi};
+use std::ffi::{CStr, CString};
+use std::ptr::null;
+
+/// The roles that the client's statement names, if it is a `DROP OWNED`.
+///
+/// # Safety
+/// `drop` must be the argument of the running object access hook.
+pub unsafe fn named_owners(drop: *const pg_sys::ObjectAccessDrop) -> Vec<Oid> {
+    // SAFETY: an internal drop may come at the session's end, when the portal has been freed.
+    // Any other is made by a running statement. The node's tag gives its type.
+    unsafe {
+        let is_internal = (*drop).dropflags as u32 & pg_sys::PERFORM_DELETION_INTERNAL != 0;
+        if is_internal || pg_sys::ActivePortal.is_null() {
+            return Vec::new();
+        }
+        let planned = pg_sys::PortalGetPrimaryStmt(pg_sys::ActivePortal).as_ref();
+        match planned.map(|planned| planned.utilityStmt) {
+            Some(node) if pgrx::is_a(node, pg_sys::NodeTag::T_DropOwnedStmt) => oids_in(
+                pg_sys::roleSpecsToIds((*node.cast::<pg_sys::DropOwnedStmt>()).roles),
+            ),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The first value of a query with two parameters, which runs as the catalogs' owner. It sees
+/// all that others have committed, and nothing that the running statement has done.
+pub fn ask_earlier_catalogs(query: &str, one: Oid, many: Vec<Oid>) -> Option<String> {
+    let query = CString::new(query).expect("a query has no zero byte");
+    let mut types = [pg_sys::OIDOID, pg_sys::OIDARRAYOID];
+    let mut values = [one.into(), many.into_datum()?];
+    let catalog = OpenTable::try_open(pg_sys::RelationRelationId, pg_sys::AccessShareLock)?;
+    // SAFETY: there is an active snapshot, and the one that we change is our own copy. A
+    // read-only query runs under it, and its result lasts as long as the connection.
+    unsafe {
+        assert!(pg_sys::ActiveSnapshotSet(), "a statement has a snapshot");
+        let command = (*pg_sys::GetActiveSnapshot()).curcid;
+        let ask = || {
+            (*pg_sys::GetActiveSnapshot()).curcid = command;
+            let (types, values) = (types.as_mut_ptr(), values.as_mut_ptr());
+            pg_sys::SPI_execute_with_args(query.as_ptr(), 2, types, values, null(), true, 0);
+            (pg_sys::SPI_processed > 0).then(|| {
+                let rows = &*pg_sys::SPI_tuptable;
+                let value = CStr::from_ptr(pg_sys::SPI_getvalue(*rows.vals, rows.tupdesc, 1));
+                value.to_string_lossy().into_owned()
+            })
+        };
+        as_owner(catalog.rel(), || {
+            with_setting(c"jit", c"off", || Spi::connect(|_| with_latest(ask)))
+        })
+    }
+}
