@@ -55,7 +55,9 @@ impl Cleanup {
 
 impl Deleter for Cleanup {
     fn add(&mut self, _: OpenIndex<'_>, entry: Scanned<'_>, root: Tid, proof: Option<Proof>) {
-        if let (Scanned::Word(code), Some(proof)) = (entry, proof) {
+        if let (Scanned::Word(code), Some(proof)) = (entry, proof)
+            && !testing::is_disabled("scan_deletion")
+        {
             if self.stale.is_empty() {
                 self.code = code as u32;
             }

@@ -45,11 +45,12 @@ impl Plan {
             && has_bitmap_scan_fix()
             && !testing::is_mode("no_signals");
         let signals = facts.signals.filter(|_| are_heeded);
+        let is_large = vacuum.outgrows_cache() || testing::is_mode("large");
         Self {
             signals,
             // Freezing must neither wait for our part nor fail with it.
             server_goes_first: signals.is_none() || vacuum.is_aggressive(),
-            map_ages: (vacuum.outgrows_cache() || testing::is_mode("large")).then(|| ages(vacuum)),
+            map_ages: (is_large && !testing::is_disabled("mapping")).then(|| ages(vacuum)),
             maps_only_frozen: false,
         }
     }

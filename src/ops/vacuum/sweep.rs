@@ -199,7 +199,8 @@ impl Sweep<'_> {
                 if !needed.is_contested(slot) {
                     continue;
                 }
-                if !is_quiet || needed.bytes() >= most_bytes {
+                if !is_quiet || testing::is_disabled("contest_pass") || needed.bytes() >= most_bytes
+                {
                     is_settled = false;
                     break;
                 }

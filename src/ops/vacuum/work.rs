@@ -94,7 +94,8 @@ impl Work<'_> {
         let (mut next, pages) = (0, self.report.pages);
         // Without a ledger the sweep reads table pages, which is cheap if they are cached.
         let is_large = self.vacuum.outgrows_cache() || testing::is_mode("large");
-        let signals = self.plan.signals.filter(|_| is_large);
+        let signals =
+            (self.plan.signals).filter(|_| is_large && !testing::is_disabled("recent_entries"));
         let claim = signals.and_then(|signals| Claim::take(signals, pages));
         while next < pages {
             self.progress.phase(Phase::ScanningHeap);
@@ -197,6 +198,7 @@ impl Work<'_> {
         let indexes: Vec<_> = self.targets.iter().map(|target| target.index).collect();
         // A user's code is tried in a subtransaction, which parallel mode forbids.
         if named.len() == indexes.len()
+            || testing::is_disabled("parallel_vacuum")
             || named.iter().any(|&at| indexes[at].facts.risk == Risk::User)
         {
             return false;

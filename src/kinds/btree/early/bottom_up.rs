@@ -7,6 +7,7 @@ use super::suspects::Suspects;
 use crate::index::kind::Deleter;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::pg::buffer::Pinned;
+use crate::testing;
 use warm_format::index_page::{IndexPage, Key};
 use warm_format::{Block, Tid};
 
@@ -60,6 +61,9 @@ pub fn make_room(
     copy: IndexPage<'_>,
     seed: usize,
 ) -> usize {
+    if testing::is_disabled("full_leaf_deletion") {
+        return 0;
+    }
     let (index, suspects) = (examiner.maker.rel.oid(), Suspects::shared());
     let is_suspect = |&(key, root): &Entry<'_>| {
         suspects.is_some_and(|known| known.contains(Suspects::name(index, Some(key), root)))

@@ -7,6 +7,7 @@ use crate::index::facts::{IndexFacts, OpenIndex};
 use crate::index::kind::{Deleter, Scanned};
 use crate::index::stale::Proof;
 use crate::stats::Counter;
+use crate::testing;
 use warm_format::Tid;
 
 /// The stale entries that one scan has met and not yet deleted.
@@ -39,6 +40,9 @@ impl Deleter for Cleanup {
         let Scanned::Key(key, leaf) = entry else {
             return;
         };
+        if testing::is_disabled("scan_deletion") {
+            return;
+        }
         if self.purge.last_leaf() != Some(leaf) || self.purge.len() >= Self::MOST {
             self.run(index);
         }

@@ -10,6 +10,7 @@ use crate::index::entry::RowEntries;
 use crate::pg::datum::Values;
 use crate::pg::local::Local;
 use crate::pg::shmem;
+use crate::testing;
 use foldhash::quality::FixedState;
 use pgrx::pg_sys::Oid;
 use std::cell::OnceCell;
@@ -31,6 +32,9 @@ impl Suspects {
     /// held: the first call maps the memory.
     pub fn shared() -> Option<Self> {
         static SHARED: Local<OnceCell<Option<Suspects>>> = Local::new(OnceCell::new());
+        if testing::is_disabled("suspects") {
+            return None;
+        }
         *SHARED
             .get_or_init(|| shmem::shared_words(c"warm_am suspects 131072", WORDS, None).map(Self))
     }
