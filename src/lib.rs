@@ -4,6 +4,7 @@
 #[cfg(not(any(feature = "pg15", feature = "pg16", feature = "pg17", feature = "pg18")))]
 compile_error!("warm_am supports PostgreSQL 15 to 18: choose one of the features pg15 to pg18");
 
+#[allow(unsafe_code, reason = "a SQL function's call is a raw pointer")]
 mod admin;
 mod am;
 mod catalog;

@@ -1,5 +1,7 @@
 //! The `warm.*` settings.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);

@@ -1,6 +1,8 @@
 //! Pause points and switches for safeguards. Without the `testing` feature they
 //! compile to nothing. `docs/testing.md` lists them.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 #[cfg(not(feature = "testing"))]
 pub use absent::*;
 #[cfg(feature = "testing")]

@@ -1,7 +1,5 @@
 //! Telling the log and the caller that a table's access method has changed.
 
-#![deny(unsafe_code)]
-
 use crate::pg::access::OpenTable;
 use crate::pg::conversion::logs_ddl;
 use crate::pg::error::attempt_isolated;

@@ -1,7 +1,5 @@
 //! The errors of a release that can't finish, which name what is in its way.
 
-#![deny(unsafe_code)]
-
 use crate::pg::scoped::with_setting;
 use crate::pg::waiting::Transaction;
 use pgrx::PgSqlErrorCode::{self, ERRCODE_LOCK_NOT_AVAILABLE, ERRCODE_OBJECT_IN_USE};

@@ -1,7 +1,5 @@
 //! The table that is to change its access method, and its partitions.
 
-#![deny(unsafe_code)]
-
 use super::neighbours;
 use crate::pg::access::{Need, OpenTable};
 use crate::pg::conversion::{is_partitioned, method_of, partitions};

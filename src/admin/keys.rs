@@ -1,7 +1,5 @@
 //! The entries that vetted versions should have.
 
-#![deny(unsafe_code)]
-
 use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::OpenIndex;

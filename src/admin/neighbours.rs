@@ -1,7 +1,5 @@
 //! Tables whose rows lie elsewhere, so that work on the table itself does not reach them.
 
-#![deny(unsafe_code)]
-
 use crate::pg::access::OpenTable;
 use crate::pg::conversion::{children, has_catalog, method_of};
 use crate::pg::error::raise;

@@ -1,7 +1,5 @@
 //! The tables that a function is to read.
 
-#![deny(unsafe_code)]
-
 use super::neighbours::mention_unread_children;
 use crate::catalog::format::is_warm;
 use crate::pg::access::{Need, OpenTable, as_owner, required};

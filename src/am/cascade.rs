@@ -3,8 +3,6 @@
 //! It is judged when the access method's turn comes, because dropping the first table
 //! may be what loads the library. The error brings the tables back.
 
-#![deny(unsafe_code)]
-
 use crate::pg::dropping::ask_earlier_catalogs;
 use crate::pg::error::raise;
 use pgrx::PgSqlErrorCode::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST;

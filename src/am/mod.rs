@@ -3,6 +3,8 @@
 //! One that is not marked `pg_guard` has nothing to drop in its frame, so that a
 //! server error may jump over it.
 
+#![allow(unsafe_code, reason = "the server calls it")]
+
 mod arming;
 mod bitmap;
 mod cascade;

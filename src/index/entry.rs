@@ -1,7 +1,5 @@
 //! Forming the entry that an index has for a row, and comparing entries.
 
-#![deny(unsafe_code)]
-
 use super::facts::OpenIndex;
 use super::kind::Matching;
 use crate::catalog::risk::{self, Risk};

@@ -1,7 +1,5 @@
 //! What follows from the definitions of a table and its indexes.
 
-#![deny(unsafe_code)]
-
 use super::kind::{Kind, Matching, Traits, Upkeep};
 use super::refusal::Refusal;
 use crate::catalog::definition::Definition;

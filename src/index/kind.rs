@@ -3,6 +3,8 @@
 //! Every default is the safe answer for a kind that we know nothing about: a change
 //! to its entry makes the update ordinary, so it never holds a stale one.
 
+#![allow(unsafe_code, reason = "it takes raw pointers")]
+
 use super::entry::RowEntries;
 use super::facts::OpenIndex;
 use super::refusal::Refusal;

@@ -1,7 +1,5 @@
 //! Every reason for which an update is an ordinary one.
 
-#![deny(unsafe_code)]
-
 use crate::stats::Counter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

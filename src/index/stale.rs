@@ -1,7 +1,5 @@
 //! Deciding whether any version of a chain still needs an index entry.
 
-#![deny(unsafe_code)]
-
 use super::entry::EntryMaker;
 use super::facts::OpenIndex;
 use crate::catalog::risk::Risk;

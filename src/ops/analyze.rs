@@ -6,6 +6,8 @@
 //! to the count so far, or to the [tally](dead_count) of updates. Where that may have
 //! been lost too, we add what noted pages show.
 
+#![allow(unsafe_code, reason = "it takes raw pointers")]
+
 use crate::ops::{cache, dead_count};
 use crate::pg::buffer::{Locked, Pinned, Share};
 use crate::pg::compat;

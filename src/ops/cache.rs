@@ -1,7 +1,5 @@
 //! Facts about each warm table and its indexes, kept until an invalidation.
 
-#![deny(unsafe_code)]
-
 use crate::index::facts::{IndexFacts, TableFacts};
 use crate::kinds;
 use crate::pg::catalog;

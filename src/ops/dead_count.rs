@@ -5,8 +5,6 @@
 //! pruned puts the count back, as far as the tally reaches. What a scan misses, as when it fails,
 //! [ANALYZE](super::analyze) makes up.
 
-#![deny(unsafe_code)]
-
 use crate::index::facts::TableFacts;
 use crate::pg::buffer::lock_may_be_held;
 use crate::pg::local::Local;

@@ -8,6 +8,8 @@
 //! that comes too late for that is passed over, and judged once the entry is in. If it is in the
 //! way, the btree checks again, as it does for a deferred constraint.
 
+#![allow(unsafe_code, reason = "it takes raw pointers")]
+
 use super::scan::Recheck;
 use crate::catalog::risk::Risk;
 use crate::index::entry::RowEntries;

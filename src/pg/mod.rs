@@ -3,6 +3,8 @@
 //! A server error unwinds through Rust as a panic. Guards in this layer release
 //! nothing while that happens, because aborting the transaction does it.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 pub mod access;
 pub mod allocation;
 pub mod buffer;

@@ -3,8 +3,6 @@
 //! Tables and blocks share places by a hash. Every signal asks for more care, so one
 //! that was meant for another costs only time.
 
-#![deny(unsafe_code)]
-
 mod ledger;
 
 pub use ledger::{Claim, EntryName, Ledger, Recorded};

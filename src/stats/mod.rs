@@ -1,7 +1,5 @@
 //! Counters for each table and index, shared by all backends.
 
-#![deny(unsafe_code)]
-
 mod board;
 mod file;
 

@@ -4,8 +4,6 @@
 //! before that has been vetted here, and indexes are walked and searched by code
 //! of our own, whose every loop has a bound.
 
-#![deny(unsafe_code)]
-
 pub mod columns;
 pub mod contents;
 pub mod index_file;

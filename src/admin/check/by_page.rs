@@ -1,7 +1,5 @@
 //! What a round remembers of each page, in one allocation that may fail.
 
-#![deny(unsafe_code)]
-
 use crate::pg::allocation::Growing;
 
 /// A mark and some items for each of a run of pages.

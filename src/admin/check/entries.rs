@@ -4,8 +4,6 @@
 //! whole index. Fingerprints only clear an entry; keys that differ in bytes are
 //! compared by their operator class before anything is reported.
 
-#![deny(unsafe_code)]
-
 use super::report::{Invariant, Report};
 use super::round::{Expectation, Remembered, Round, Slot};
 use crate::admin::keys::Keys;

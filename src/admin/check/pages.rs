@@ -1,7 +1,5 @@
 //! The pass over a table's own pages. Each is judged under its lock.
 
-#![deny(unsafe_code)]
-
 use super::report::{Invariant, Report};
 use super::toast::Externals;
 use crate::pg::buffer::{Locked, Share};

@@ -1,7 +1,5 @@
 //! The rows that `warm_check` returns.
 
-#![deny(unsafe_code)]
-
 use crate::pg::inspect;
 use crate::pg::relation::Rel;
 use crate::pg::results::{Results, cell};

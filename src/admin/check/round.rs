@@ -1,7 +1,5 @@
 //! The entries that a run of table pages expects of one index, as fingerprints.
 
-#![deny(unsafe_code)]
-
 use super::by_page::ByPage;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use warm_format::index_page::Key;

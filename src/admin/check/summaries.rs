@@ -3,8 +3,6 @@
 //! A row is summarised before its transaction commits, and no summary forgets a
 //! row that a snapshot sees. So one that is read after the row must cover it.
 
-#![deny(unsafe_code)]
-
 use super::report::{Invariant, Report};
 use crate::admin::keys::Keys;
 use crate::pg::datum::Values;

@@ -4,8 +4,6 @@
 //! snapshot keeps those rows, and all versions of a chain have the same terms, so what is found
 //! needs no second look.
 
-#![deny(unsafe_code)]
-
 use super::by_page::ByPage;
 use super::report::{Invariant, Report};
 use crate::admin::keys::Keys;

@@ -1,7 +1,5 @@
 //! Whether the values that rows keep in the TOAST table are whole.
 
-#![deny(unsafe_code)]
-
 use super::report::{Invariant, Report};
 use crate::pg::buffer::{Locked, Share};
 use crate::pg::inspect;

@@ -3,8 +3,6 @@
 //! A snapshot keeps their old versions, so after a while of waiting, with no lock
 //! held, both versions of each can be compared.
 
-#![deny(unsafe_code)]
-
 mod effect;
 mod fit;
 mod forecast;
@@ -33,7 +31,6 @@ use std::ops::Range;
 use warm_format::Xid;
 
 #[pg_extern]
-#[allow(unsafe_code, reason = "the call is a raw pointer")]
 fn warm_estimate(relation: Option<Oid>, watch: Option<Interval>, call: pg_sys::FunctionCallInfo) {
     // SAFETY: our own call; the columns are those added below.
     let results = unsafe { Results::of(call) };

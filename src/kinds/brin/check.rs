@@ -1,7 +1,5 @@
 //! Finding and vetting the summary that a BRIN index has for a table block.
 
-#![deny(unsafe_code)]
-
 use super::server::{Method, OpenBrin, Summary};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;

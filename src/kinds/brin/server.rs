@@ -1,5 +1,7 @@
 //! Asking a BRIN index's operator classes whether a summary covers a value.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 use crate::pg::compat;
 use crate::pg::datum::{Storage, Value};
 use crate::pg::inspect::bytes_of_alignment;

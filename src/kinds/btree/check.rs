@@ -4,8 +4,6 @@
 //! saw the link to it is made up for by moving right. Our snapshot keeps deleted
 //! pages from being reused.
 
-#![deny(unsafe_code)]
-
 use super::{server, shape};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::Matching;

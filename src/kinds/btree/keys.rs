@@ -1,7 +1,5 @@
 //! How the values of a btree's key column are compared.
 
-#![deny(unsafe_code)]
-
 use super::server::{has_deterministic_collation, may_deduplicate, support_function};
 use crate::catalog::definition::Definition;
 use crate::catalog::risk::Risk;

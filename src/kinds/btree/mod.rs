@@ -1,5 +1,7 @@
 //! Btrees. They order equal keys by address, so one descent finds a row's entry.
 
+#![allow(unsafe_code, reason = "it takes raw pointers")]
+
 mod check;
 mod early;
 mod keys;

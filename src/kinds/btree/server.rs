@@ -1,5 +1,7 @@
 //! Finding, adding and deleting single entries of a btree.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 use crate::pg::ServerTid;
 use crate::pg::buffer::{Exclusive, Locked, Pinned, Share, Strategy};
 use crate::pg::datum::{Value, Values};

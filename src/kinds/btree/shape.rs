@@ -5,8 +5,6 @@
 //! with unfinished splits and deletions, but our copies are of different moments. So a failure
 //! counts once two runs of the test have read the same pages: they were all so between the two.
 
-#![deny(unsafe_code)]
-
 use super::check::{Bound, Node, Reader, Sought};
 use crate::pg::error::attempt_isolated;
 use crate::pg::inspect;

@@ -1,7 +1,5 @@
 //! Giving a chain's root a new key.
 
-#![deny(unsafe_code)]
-
 use super::early::{Purge, make_room};
 use super::server::{self, Leaf, Place, with_leaf_for};
 use crate::index::entry::RowEntries;

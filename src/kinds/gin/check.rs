@@ -3,8 +3,6 @@
 //! Entries move only from the list into the trees, and from a leaf to the right. So one that
 //! exists all the while is met.
 
-#![deny(unsafe_code)]
-
 use super::postings::{read_plain, read_segment};
 use super::server::OpenGin;
 use crate::pg::allocation::Growing;

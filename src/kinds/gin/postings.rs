@@ -1,7 +1,5 @@
 //! The lists of addresses that GIN keeps for a key.
 
-#![deny(unsafe_code)]
-
 use warm_format::{Tid, read_u16};
 
 const TID_SIZE: usize = 6;

@@ -1,5 +1,7 @@
 //! Asking a GIN index's operator classes for a value's keys, and to compare them.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 use crate::pg::datum::Value;
 use crate::pg::memory::{Context, Scratch};
 use crate::pg::relation::Rel;

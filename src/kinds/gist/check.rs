@@ -1,7 +1,5 @@
 //! Walking a GiST index from its root, as a scan with no condition does.
 
-#![deny(unsafe_code)]
-
 use super::server::OpenGist;
 use crate::index::facts::OpenIndex;
 use crate::pg::allocation::Growing;

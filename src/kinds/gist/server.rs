@@ -1,5 +1,7 @@
 //! Asking a GiST index's operator classes for a row's entry, and to compare keys.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 use crate::pg::datum::{Storage, Value, Values};
 use crate::pg::memory::{Context, Scratch};
 use crate::pg::relation::Rel;

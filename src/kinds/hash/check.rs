@@ -3,8 +3,6 @@
 //! As for the server's own scans, a pin on a bucket's first page keeps splits and
 //! VACUUM from moving its entries.
 
-#![deny(unsafe_code)]
-
 use super::server::growth_phase;
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::Values;

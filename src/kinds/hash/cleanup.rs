@@ -1,7 +1,5 @@
 //! A scan's deletion of the stale entries that it has met in one bucket.
 
-#![deny(unsafe_code)]
-
 use super::{code_of, server};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Scanned};

@@ -1,5 +1,7 @@
 //! Hash indexes. An entry is the value's hash code, and a null has none.
 
+#![allow(unsafe_code, reason = "it takes raw pointers")]
+
 mod check;
 mod cleanup;
 mod server;

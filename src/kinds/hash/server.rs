@@ -1,5 +1,7 @@
 //! Hash codes, and the entries of one bucket.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 use crate::pg::buffer::{Exclusive, Locked, Pinned, Share, Strategy};
 use crate::pg::compat;
 use crate::pg::datum::{Value, Values};

@@ -1,7 +1,5 @@
 //! CLUSTER.
 
-#![deny(unsafe_code)]
-
 use crate::ops::cache;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::has_note;

@@ -4,8 +4,6 @@
 //! word on, which many parallel builds don't. So we keep a list. It is settled once the build is
 //! over: before the next plan on a warm table, and before the commit.
 
-#![deny(unsafe_code)]
-
 use super::superseded::leaves_out_older;
 use crate::ops::cache;
 use crate::pg::buffer::{Pinned, Strategy};

@@ -3,6 +3,8 @@
 //! Heap's own refuses any table but a heap, and passes over versions whose keys
 //! a warm table may need.
 
+#![allow(unsafe_code, reason = "it takes raw pointers")]
+
 pub mod cluster;
 pub mod hiding;
 pub mod reuse;

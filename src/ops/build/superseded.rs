@@ -4,8 +4,6 @@
 //! nor is a BRIN summary: on heap all versions of a chain have one key. Here they
 //! may not, so those builds get the older keys as well.
 
-#![deny(unsafe_code)]
-
 use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, TableFacts};

@@ -4,8 +4,6 @@
 //! We only prune as any reader would, and give heap a page to try first. So no mistake here can
 //! harm a row.
 
-#![deny(unsafe_code)]
-
 mod lesson;
 mod place;
 

@@ -1,5 +1,7 @@
 //! An index scan's state, from its beginning to its end.
 
+#![allow(unsafe_code, reason = "it takes raw pointers")]
+
 pub mod bitmap;
 mod fetching;
 pub mod hidden;

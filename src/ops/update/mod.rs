@@ -4,8 +4,6 @@
 //! the executor. An error at any point rolls the transaction back, and leaves at worst a chain
 //! with a dead last version.
 
-#![deny(unsafe_code)]
-
 mod count;
 mod link;
 mod path;

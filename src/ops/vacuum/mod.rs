@@ -1,8 +1,6 @@
 //! VACUUM. The index work is ours, because the server would free the notes. The server
 //! freezes and truncates, and reads whatever we leave outside the visibility map.
 
-#![deny(unsafe_code)]
-
 mod collect;
 mod free;
 mod needed;

@@ -1,7 +1,5 @@
 //! Bottom-up deletion: removing the stale entries of a leaf that would split.
 
-#![deny(unsafe_code)]
-
 use super::purge::Purge;
 use super::suspects::Suspects;
 use crate::index::kind::Deleter;

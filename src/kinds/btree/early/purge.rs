@@ -3,8 +3,6 @@
 //! They are deleted with WAL, never hinted dead: a hint stays on one node, and
 //! an updater on another may bring the entry back to life.
 
-#![deny(unsafe_code)]
-
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Scanned};
 use crate::index::stale::{Examiner, HeldLocks, Proof};

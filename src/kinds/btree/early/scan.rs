@@ -1,7 +1,5 @@
 //! When a scan deletes the stale entries that it has met.
 
-#![deny(unsafe_code)]
-
 use super::Purge;
 use crate::index::facts::{IndexFacts, OpenIndex};
 use crate::index::kind::{Deleter, Scanned};

@@ -1,5 +1,7 @@
 //! The table's say in a btree's own deletion passes.
 
+#![allow(unsafe_code, reason = "it calls the server")]
+
 use crate::kinds::btree::server::take_decided_deletion;
 use pgrx::pg_sys::{self, TM_IndexDelete};
 

@@ -4,8 +4,6 @@
 //! a full leaf. This tells which are worth it. It is a hint and no more: it
 //! forgets the oldest entries, and now and then accuses one that is needed.
 
-#![deny(unsafe_code)]
-
 use crate::index::entry::RowEntries;
 use crate::pg::datum::Values;
 use crate::pg::local::Local;
