@@ -1,6 +1,5 @@
 //! The entries that vetted versions should have.
 
-use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::OpenIndex;
 use crate::pg::datum::Values;
@@ -47,9 +46,9 @@ impl<'a> Keys<'a> {
             row.fetch_external(&index.facts.columns, &scratch),
             "a value of the row is missing from the TOAST table",
         )?;
-        let entry = match index.facts.risk {
-            Risk::User => index.entry(row, &scratch),
-            _ => index
+        let entry = match index.facts.code.is_built_in {
+            false => index.entry(row, &scratch),
+            true => index
                 .attempt(|| index.entry(row, &scratch))
                 .ok_or("the index's expressions fail on the row")?,
         };

@@ -1,7 +1,7 @@
 //! An index's definition. Reading it evaluates nothing, not even a constant.
 
 use super::format::Format;
-use super::risk::{self, Risk, format_1};
+use super::risk::{self, Code, format_1};
 use crate::pg::compat;
 use crate::pg::datum::Storage;
 use crate::pg::index_row::{IndexRow, Written};
@@ -14,10 +14,10 @@ use warm_format::columns::Column;
 #[derive(Default)]
 pub struct Definition {
     pub oid: Oid,
-    /// The greater of the next two.
-    pub risk: Risk,
-    pub key_risk: Risk,
-    pub predicate_risk: Risk,
+    /// The next two together.
+    pub code: Code,
+    pub key_code: Code,
+    pub predicate_code: Code,
     /// Format 1 allows stale entries under its expressions and predicate.
     pub has_format_1_code: bool,
     /// Its table's format does not let it be given stale entries, though a later one may.
@@ -58,8 +58,10 @@ impl Definition {
                 .chain(predicate)
                 .map(|code| &code.tree)
         };
-        let key_risk = expressions.map_or(Risk::None, |code| risk::of_keys(&code.tree));
-        let predicate_risk = predicate.map_or(Risk::None, |code| risk::of_predicate(&code.tree));
+        let [key_code, predicate_code, code] = risk::judge(
+            expressions.map(|code| &code.tree),
+            predicate.map(|code| &code.tree),
+        );
 
         let read_by =
             |code: Option<&Written>| code.map(|code| code.columns.clone()).unwrap_or_default();
@@ -77,9 +79,9 @@ impl Definition {
         let is_old_unique = row.is_unique && Format::of(table) == Some(Format::One);
         Self {
             oid: index.oid(),
-            risk: key_risk.max(predicate_risk),
-            key_risk,
-            predicate_risk,
+            code,
+            key_code,
+            predicate_code,
             has_format_1_code: trees().all(format_1::admits),
             awaits_upgrade: is_old_unique
                 && (predicate.is_none() || !trees().all(format_1::admits_in_unique)),
@@ -109,6 +111,6 @@ impl Definition {
 
     /// Whether some of its columns are the results of expressions.
     pub fn has_expressions(&self) -> bool {
-        self.key_risk != Risk::None
+        !self.key_code.is_absent
     }
 }

@@ -2,7 +2,7 @@
 
 use super::facts::OpenIndex;
 use super::kind::Matching;
-use crate::catalog::risk::{self, Risk};
+use crate::catalog::risk;
 use crate::pg::datum::{Values, identical};
 use crate::pg::error::{attempt, attempt_isolated, is_bad_value};
 use crate::pg::expr::{BuiltIn, Program};
@@ -64,7 +64,7 @@ impl<'a> EntryMaker<'a> {
         };
         // Steady code may be needed under a page's lock. Any other waits for its
         // first row: compiling runs it on its constants, and that may fail.
-        if index.facts.risk <= Risk::Steady {
+        if index.facts.code.is_steady {
             this.program();
         }
         this
@@ -72,14 +72,14 @@ impl<'a> EntryMaker<'a> {
 
     #[inline]
     fn program(&self) -> Option<&Program> {
-        let risk = Some(self.facts.risk).filter(|&risk| risk != Risk::None)?;
+        let code = Some(&self.facts.code).filter(|code| !code.is_absent)?;
         Some(self.program.get_or_init(|| {
-            let built_in = (risk < Risk::User).then_some(BuiltIn {
+            let built_in = code.is_built_in.then_some(BuiltIn {
                 confirm: risk::is_built_in,
-                pins_utc: risk == Risk::Zoned,
+                pins_utc: code.names_utc(),
             });
             let is_fit = |program: &Program| {
-                !program.is_spoiled.get() && (risk < Risk::User || program.is_of_this_statement())
+                !program.is_spoiled.get() && (code.is_built_in || program.is_of_this_statement())
             };
             let spare = self.facts.programs.take().filter(is_fit);
             spare.unwrap_or_else(|| Program::compile(self.rel, built_in))
@@ -89,14 +89,14 @@ impl<'a> EntryMaker<'a> {
     /// Runs `form`, which forms entries, and gives `None` if the index's code fails.
     /// No buffer may be locked. After a failure, call [`Self::recover`] before the next.
     pub fn attempt<R>(&self, form: impl FnOnce() -> R) -> Option<R> {
-        let result = match self.facts.risk {
-            Risk::None | Risk::Simple => Some(form()),
-            Risk::Steady | Risk::Zoned | Risk::Unlisted => attempt(is_bad_value, form),
-            Risk::User => attempt_isolated(form),
+        let result = match self.facts.code {
+            code if code.cannot_fail => Some(form()),
+            code if code.is_built_in => attempt(is_bad_value, form),
+            _ => attempt_isolated(form),
         };
         // Steady functions keep no state from call to call.
         if let Some(program) = self.program.get().filter(|_| result.is_none()) {
-            program.is_spoiled.set(self.facts.risk > Risk::Zoned);
+            program.is_spoiled.set(!self.facts.code.is_repeatable);
         }
         result
     }

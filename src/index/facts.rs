@@ -4,7 +4,6 @@ use super::kind::{Kind, Matching, Traits, Upkeep};
 use super::refusal::Refusal;
 use crate::catalog::definition::Definition;
 use crate::catalog::format::Format;
-use crate::catalog::risk::Risk;
 use crate::catalog::suspension;
 use crate::pg::datum::Storage;
 use crate::pg::expr::Program;
@@ -83,11 +82,11 @@ fn refusal_by_shape(index: &Definition, upkeep: Upkeep) -> Option<Refusal> {
 
 /// What rules out new ones.
 fn refusal_for_now(index: &Definition) -> Option<Refusal> {
-    if index.risk > Risk::Zoned {
+    if !index.code.is_repeatable {
         Some(Refusal::UnsteadyCode)
     } else if index.is_deferrable {
         Some(Refusal::Deferrable)
-    } else if index.is_unique && index.risk > Risk::Simple {
+    } else if index.is_unique && !index.code.cannot_fail {
         Some(Refusal::UniqueNotSimple)
     } else if index.awaits_upgrade {
         Some(Refusal::OldFormat)
@@ -116,7 +115,7 @@ impl IndexFacts {
         let (definition, traits) = (Definition::read(table, rel), kind.traits());
         let (refusal, chains_may_vary, mask) = eligibility(&definition, traits.upkeep);
         let is_plain = traits.stores_given
-            && definition.risk == Risk::None
+            && definition.code.is_absent
             && definition.key_count() == 1
             && definition.given_storages[0].len == definition.stored_storages[0].len;
         let sole_key = definition.sources[0].filter(|_| is_plain);
@@ -161,8 +160,8 @@ impl IndexFacts {
     /// row, with no error and with the index's own answer. It may test the parts of
     /// a predicate in any order, so that guards nothing that could fail.
     pub fn conditions_suit_any_row(&self) -> bool {
-        let may_fail = self.traits.upkeep == Upkeep::Unknown || self.risk == Risk::Steady;
-        self.risk <= Risk::Steady && !(self.is_partial && may_fail)
+        let may_fail = self.traits.upkeep == Upkeep::Unknown || !self.code.cannot_fail;
+        self.code.is_steady && !(self.is_partial && may_fail)
     }
 
     /// Whether entries with equal keys are always identical.
@@ -278,13 +277,14 @@ impl TableFacts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalog::risk::Code;
 
-    fn index(risk: Risk, is_unique: bool) -> Definition {
+    fn index(code: Code, is_unique: bool) -> Definition {
         Definition {
-            risk,
-            has_format_1_code: risk < Risk::User,
+            code,
+            has_format_1_code: code.is_built_in,
             is_unique,
-            is_partial: risk != Risk::None,
+            is_partial: !code.is_absent,
             columns: vec![2],
             ..Definition::default()
         }
@@ -293,22 +293,23 @@ mod tests {
     #[test]
     fn each_shape_has_its_refusal_and_may_hold_stale_entries_all_the_same() {
         use {Refusal::*, Upkeep::*};
-        for (upkeep, risk, is_unique, refusal, may_hold) in [
-            (Entries, Risk::Steady, false, None, true),
-            (Entries, Risk::Simple, false, None, true),
-            (Summaries, Risk::None, false, None, false),
-            (Entries, Risk::Simple, true, None, true),
-            (Entries, Risk::None, true, None, true),
-            (Entries, Risk::Steady, true, Some(UniqueNotSimple), true),
-            (Entries, Risk::Unlisted, false, Some(UnsteadyCode), true),
-            (Entries, Risk::User, false, Some(UnsteadyCode), false),
-            (Unknown, Risk::None, false, Some(Kind), false),
+        let [none, simple, steady, unlisted, user] = Code::examples();
+        for (upkeep, code, is_unique, refusal, may_hold) in [
+            (Entries, steady, false, None, true),
+            (Entries, simple, false, None, true),
+            (Summaries, none, false, None, false),
+            (Entries, simple, true, None, true),
+            (Entries, none, true, None, true),
+            (Entries, steady, true, Some(UniqueNotSimple), true),
+            (Entries, unlisted, false, Some(UnsteadyCode), true),
+            (Entries, user, false, Some(UnsteadyCode), false),
+            (Unknown, none, false, Some(Kind), false),
         ] {
-            let (found, _, mask) = eligibility(&index(risk, is_unique), upkeep);
+            let (found, _, mask) = eligibility(&index(code, is_unique), upkeep);
             assert_eq!(
                 (found, mask == Mask::of([2])),
                 (refusal, may_hold),
-                "{upkeep:?} {risk:?}"
+                "{upkeep:?} {code:?}"
             );
         }
     }
@@ -319,7 +320,7 @@ mod tests {
             let index = Definition {
                 is_valid,
                 is_deferrable,
-                ..index(Risk::None, true)
+                ..index(Code::default(), true)
             };
             assert_eq!(eligibility(&index, Upkeep::Entries).2, Mask::of([2]));
         }

@@ -2,7 +2,6 @@
 
 use super::entry::EntryMaker;
 use super::facts::OpenIndex;
-use crate::catalog::risk::Risk;
 use crate::pg::access::as_owner;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
@@ -106,23 +105,23 @@ impl<'a> Examiner<'a> {
             version,
             &self.maker.table_facts.storages,
         );
-        let (risk, columns) = (maker.facts.risk, &maker.facts.columns);
+        let (code, columns) = (&maker.facts.code, &maker.facts.columns);
         let can_tell = match locks {
             HeldLocks::None => row.fetch_external(columns, &scratch),
             HeldLocks::UniqueCheck => {
                 let fetches = |_locks| row.fetch_external(columns, &scratch);
-                risk <= Risk::Steady
+                code.is_steady
                     && (!row.has_external(columns)
                         || Readable::at_once(maker.table).is_some_and(fetches))
             }
-            _ => risk <= Risk::Simple && !row.has_external(columns),
+            _ => code.cannot_fail && !row.has_external(columns),
         };
         let form = || maker.entry(row, &scratch);
-        let entry = match risk {
+        let entry = match () {
             _ if !can_tell => return None,
             _ if locks != HeldLocks::None => form(),
-            Risk::User => as_owner(self.maker.table, || maker.attempt(form))?,
-            _ if risk <= Risk::Zoned && is_live && maker.facts.is_valid => form(),
+            _ if !code.is_built_in => as_owner(self.maker.table, || maker.attempt(form))?,
+            _ if code.is_repeatable && is_live && maker.facts.is_valid => form(),
             _ => maker.attempt(form)?,
         };
         Some(look(maker, entry, &scratch))
@@ -165,7 +164,7 @@ impl<'a> Examiner<'a> {
         let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
             own.is_some_and(|own| {
                 matches(maker, &own, scratch)
-                    || maker.facts.risk > Risk::Steady
+                    || !maker.facts.code.is_steady
                         && maker.facts.has_expressions()
                         && !maker.is_witnessed(&own, root, scratch)
             })
@@ -191,7 +190,7 @@ impl<'a> Examiner<'a> {
             Some(_) if !maker.facts.has_expressions() => true,
             Some(own) => locks == HeldLocks::None && maker.is_witnessed(&own, root, scratch),
         };
-        self.maker.facts.risk <= Risk::Zoned
+        self.maker.facts.code.is_repeatable
             && self.with_entry_of(root.block, version, is_live, locks, compare) == Some(true)
     }
 

@@ -11,7 +11,6 @@
 #![allow(unsafe_code, reason = "it takes raw pointers")]
 
 use super::scan::Recheck;
-use crate::catalog::risk::Risk;
 use crate::index::entry::RowEntries;
 use crate::index::facts::OpenIndex;
 use crate::index::stale::{Examiner, HeldLocks};
@@ -74,7 +73,7 @@ pub fn around_insert(
         unjudged: Growing::new(),
         rivals: Vec::new(),
     };
-    if index.facts.risk > Risk::Steady && !testing::is_mode("late_verdicts") {
+    if !index.facts.code.is_steady && !testing::is_mode("late_verdicts") {
         for rival in kind.rivals(check.row(root, scratch), &check.entry) {
             check.judge(rival);
         }

@@ -3,7 +3,6 @@
 //! Only code that is known to be steady is run. Any other index is taken to hold every row, and to
 //! change whenever one of its columns does.
 
-use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::index::kind::Upkeep;
@@ -90,7 +89,7 @@ impl<'a> Judge<'a> {
             };
             Index {
                 facts: index,
-                maker: (index.risk <= Risk::Zoned).then(|| EntryMaker::new(open)),
+                maker: (index.code.is_repeatable).then(|| EntryMaker::new(open)),
                 blocks: (verdict.is_err(), verdict != Ok(None)),
             }
         };

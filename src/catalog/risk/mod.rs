@@ -3,46 +3,39 @@
 //! A function's claim to be immutable is not enough: many built-in ones follow a
 //! setting. So only what is listed here counts as steady.
 
+mod code;
 pub mod format_1;
 mod functions;
 
 use crate::pg::tree::{Function, Tree};
+pub use code::Code;
 use pgrx::pg_sys::{self, NodeTag::*, Oid};
 
-/// What an index's expressions and predicate can do, from harmless to anything.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Risk {
-    /// It has neither.
-    #[default]
-    None,
-    /// Steady, and unable to fail: safe under an index page's lock.
+/// What a piece of code can do, from harmless to anything. [`Code`] says what each allows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Risk {
     Simple,
-    /// It gives one result for a row in every session, but may fail on a value.
     Steady,
-    /// Steady but for `AT TIME ZONE 'UTC'`, a name that a session can redefine.
-    /// We always take it for the true UTC; an entry that the server wrote may not have.
+    /// Steady but for `AT TIME ZONE 'UTC'`.
     Zoned,
-    /// The server's own code, which may follow a setting or the catalogs.
+    /// The server's own, which may follow a setting or the catalogs.
     Unlisted,
-    /// A user's or an extension's code, which may do anything.
     User,
 }
 
-/// Judges an index's expressions.
-pub fn of_keys(keys: &Tree) -> Risk {
-    of_tree(keys)
-}
-
-pub fn of_predicate(predicate: &Tree) -> Risk {
-    match of_tree(predicate) {
+/// Judges an index's expressions, its predicate, and both together.
+pub fn judge(keys: Option<&Tree>, predicate: Option<&Tree>) -> [Code; 3] {
+    let of_predicate = |predicate| match of_tree(predicate) {
         // Nothing could show that a row had been left out under another UTC.
         Risk::Zoned => Risk::Unlisted,
-        code => code,
-    }
+        risk => risk,
+    };
+    let (keys, predicate) = (keys.map(of_tree), predicate.map(of_predicate));
+    [keys, predicate, keys.max(predicate)].map(Code::at)
 }
 
 pub fn is_built_in(tree: &Tree) -> bool {
-    of_tree(tree) < Risk::User
+    of_tree(tree) != Risk::User
 }
 
 fn of_tree(tree: &Tree) -> Risk {

@@ -2,7 +2,6 @@
 
 use super::server::{has_deterministic_collation, may_deduplicate, support_function};
 use crate::catalog::definition::Definition;
-use crate::catalog::risk::Risk;
 use crate::index::kind::{Likeness, Matching};
 use crate::pg::relation::Rel;
 use pgrx::pg_sys::*;
@@ -22,7 +21,7 @@ pub fn matching(index: &Definition, rel: Rel<'_>, at: usize) -> Matching {
     // A column that is deduplicated has promised that equal values are alike.
     let equality_may_change = !index.composites[at].is_empty()
         || !order.is_built_in() && support_function(rel, at, BTEQUALIMAGE_PROC).is_none();
-    let has_fixed_bytes = index.sources[at].is_some() || index.risk <= Risk::Steady;
+    let has_fixed_bytes = index.sources[at].is_some() || index.code.is_steady;
     if equal_is_identical {
         Matching::Bytes
     } else if equality_may_change && has_fixed_bytes {

@@ -4,7 +4,6 @@
 //! nor is a BRIN summary: on heap all versions of a chain have one key. Here they
 //! may not, so those builds get the older keys as well.
 
-use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, TableFacts};
 use crate::index::kind::Upkeep;
@@ -27,7 +26,7 @@ use warm_format::page::Version;
 pub fn leaves_out_older(index: &IndexFacts) -> bool {
     // No update has given it a second key, so the older versions will be seen to need nothing.
     let has_one_key = !index.is_partial
-        && index.risk <= Risk::Steady
+        && index.code.is_steady
         && matches!(
             index.refusal,
             Some(Refusal::UniqueNotSimple | Refusal::OldFormat)
@@ -35,7 +34,7 @@ pub fn leaves_out_older(index: &IndexFacts) -> bool {
     index.may_hold_stale()
         && (index.refusal.is_some() && !has_one_key
             || !index.traits.rebuilds_older_keys
-            || index.risk == Risk::Zoned && !utc_is_true(&Scratch::enter()))
+            || index.code.names_utc() && !utc_is_true(&Scratch::enter()))
 }
 
 pub struct Superseded<'a> {

@@ -1,7 +1,6 @@
 //! On a noted page: returning a version only through the entry that has its key.
 
 use super::{Call, Fetch};
-use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Collector, Deleter, Kind, Scanned};
@@ -89,7 +88,7 @@ impl Recheck<'_> {
 
         let last = if !found {
             None
-        } else if snapshot == SnapshotType::SNAPSHOT_MVCC && index.risk <= Risk::Steady {
+        } else if snapshot == SnapshotType::SNAPSHOT_MVCC && index.code.is_steady {
             let scratch = Scratch::enter();
             // SAFETY: heap has put a version of this table into the slot.
             let row = unsafe { Row::from_slot(self.call.slot, &facts.storages) };
@@ -184,7 +183,7 @@ impl Recheck<'_> {
     ) {
         let index = open.facts;
         let proof = match last {
-            Some(_) if index.risk > Risk::Zoned => return,
+            Some(_) if !index.code.is_repeatable => return,
             // What an expression says needs a witness, which only an examination looks for.
             Some(last) => (self.proof_by(last).filter(|_| !index.has_expressions()))
                 .or_else(|| self.examine(open, entry)),

@@ -1,7 +1,6 @@
 //! Counting what a WARM update writes, and what it saves.
 
 use super::path::{Change, Plan};
-use crate::catalog::risk::Risk;
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, OpenIndex};
 use crate::pg::relation::Open;
@@ -63,7 +62,7 @@ fn skipped_partial_indexes(change: &Change<'_>, plan: &Plan<'_>) -> usize {
         maker.attempt(|| maker.admits(change.new, change.scratch))
     };
     (change.facts.indexes.iter())
-        .filter(|index| index.is_ready && index.is_partial && index.risk <= Risk::Zoned)
+        .filter(|index| index.is_ready && index.is_partial && index.code.is_repeatable)
         .filter(|index| !is_written(index.oid) && takes_row(index) == Some(true))
         .count()
 }

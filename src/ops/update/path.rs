@@ -1,6 +1,5 @@
 //! The one place that decides whether an update is a WARM one.
 
-use crate::catalog::risk::Risk;
 use crate::index::entry::{EntryMaker, RowEntries};
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::index::kind::{Matching, Reservation, Upkeep};
@@ -31,7 +30,7 @@ const TOO_MANY_FOR_ONE: usize = 5;
 /// Whether a change to any of its columns means a new entry, and a stale one.
 #[inline]
 pub fn is_plain_index(index: &IndexFacts) -> bool {
-    index.risk == Risk::None && index.may_hold_stale()
+    index.code.is_absent && index.may_hold_stale()
 }
 
 /// Whether an update is better made the ordinary way if it changes so many plain indexes of `all`.
@@ -133,7 +132,7 @@ impl<'a> Change<'a> {
             let is_encoded = index.traits.upkeep == Upkeep::Entries && !index.traits.stores_given;
             if let Some(refusal) = index
                 .refusal
-                .filter(|_| index.risk == Risk::None && !is_encoded)
+                .filter(|_| index.code.is_absent && !is_encoded)
             {
                 return Err(self.blame(index, refusal));
             }
@@ -160,14 +159,14 @@ impl<'a> Change<'a> {
                 .iter()
                 .any(|&column| self.columns.contains(column))
         };
-        let has_steady_predicate = facts.predicate_risk <= Risk::Steady;
+        let has_steady_predicate = facts.predicate_code.is_steady;
         match old {
             None if has_steady_predicate && !maker.admits(self.old, scratch) => true,
             // Heap never compares this key, so no comparison may run that could fail on it.
             None => {
                 facts.traits.stores_given
                     && facts.matching.iter().all(|&how| how == Matching::Bytes)
-                    && facts.key_risk <= Risk::Simple
+                    && facts.key_code.cannot_fail
                     && maker
                         .columns_of(self.old, scratch)
                         .is_some_and(|entry| holds(&entry) == Some(false))
@@ -187,7 +186,7 @@ impl<'a> Change<'a> {
         follows_a_write: bool,
     ) -> Result<[Option<Values<'a>>; 2], Refusal> {
         let (facts, scratch) = (maker.facts, self.scratch);
-        if facts.risk == Risk::Zoned && !utc_is_true(scratch) {
+        if facts.code.names_utc() && !utc_is_true(scratch) {
             return Err(Refusal::UnsteadyCode);
         }
         // We may read such a value several times, and should wait only once, as heap does.
@@ -203,10 +202,10 @@ impl<'a> Change<'a> {
             true => Ok(form(row)),
             false => maker.attempt(|| form(row)).ok_or(Refusal::UnsteadyCode),
         };
-        let new = entry(self.new, facts.risk <= Risk::Simple || !follows_a_write)?;
+        let new = entry(self.new, facts.code.cannot_fail || !follows_a_write)?;
         // Heap does not look at the old row, on which code that has changed may fail.
-        let old = entry(self.old, facts.risk <= Risk::Zoned)?;
-        if facts.risk > Risk::Steady && !self.confirms(maker, old.as_ref()) {
+        let old = entry(self.old, facts.code.is_repeatable)?;
+        if !facts.code.is_steady && !self.confirms(maker, old.as_ref()) {
             return Err(Refusal::UnsteadyCode);
         }
         Ok([old, new])

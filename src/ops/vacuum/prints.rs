@@ -3,7 +3,6 @@
 //! They are seeded anew for each VACUUM, so no two keys collide every time.
 
 use super::needed::{SHORT_BITS, Wanted};
-use crate::catalog::risk::Risk;
 use crate::index::facts::OpenIndex;
 use crate::index::kind::Likeness;
 use crate::index::stale::{Examiner, HeldLocks};
@@ -177,7 +176,7 @@ impl<'a> Printer<'a> {
             }
         }
         // Only steady code can be believed when it finds two versions alike.
-        let is_believed = chain.len() <= 1 || self.examiner.maker.facts.risk <= Risk::Zoned;
+        let is_believed = chain.len() <= 1 || self.examiner.maker.facts.code.is_repeatable;
         let is_plain = is_believed && self.wanted.len() + usize::from(some_outside) <= 1;
         (Some(&self.wanted), is_plain)
     }

@@ -6,7 +6,6 @@ use super::needed::Match;
 use super::prints::{Member, Printer};
 use super::round::Round;
 use super::work::Target;
-use crate::catalog::risk::Risk;
 use crate::index::kind::{Collector, Scanned};
 use crate::index::stale::HeldLocks;
 use crate::pg::buffer::Pinned;
@@ -143,7 +142,7 @@ impl Sweep<'_> {
     ) -> Verdict {
         let needed = &mut self.round.needed[self.at];
         // Unsteady code may compute the key of a stale entry, so no witness will do.
-        let is_steady = printer.examiner.maker.facts.risk <= Risk::Zoned;
+        let is_steady = printer.examiner.maker.facts.code.is_repeatable;
         match needed.meet(
             needed.slot(page, rank),
             printer.of_key(key),

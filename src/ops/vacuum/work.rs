@@ -4,7 +4,6 @@ use super::prints::Printer;
 use super::report::Report;
 use super::round::{self, Links, Round};
 use super::{Plan, collect, free, sweep};
-use crate::catalog::risk::Risk;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::lockers::lockers_against;
 use crate::pg::relation::Open;
@@ -199,7 +198,7 @@ impl Work<'_> {
         // A user's code is tried in a subtransaction, which parallel mode forbids.
         if named.len() == indexes.len()
             || testing::is_disabled("parallel_vacuum")
-            || named.iter().any(|&at| indexes[at].facts.risk == Risk::User)
+            || named.iter().any(|&at| !indexes[at].facts.code.is_built_in)
         {
             return false;
         }
