@@ -20,15 +20,15 @@ impl<'a> Keys<'a> {
         }
     }
 
-    /// Shows `look` the entry of a version on a pinned, unlocked page, if it has one.
+    /// Shows `look` the entries of a version on a pinned, unlocked page.
     ///
     /// A built-in function's complaint about a value becomes a flaw. An error in
     /// a user's function passes, since it tells more than a flaw could.
-    pub fn with_entry<R>(
+    pub fn with_entries<R>(
         &self,
         block: Block,
         version: Version<'_>,
-        look: impl FnOnce(Option<Values<'_>>, &Scratch) -> R,
+        look: impl FnOnce(&[Values<'_>], &Scratch) -> R,
     ) -> Result<R, Flaw> {
         let mut reader = self
             .index
@@ -46,13 +46,13 @@ impl<'a> Keys<'a> {
             row.fetch_external(&index.facts.columns, &scratch),
             "a value of the row is missing from the TOAST table",
         )?;
-        let entry = match index.facts.code.is_built_in {
-            false => index.entry(row, &scratch),
+        let entries = match index.facts.code.is_built_in {
+            false => index.entries(row, &scratch),
             true => index
-                .attempt(|| index.entry(row, &scratch))
+                .attempt(|| index.entries(row, &scratch))
                 .ok_or("the index's expressions fail on the row")?,
         };
-        Ok(look(entry, &scratch))
+        Ok(look(&entries, &scratch))
     }
 
     /// Whether a version has the key of `entry`, as its operator class sees it.
@@ -62,8 +62,8 @@ impl<'a> Keys<'a> {
         version: Version<'_>,
         entry: &Values<'_>,
     ) -> Result<bool, Flaw> {
-        self.with_entry(block, version, |own, scratch| {
-            own.is_some_and(|own| self.index.same_key(&own, entry, scratch))
+        self.with_entries(block, version, |own, scratch| {
+            self.index.has_key(own, entry, scratch)
         })
     }
 }

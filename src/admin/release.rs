@@ -8,7 +8,6 @@
 use super::family::Family;
 use super::{announce, blockers};
 use crate::catalog::suspension::Suspension;
-use crate::index::kind::Upkeep;
 use crate::ops::cache;
 use crate::pg::access::{OpenTable, required};
 use crate::pg::compat::update_indexes;
@@ -201,8 +200,5 @@ fn has_notes(table: Rel<'_>) -> bool {
 /// own would leave their older versions out of a new summary.
 fn hides_older_keys(table: Rel<'_>) -> bool {
     let indexes = &cache::facts(table).indexes;
-    update_indexes::SUMMARIZING.is_none()
-        && indexes
-            .iter()
-            .any(|index| index.traits.upkeep == Upkeep::Summaries)
+    update_indexes::SUMMARIZING.is_none() && indexes.iter().any(|index| index.kind.summarises())
 }

@@ -103,7 +103,7 @@ fn count(
         rel: open.rel(),
         facts: definition,
     };
-    let Contents::Entries(entries) = definition.kind.contents(index)? else {
+    let Contents::Entries(entries) = definition.kind.check?(index) else {
         return None;
     };
     let keys = definition.may_hold_stale().then(|| Keys::new(index));

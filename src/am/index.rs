@@ -21,8 +21,9 @@ pub fn routine(own: &IndexAmRoutine, index: &IndexFacts) -> IndexAmRoutine {
     routine.amrescan = Some(rescan);
     routine.amgetbitmap = own.amgetbitmap.and(Some(get_bitmap));
     if index.may_hold_stale() {
+        let can_detour = index.kind.stale().is_some_and(|kind| kind.can_detour());
         // SAFETY: reads shared state.
-        if index.traits.can_detour || unsafe { pg_sys::RecoveryInProgress() } {
+        if can_detour || unsafe { pg_sys::RecoveryInProgress() } {
             routine.amgettuple = Some(get_tuple);
         }
         if index.is_unique || index.is_partial {
@@ -115,8 +116,9 @@ unsafe extern "C-unwind" fn insert(
         } else {
             // The answer of an index that is not unique is "false".
             let is_done = index.facts.is_valid
-                && index.facts.traits.stores_given
-                && (index.facts.kind).insert_tidily(index, &entry(), Tid::of(*tid));
+                && index.facts.kind.stores_given
+                && (index.facts.kind.writer())
+                    .is_some_and(|kind| kind.insert_tidily(index, &entry(), Tid::of(*tid)));
             !is_done && insert(mode)
         }
     }

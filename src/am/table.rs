@@ -155,7 +155,10 @@ unsafe extern "C-unwind" fn index_delete_tuples(
     // SAFETY: the server's own arguments; the inner closure holds nothing to drop.
     unsafe {
         let ask_heap = || pg_guard_ffi_boundary(|| of_heap(table, operation));
-        kinds::of(Rel::from_raw((*operation).irel)).choose_deletions(operation, &ask_heap)
+        match kinds::of(Rel::from_raw((*operation).irel)).stale() {
+            Some(kind) => kind.choose_deletions(operation, &ask_heap),
+            None => ask_heap(),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Forming the entry that an index has for a row, and comparing entries.
+//! Forming the entries that an index has for a row, and comparing entries.
 
 use super::facts::OpenIndex;
 use super::kind::Matching;
@@ -18,6 +18,37 @@ use warm_format::index_page::Key;
 pub struct EntryMaker<'a> {
     pub index: OpenIndex<'a>,
     program: OnceCell<Program>,
+}
+
+/// The entries that one version has in one index, all different. Only this type knows that no kind
+/// has more than one yet.
+pub struct EntrySet<'a>(Option<Values<'a>>);
+
+impl<'a> From<Option<Values<'a>>> for EntrySet<'a> {
+    #[inline]
+    fn from(entry: Option<Values<'a>>) -> Self {
+        Self(entry)
+    }
+}
+
+impl<'a> Deref for EntrySet<'a> {
+    type Target = [Values<'a>];
+
+    #[inline]
+    fn deref(&self) -> &[Values<'a>] {
+        self.0.as_slice()
+    }
+}
+
+impl EntrySet<'_> {
+    /// Takes the entries that are identical in both sets out of both. A value above `limit` bytes
+    /// is not read for that.
+    #[inline]
+    pub fn drop_common(&mut self, other: &mut Self, limit: usize) {
+        if matches!((&self.0, &other.0), (Some(a), Some(b)) if a.identical(b, limit)) {
+            (self.0, other.0) = (None, None);
+        }
+    }
 }
 
 /// One row's entries in one index.
@@ -137,7 +168,7 @@ impl<'a> EntryMaker<'a> {
     {
         let (facts, program) = (self.facts, self.program());
         // Entries are compared as they are stored.
-        let storages = if facts.traits.stores_given {
+        let storages = if facts.kind.stores_given {
             &facts.stored_storages
         } else {
             &facts.given_storages
@@ -154,18 +185,17 @@ impl<'a> EntryMaker<'a> {
         Some(values)
     }
 
-    /// The entry for `row`, if it has one.
+    /// The entries for `row`. What the index is given stands in for those that we can't tell.
     #[inline]
-    pub fn entry<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>>
+    pub fn entries<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> EntrySet<'r>
     where
         'a: 'r,
     {
-        match self.facts.traits.stores_given {
-            true => self.given(row, scratch),
-            false => self
-                .facts
-                .kind
-                .encode(self.index, self.given(row, scratch)?),
+        match self.facts.kind.encode {
+            None => self.given(row, scratch).into(),
+            Some(encode) => {
+                (self.given(row, scratch)).map_or(None.into(), |given| encode(self.index, given))
+            }
         }
     }
 
@@ -192,6 +222,12 @@ impl<'a> EntryMaker<'a> {
         self.match_by(a, b, |how| how == Matching::Equality)
     }
 
+    /// Whether one of a version's `own` entries has the key of `entry`.
+    #[inline]
+    pub fn has_key(&self, own: &[Values<'_>], entry: &Values<'_>, scratch: &Scratch) -> bool {
+        own.iter().any(|own| self.same_key(own, entry, scratch))
+    }
+
     /// Whether the operator class calls the keys of two entries equal.
     #[inline]
     pub fn equal_keys(&self, a: &Values<'_>, b: &Values<'_>, _: &Scratch) -> bool {
@@ -209,14 +245,14 @@ impl<'a> EntryMaker<'a> {
             let (a, b) = (a.get(at), b.get(at));
             identical(a, b, usize::MAX)
                 || asks_equality(how)
-                    && a.zip(b)
-                        .is_some_and(|(a, b)| self.facts.kind.equal(self.rel, at, a, b))
+                    && (a.zip(b).zip(self.facts.kind.equality))
+                        .is_some_and(|((a, b), equality)| equality.equal(self.rel, at, a, b))
         })
     }
 
     /// Whether the index is seen to hold `entry` under `root`, which bears witness that
     /// `entry` was computed as it was when it was written. No buffer may be locked.
     pub fn is_witnessed(&self, entry: &Values<'_>, root: Tid, scratch: &Scratch) -> bool {
-        self.facts.kind.holds(self.index, entry, root, scratch) == Some(true)
+        self.holds(entry, root, scratch) == Some(true)
     }
 }

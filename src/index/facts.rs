@@ -1,13 +1,14 @@
 //! What follows from the definitions of a table and its indexes.
 
-use super::kind::{Kind, Matching, Traits, Upkeep};
+use super::kind::{Kind, Likeness, Matching};
 use super::refusal::Refusal;
 use crate::catalog::definition::Definition;
 use crate::catalog::format::Format;
 use crate::catalog::suspension;
-use crate::pg::datum::Storage;
+use crate::pg::datum::{Storage, Values};
 use crate::pg::expr::Program;
 use crate::pg::local::Pool;
+use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{KeyColumn, RowReader};
 use crate::signals::Signals;
@@ -15,8 +16,8 @@ use crate::stats::{Counter, Counters};
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
 use std::ops::Deref;
-use warm_format::Block;
 use warm_format::columns::{Column, Mask};
+use warm_format::{Block, Tid};
 
 /// An open index of a warm table, with all that is known of both.
 #[derive(Clone, Copy)]
@@ -28,6 +29,17 @@ pub struct OpenIndex<'a> {
 }
 
 impl OpenIndex<'_> {
+    /// That of key column `at`.
+    pub fn likeness(self, at: usize) -> Likeness {
+        let (equality, matching) = (self.facts.kind.equality, self.facts.matching[at]);
+        equality.map_or(Likeness::Exact, |it| it.likeness(self.rel, at, matching))
+    }
+
+    /// Whether it holds `entry` under `root`; `None` if that can't be told. No buffer may be locked.
+    pub fn holds(self, entry: &Values<'_>, root: Tid, scratch: &Scratch) -> Option<bool> {
+        self.facts.kind.stale()?.holds(self, entry, root, scratch)
+    }
+
     /// Counts stale entries that a scan or a write has `removed`. No buffer may be locked.
     pub fn count_removed(self, by: Counter, removed: usize) {
         self.table_facts.counters.add(by, removed);
@@ -38,8 +50,7 @@ impl OpenIndex<'_> {
 
 pub struct IndexFacts {
     definition: Definition,
-    pub kind: &'static dyn Kind,
-    pub traits: Traits,
+    pub kind: Kind,
     /// For each key column.
     pub matching: Vec<Matching>,
     /// Why it may not *be given* stale entries. DDL and new releases can change this.
@@ -70,8 +81,8 @@ impl Deref for IndexFacts {
 }
 
 /// What rules stale entries out for good.
-fn refusal_by_shape(index: &Definition, upkeep: Upkeep) -> Option<Refusal> {
-    if upkeep == Upkeep::Unknown {
+fn refusal_by_shape(index: &Definition, is_known: bool) -> Option<Refusal> {
+    if !is_known {
         Some(Refusal::Kind)
     } else if index.is_exclusion {
         Some(Refusal::Exclusion)
@@ -98,10 +109,14 @@ fn refusal_for_now(index: &Definition) -> Option<Refusal> {
     }
 }
 
-/// An index's `refusal`, `chains_may_vary` and `mask`.
-fn eligibility(index: &Definition, upkeep: Upkeep) -> (Option<Refusal>, bool, Mask) {
-    let by_shape = refusal_by_shape(index, upkeep);
-    let may_hold = by_shape.is_none() && upkeep == Upkeep::Entries;
+/// An index's `refusal`, `chains_may_vary` and `mask`, by whether its kind can be written, and
+/// whether that leaves stale entries.
+fn eligibility(
+    index: &Definition,
+    (is_known, goes_stale): (bool, bool),
+) -> (Option<Refusal>, bool, Mask) {
+    let by_shape = refusal_by_shape(index, is_known);
+    let may_hold = by_shape.is_none() && goes_stale;
     let columns = index.columns.iter().copied().filter(|_| may_hold);
     (
         by_shape.or_else(|| refusal_for_now(index)),
@@ -111,19 +126,21 @@ fn eligibility(index: &Definition, upkeep: Upkeep) -> (Option<Refusal>, bool, Ma
 }
 
 impl IndexFacts {
-    pub fn read(table: Rel<'_>, rel: Rel<'_>, kind: &'static dyn Kind) -> Self {
-        let (definition, traits) = (Definition::read(table, rel), kind.traits());
-        let (refusal, chains_may_vary, mask) = eligibility(&definition, traits.upkeep);
-        let is_plain = traits.stores_given
+    pub fn read(table: Rel<'_>, rel: Rel<'_>, kind: Kind) -> Self {
+        let definition = Definition::read(table, rel);
+        let upkeep = (kind.writer().is_some(), kind.stale().is_some());
+        let (refusal, chains_may_vary, mask) = eligibility(&definition, upkeep);
+        let is_plain = kind.stores_given
             && definition.code.is_absent
             && definition.key_count() == 1
             && definition.given_storages[0].len == definition.stored_storages[0].len;
         let sole_key = definition.sources[0].filter(|_| is_plain);
+        let matching =
+            |at| (kind.equality).map_or(Matching::Bytes, |it| it.matching(&definition, rel, at));
         Self {
             sole_key: sole_key.map(|column| KeyColumn::of(table, column)),
             kind,
-            traits,
-            matching: kind.matching(&definition, rel),
+            matching: (0..definition.key_count()).map(matching).collect(),
             refusal,
             chains_may_vary,
             mask,
@@ -160,7 +177,7 @@ impl IndexFacts {
     /// row, with no error and with the index's own answer. It may test the parts of
     /// a predicate in any order, so that guards nothing that could fail.
     pub fn conditions_suit_any_row(&self) -> bool {
-        let may_fail = self.traits.upkeep == Upkeep::Unknown || !self.code.cannot_fail;
+        let may_fail = self.kind.writer().is_none() || !self.code.cannot_fail;
         self.code.is_steady && !(self.is_partial && may_fail)
     }
 
@@ -279,6 +296,10 @@ mod tests {
     use super::*;
     use crate::catalog::risk::Code;
 
+    const ENTRIES: (bool, bool) = (true, true);
+    const SUMMARIES: (bool, bool) = (true, false);
+    const UNKNOWN: (bool, bool) = (false, false);
+
     fn index(code: Code, is_unique: bool) -> Definition {
         Definition {
             code,
@@ -292,18 +313,18 @@ mod tests {
 
     #[test]
     fn each_shape_has_its_refusal_and_may_hold_stale_entries_all_the_same() {
-        use {Refusal::*, Upkeep::*};
+        use Refusal::*;
         let [none, simple, steady, unlisted, user] = Code::examples();
         for (upkeep, code, is_unique, refusal, may_hold) in [
-            (Entries, steady, false, None, true),
-            (Entries, simple, false, None, true),
-            (Summaries, none, false, None, false),
-            (Entries, simple, true, None, true),
-            (Entries, none, true, None, true),
-            (Entries, steady, true, Some(UniqueNotSimple), true),
-            (Entries, unlisted, false, Some(UnsteadyCode), true),
-            (Entries, user, false, Some(UnsteadyCode), false),
-            (Unknown, none, false, Some(Kind), false),
+            (ENTRIES, steady, false, None, true),
+            (ENTRIES, simple, false, None, true),
+            (SUMMARIES, none, false, None, false),
+            (ENTRIES, simple, true, None, true),
+            (ENTRIES, none, true, None, true),
+            (ENTRIES, steady, true, Some(UniqueNotSimple), true),
+            (ENTRIES, unlisted, false, Some(UnsteadyCode), true),
+            (ENTRIES, user, false, Some(UnsteadyCode), false),
+            (UNKNOWN, none, false, Some(Kind), false),
         ] {
             let (found, _, mask) = eligibility(&index(code, is_unique), upkeep);
             assert_eq!(
@@ -322,7 +343,7 @@ mod tests {
                 is_deferrable,
                 ..index(Code::default(), true)
             };
-            assert_eq!(eligibility(&index, Upkeep::Entries).2, Mask::of([2]));
+            assert_eq!(eligibility(&index, ENTRIES).2, Mask::of([2]));
         }
     }
 }

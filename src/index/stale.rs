@@ -84,18 +84,18 @@ impl<'a> Examiner<'a> {
         )
     }
 
-    /// Shows `look` the entry of a version on a pinned, unlocked page, if it has
-    /// one. `None` if that cannot be told here, or at all.
+    /// Shows `look` the entries of a version on a pinned, unlocked page.
+    /// `None` if that cannot be told here, or at all.
     ///
     /// A version that is not known to be live may be older than the index, or
     /// about to be rejected by it, so an expression may fail on it.
-    pub fn with_entry_of<R>(
+    pub fn with_entries_of<R>(
         &mut self,
         block: Block,
         version: Version<'_>,
         is_live: bool,
         locks: HeldLocks,
-        look: impl FnOnce(&EntryMaker<'a>, Option<Values<'_>>, &Scratch) -> R,
+        look: impl FnOnce(&EntryMaker<'a>, &[Values<'_>], &Scratch) -> R,
     ) -> Option<R> {
         self.maker.recover();
         let (maker, scratch) = (&self.maker, Scratch::enter());
@@ -116,15 +116,15 @@ impl<'a> Examiner<'a> {
             }
             _ => code.cannot_fail && !row.has_external(columns),
         };
-        let form = || maker.entry(row, &scratch);
-        let entry = match () {
+        let form = || maker.entries(row, &scratch);
+        let entries = match () {
             _ if !can_tell => return None,
             _ if locks != HeldLocks::None => form(),
             _ if !code.is_built_in => as_owner(self.maker.table, || maker.attempt(form))?,
             _ if code.is_repeatable && is_live && maker.facts.is_valid => form(),
             _ => maker.attempt(form)?,
         };
-        Some(look(maker, entry, &scratch))
+        Some(look(maker, &entries, &scratch))
     }
 
     /// Whether a scan that came through `entry` to the chain at `root` gets `version`.
@@ -159,17 +159,17 @@ impl<'a> Examiner<'a> {
         root: Tid,
         version: Version<'_>,
         locks: HeldLocks,
-        matches: impl FnOnce(&EntryMaker<'_>, &Values<'_>, &Scratch) -> bool,
+        matches: impl Fn(&EntryMaker<'_>, &Values<'_>, &Scratch) -> bool,
     ) -> Option<bool> {
-        let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| {
-            own.is_some_and(|own| {
-                matches(maker, &own, scratch)
+        let compare = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
+            own.iter().any(|own| {
+                matches(maker, own, scratch)
                     || !maker.facts.code.is_steady
                         && maker.facts.has_expressions()
-                        && !maker.is_witnessed(&own, root, scratch)
+                        && !maker.is_witnessed(own, root, scratch)
             })
         };
-        self.with_entry_of(root.block, version, false, locks, compare)
+        self.with_entries_of(root.block, version, false, locks, compare)
     }
 
     /// Whether `version` is sure not to need `entry`.
@@ -183,15 +183,15 @@ impl<'a> Examiner<'a> {
         entry: &Values<'_>,
         locks: HeldLocks,
     ) -> bool {
-        let compare = |maker: &EntryMaker<'_>, own: Option<Values<'_>>, scratch: &Scratch| match own
-        {
-            None => true,
-            Some(own) if maker.same_key(&own, entry, scratch) => false,
-            Some(_) if !maker.facts.has_expressions() => true,
-            Some(own) => locks == HeldLocks::None && maker.is_witnessed(&own, root, scratch),
+        let compare = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
+            let is_witnessed = |own: &Values<'_>| {
+                locks == HeldLocks::None && maker.is_witnessed(own, root, scratch)
+            };
+            !maker.has_key(own, entry, scratch)
+                && (!maker.facts.has_expressions() || own.iter().all(is_witnessed))
         };
         self.maker.facts.code.is_repeatable
-            && self.with_entry_of(root.block, version, is_live, locks, compare) == Some(true)
+            && self.with_entries_of(root.block, version, is_live, locks, compare) == Some(true)
     }
 
     /// Proves that the chain at `root` of the pinned `page` does not need `entry`.

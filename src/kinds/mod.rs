@@ -5,20 +5,19 @@ mod btree;
 mod gin;
 mod gist;
 mod hash;
-mod opaque;
 
 use crate::index::kind::Kind;
 use crate::pg::relation::Rel;
 use pgrx::pg_sys;
 
 #[inline]
-pub fn of(index: Rel<'_>) -> &'static dyn Kind {
+pub fn of(index: Rel<'_>) -> Kind {
     match index.method() {
-        pg_sys::BTREE_AM_OID => &btree::Btree,
-        pg_sys::HASH_AM_OID => &hash::Hash,
-        pg_sys::BRIN_AM_OID => &brin::Brin,
-        pg_sys::GIN_AM_OID => &gin::Gin,
-        pg_sys::GIST_AM_OID => &gist::Gist,
-        _ => &opaque::Opaque,
+        pg_sys::BTREE_AM_OID => btree::KIND,
+        pg_sys::HASH_AM_OID => hash::KIND,
+        pg_sys::BRIN_AM_OID => brin::KIND,
+        pg_sys::GIN_AM_OID => gin::KIND,
+        pg_sys::GIST_AM_OID => gist::KIND,
+        _ => Kind::OPAQUE,
     }
 }

@@ -62,7 +62,8 @@ pub fn around_insert(
     const WORTH_DELETING: usize = 4;
 
     // The new key may still lie in the TOAST table of the row that it was copied from.
-    let (kind, scratch) = (index.facts.kind, &Scratch::enter());
+    let (kind, scratch) = (index.facts.kind.unique, &Scratch::enter());
+    let kind = kind.expect("a unique index that holds stale entries can be asked about them");
     let mut entry = entry;
     entry.fetch_external(scratch);
     let mut check = Check {

@@ -64,8 +64,8 @@ def test_a_parallel_build_is_hidden_from_old_snapshots(start: Start, kind: str) 
                 " WITH (fillfactor = 70, parallel_workers = 1); CREATE INDEX ON t (live);"
                 "INSERT INTO t SELECT n, true, ARRAY[n], ARRAY[n, 0] FROM generate_series(1, 300) n"
             )
-            old, builder = connect(), connect()
-            for each in (old, builder):
+            old, also_old, builder = connect(), connect(), connect()
+            for each in (old, also_old, builder):
                 each.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
             session.run("UPDATE t SET live = false WHERE id = 7")
             assert session.counter("n_tup_warm_upd") == (method == "warm")
@@ -74,9 +74,10 @@ def test_a_parallel_build_is_hidden_from_old_snapshots(start: Start, kind: str) 
                 answers.append(builder.run(query))
             builder.run("COMMIT")
             answers.append(old.run(query))
+            old.run("COMMIT")
             session.run("REINDEX INDEX built")
-            answers.append(old.run(query))
-            for each in (old, builder):
+            answers.append(also_old.run(query))
+            for each in (old, also_old, builder):
                 each.connection.close()
         return answers
 

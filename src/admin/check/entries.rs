@@ -118,25 +118,34 @@ impl Audit<'_> {
                 slots.push(Slot::new(root.offset, Expectation::Unknown));
             }
             for member in chain {
-                let expects = self.expectation(root, member).unwrap_or_else(|flaw| {
+                let mut expect = |expects| slots.push(Slot::new(root.offset, expects));
+                if let Err(flaw) = self.each_expectation(root, member, &mut expect) {
                     self.report.at(Invariant::Reachable, root, flaw);
-                    Expectation::Unknown
-                });
-                slots.push(Slot::new(root.offset, expects));
+                    expect(Expectation::Unknown);
+                }
             }
         }
         Remembered::Sound { is_noted }
     }
 
-    fn expectation(&self, root: Tid, member: Member<'_>) -> Result<Expectation, Flaw> {
+    fn each_expectation(
+        &self,
+        root: Tid,
+        member: Member<'_>,
+        mut expect: impl FnMut(Expectation),
+    ) -> Result<(), Flaw> {
         self.keys
-            .with_entry(root.block, member.version, |entry, scratch| {
-                let Some(entry) = entry else {
-                    return Ok(Expectation::NoEntry);
-                };
-                let key = self.keys.index.rel.try_form_key(&entry, root, scratch);
-                key.map(Expectation::of)
-                    .ok_or("the row's entry is too large for the index")
+            .with_entries(root.block, member.version, |own, scratch| {
+                if own.is_empty() {
+                    expect(Expectation::NoEntry);
+                }
+                for entry in own {
+                    let key = self.keys.index.rel.try_form_key(entry, root, scratch);
+                    expect(Expectation::of(
+                        key.ok_or("the row's entry is too large for the index")?,
+                    ));
+                }
+                Ok(())
             })?
     }
 
@@ -202,11 +211,11 @@ impl Audit<'_> {
             .iter()
             .filter(|member| member.is_required(self.serves_snapshot))
         {
-            let search = |entry: Option<Values<'_>>, _: &_| match entry {
-                Some(entry) => self.what_lacks(&entry, root, member.is_current),
-                None => Ok(None),
+            let search = |own: &[Values<'_>], _: &_| {
+                let lacks = |entry| self.what_lacks(entry, root, member.is_current).transpose();
+                own.iter().find_map(lacks).transpose()
             };
-            let lack = self.keys.with_entry(root.block, member.version, search);
+            let lack = self.keys.with_entries(root.block, member.version, search);
             if let Some(flaw) = lack.unwrap_or_else(|flaw| Ok(Some(flaw)))? {
                 self.report.at(Invariant::Reachable, root, flaw);
                 break;
@@ -226,7 +235,7 @@ impl Audit<'_> {
         let is_exact = |&at: &usize| {
             is_current
                 && (facts.sources[at].is_some() || facts.composites[at].is_empty())
-                && facts.kind.likeness(index.rel, at, facts.matching[at]) == Likeness::Exact
+                && index.likeness(at) == Likeness::Exact
         };
         let mut lack = Some("the row has no entry with its key");
         self.index.find(entry, root, &mut |found| {

@@ -95,7 +95,7 @@ fn check(table: &Table<'_>, facts: &TableFacts, report: Report<'_>) -> Vec<pg_sy
             facts: definition,
         };
         let (keys, report) = (Keys::new(index), report.about(open.rel()));
-        let Some(contents) = definition.kind.contents(index) else {
+        let Some(contents) = definition.kind.check.map(|read| read(index)) else {
             continue;
         };
         if let Some(block) = table

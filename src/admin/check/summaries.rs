@@ -22,15 +22,15 @@ pub fn check(table: &Table<'_>, summaries: &dyn Summaries, keys: &Keys<'_>, repo
         };
         let chains = structure::sound_chains(table, &pinned.share(), block).unwrap_or_default();
         let mut check_rows = |covers: Covers<'_>| {
-            let is_covered = |entry: Option<Values<'_>>, scratch: &Scratch| {
-                entry.is_none_or(|entry| covers(&entry, scratch))
+            let is_covered = |own: &[Values<'_>], scratch: &Scratch| {
+                own.iter().all(|entry| covers(entry, scratch))
             };
             for (root, chain) in &chains {
                 let mut required = chain
                     .iter()
                     .filter(|member| member.is_required(serves_snapshot));
                 let flaw = required.find_map(|member| {
-                    match keys.with_entry(block, member.version, is_covered) {
+                    match keys.with_entries(block, member.version, is_covered) {
                         Ok(true) => None,
                         Ok(false) => Some("the summary of the row's range does not cover it"),
                         Err(flaw) => Some(flaw),

@@ -121,12 +121,14 @@ impl Audit<'_> {
         look: impl FnOnce(&[Term<'_>], &Scratch) -> R,
     ) -> Option<Result<R, Flaw>> {
         let row = (chain.iter()).rfind(|member| member.is_required(self.serves_snapshot))?;
-        let with_given = |given: Option<Values<'_>>, _: &Scratch| {
+        let with_given = |given: &[Values<'_>], _: &Scratch| {
             let scratch = Scratch::enter();
-            let terms = given.map(|given| self.index.of_row(&given, &scratch));
+            let terms = given
+                .first()
+                .map(|given| self.index.of_row(given, &scratch));
             look(&terms.unwrap_or_default(), &scratch)
         };
-        Some(self.keys.with_entry(block, row.version, with_given))
+        Some(self.keys.with_entries(block, row.version, with_given))
     }
 
     /// Damage to the page itself has been reported by the pass over the table.

@@ -5,7 +5,6 @@
 
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
-use crate::index::kind::Upkeep;
 use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, verdict_on};
 use crate::pg::compat::update_indexes;
 use crate::pg::datum::{Values, identical, stored_alike};
@@ -141,7 +140,7 @@ impl<'a> Judge<'a> {
         let mut rewritten = 0;
         for index in touched {
             let (facts, (blocks_any, blocks_key)) = (index.facts, index.blocks);
-            if facts.traits.upkeep != Upkeep::Summaries || update_indexes::SUMMARIZING.is_none() {
+            if !facts.kind.summarises() || update_indexes::SUMMARIZING.is_none() {
                 effect.path = Path::Warm;
             }
             if !facts.columns.iter().any(|&column| columns.contains(column)) {

@@ -1,12 +1,18 @@
 //! Giving a chain's root a new key.
 
-use super::early::{Purge, make_room};
+use super::Btree;
+use super::early::{Purge, Suspects, make_room};
 use super::server::{self, Leaf, Place, with_leaf_for};
-use crate::index::entry::RowEntries;
-use crate::index::kind::Deleter;
+use crate::index::entry::{EntryMaker, RowEntries};
+use crate::index::facts::OpenIndex;
+use crate::index::kind::{Deleter, Matching, Unique, Write, Written};
+use crate::index::refusal::Refusal;
 use crate::index::stale::Examiner;
 use crate::pg::datum::Values;
 use crate::pg::error::corrupted;
+use crate::pg::memory::Scratch;
+use crate::pg::relation::Rel;
+use crate::pg::row::Row;
 use crate::stats::Counter;
 use crate::testing;
 use warm_format::index_page::{IndexPage, Item, Key};
@@ -41,80 +47,124 @@ enum Attempt {
     LeftToServer,
 }
 
-/// Before the link: whether the root can be given `entry`.
-///
-/// An older entry with an equal key is in the way unless it is identical and
-/// can be reused; a unique index reuses none, since that would skip its
-/// check. Such an entry is deleted if no snapshot needs it. Only the row's
-/// updater adds entries for its root, so the answer lasts.
-///
-/// A unique index gets no later descent of ours, so its leaf is given room now.
-pub fn make_way(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
-    let (index, mut copy, mut full) = (row.maker.index, Vec::new(), None);
-    let key = index.rel.form_key(entry, row.root, row.scratch);
-    let leaf = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
-        let Some(old) = existing(row, leaf, place) else {
-            full = index.facts.is_unique.then(|| Full::of(leaf, key)).flatten();
-            return None;
+impl Write for Btree {
+    fn refusal(&self, rel: Rel<'_>, matching: &[Matching]) -> Option<Refusal> {
+        if !server::orders_by_address(rel) {
+            return Some(Refusal::OldBtree);
+        }
+        (matching.contains(&Matching::BytesDespiteEquality) && server::may_deduplicate(rel))
+            .then_some(Refusal::Deduplicated)
+    }
+
+    fn prepare(
+        &self,
+        row: RowEntries<'_>,
+        lost: &[Values<'_>],
+        gained: &[Values<'_>],
+        is_noted: bool,
+    ) -> Result<(), Refusal> {
+        let (maker, facts) = (row.maker, row.maker.facts);
+        if let (Some(old), Some(suspects)) = (lost.first(), Suspects::shared()) {
+            suspects.accuse(row, old);
+        }
+        let clashes = |new| {
+            lost.iter()
+                .any(|old| maker.equal_keys(old, new, row.scratch))
+                || (is_noted || facts.is_unique) && !self.make_way(row, new)
         };
-        old.key.append_to(&mut copy);
-        Some(leaf.block())
-    });
-    if let Some(full) = full {
-        full.make_room(row);
+        match (facts.is_unique || !facts.key_fixes_entry()) && gained.iter().any(clashes) {
+            true => Err(Refusal::EntryClash),
+            false => Ok(()),
+        }
     }
-    // Only now, with the leaf unlocked: comparing may read external values.
-    let is_reusable =
-        |old| !index.facts.is_unique && row.maker.stored(old).identical(entry, usize::MAX);
-    let Some((leaf, old)) = leaf
-        .zip(Key::at_start_of(&copy))
-        .filter(|&(_, old)| !is_reusable(old))
-    else {
-        return true;
-    };
-    let mut purge = Purge::default();
-    purge.push(leaf, old, row.root, None);
-    count_removed(row, purge.run(index)) > 0
+
+    fn write(&self, row: RowEntries<'_>, entry: &Values<'_>, _: Row<'_>) -> Written {
+        let (index, is_unique) = (row.maker.index, row.maker.facts.is_unique);
+        if is_unique {
+            testing::reach("update_after_probe");
+        }
+        if is_unique || !add_or_make_room(row, entry) {
+            server::insert(
+                index.table,
+                index.rel,
+                entry,
+                row.root,
+                is_unique,
+                row.scratch,
+            );
+        }
+        Written::Done
+    }
+
+    fn insert_tidily(&self, index: OpenIndex<'_>, entry: &Values<'_>, root: Tid) -> bool {
+        let (maker, scratch) = (&EntryMaker::new(index), &Scratch::enter());
+        let row = RowEntries {
+            maker,
+            root,
+            scratch,
+        };
+        server::orders_by_address(index.rel) && add_or_make_room(row, entry)
+    }
 }
 
-/// The roots with a key equal to that of `entry`, on the first leaf that may have any.
-pub fn rivals(row: RowEntries<'_>, entry: &Values<'_>) -> Vec<Tid> {
-    let (maker, scratch) = (row.maker, row.scratch);
-    let lowest = Tid {
-        block: 0,
-        offset: 1,
-    };
-    let key = maker.rel.form_key(entry, lowest, scratch);
-    with_leaf_for(maker.table, maker.rel, key, scratch, |leaf, place| {
-        (place.offset..)
-            .map_while(|offset| leaf.page().item(offset))
-            .take_while(|item| maker.equal_keys(&maker.stored(item.key), entry, scratch))
-            .flat_map(|item| item.tids())
-            .collect()
-    })
-}
-
-/// After the link: makes sure that the root has `entry`, once.
-pub fn add(row: RowEntries<'_>, entry: &Values<'_>) {
-    let (index, is_unique) = (row.maker.index, row.maker.facts.is_unique);
-    if is_unique {
-        testing::reach("update_after_probe");
+impl Unique for Btree {
+    /// Before the link: whether the root can be given `entry`.
+    ///
+    /// An older entry with an equal key is in the way unless it is identical and
+    /// can be reused; a unique index reuses none, since that would skip its
+    /// check. Such an entry is deleted if no snapshot needs it. Only the row's
+    /// updater adds entries for its root, so the answer lasts.
+    ///
+    /// A unique index gets no later descent of ours, so its leaf is given room now.
+    fn make_way(&self, row: RowEntries<'_>, entry: &Values<'_>) -> bool {
+        let (index, mut copy, mut full) = (row.maker.index, Vec::new(), None);
+        let key = index.rel.form_key(entry, row.root, row.scratch);
+        let leaf = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
+            let Some(old) = existing(row, leaf, place) else {
+                full = index.facts.is_unique.then(|| Full::of(leaf, key)).flatten();
+                return None;
+            };
+            old.key.append_to(&mut copy);
+            Some(leaf.block())
+        });
+        if let Some(full) = full {
+            full.make_room(row);
+        }
+        // Only now, with the leaf unlocked: comparing may read external values.
+        let is_reusable =
+            |old| !index.facts.is_unique && row.maker.stored(old).identical(entry, usize::MAX);
+        let Some((leaf, old)) = leaf
+            .zip(Key::at_start_of(&copy))
+            .filter(|&(_, old)| !is_reusable(old))
+        else {
+            return true;
+        };
+        let mut purge = Purge::default();
+        purge.push(leaf, old, row.root, None);
+        count_removed(row, purge.run(index)) > 0
     }
-    if is_unique || !add_or_make_room(row, entry) {
-        server::insert(
-            index.table,
-            index.rel,
-            entry,
-            row.root,
-            is_unique,
-            row.scratch,
-        );
+
+    /// The roots with a key equal to that of `entry`, on the first leaf that may have any.
+    fn rivals(&self, row: RowEntries<'_>, entry: &Values<'_>) -> Vec<Tid> {
+        let (maker, scratch) = (row.maker, row.scratch);
+        let lowest = Tid {
+            block: 0,
+            offset: 1,
+        };
+        let key = maker.rel.form_key(entry, lowest, scratch);
+        with_leaf_for(maker.table, maker.rel, key, scratch, |leaf, place| {
+            (place.offset..)
+                .map_while(|offset| leaf.page().item(offset))
+                .take_while(|item| maker.equal_keys(&maker.stored(item.key), entry, scratch))
+                .flat_map(|item| item.tids())
+                .collect()
+        })
     }
 }
 
 /// For an index that is not unique. False if the server has to insert it.
 /// A full leaf has then been rid of its stale entries.
-pub fn add_or_make_room(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
+fn add_or_make_room(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
     let index = row.maker.index;
     let key = index.rel.form_key(entry, row.root, row.scratch);
     let attempt = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {

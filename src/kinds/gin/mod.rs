@@ -1,17 +1,13 @@
-//! GIN. To updates it is an [opaque](super::opaque) index; only the checker can read it.
+//! GIN. To updates it is an opaque index; only the checker can read it.
 
 mod check;
 mod postings;
 mod server;
 
-use crate::index::facts::OpenIndex;
 use crate::index::kind::Kind;
 use crate::vetting::contents::Contents;
 
-pub struct Gin;
-
-impl Kind for Gin {
-    fn contents<'a>(&self, index: OpenIndex<'a>) -> Option<Contents<'a>> {
-        Some(Contents::Terms(Box::new(check::Reader::new(index.rel))))
-    }
-}
+pub const KIND: Kind = Kind {
+    check: Some(|index| Contents::Terms(Box::new(check::Reader::new(index.rel)))),
+    ..Kind::OPAQUE
+};

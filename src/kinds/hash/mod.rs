@@ -6,9 +6,11 @@ mod check;
 mod cleanup;
 mod server;
 
-use crate::index::entry::RowEntries;
+use crate::index::entry::{EntrySet, RowEntries};
 use crate::index::facts::OpenIndex;
-use crate::index::kind::{Collector, Deleter, Kind, Reservation, Scanned, Traits, Upkeep, Written};
+use crate::index::kind::{
+    Deleter, HoldsStale, Kind, Reservation, Scan, Scanned, Sweep, Upkeep, Write, Written,
+};
 use crate::index::refusal::Refusal;
 use crate::pg::datum::Values;
 use crate::pg::lock_order::Held;
@@ -18,10 +20,18 @@ use crate::testing;
 use crate::vetting::contents::Contents;
 use crate::vetting::index_file::IndexFile;
 use pgrx::pg_sys::IndexScanDesc;
-use warm_format::index_page::{IndexPage, Key};
+use warm_format::index_page::{IndexPage, Key, ReadPage};
 use warm_format::{Tid, read_u32};
 
-pub struct Hash;
+/// A rebuild leaves older keys out: two codes of one root might share a bucket.
+pub const KIND: Kind = Kind {
+    upkeep: Upkeep::Entries(&Hash),
+    encode: Some(encode),
+    check: Some(|index| Contents::Entries(Box::new(check::Reader(IndexFile::new(index.rel))))),
+    ..Kind::OPAQUE
+};
+
+struct Hash;
 
 fn code_in(entry: &Values<'_>) -> Option<u32> {
     Some(entry.get(0)?.datum().value() as u32)
@@ -31,24 +41,13 @@ fn code_of(key: Key<'_>) -> u32 {
     read_u32(key.body(), 0)
 }
 
-impl Kind for Hash {
-    fn traits(&self) -> Traits {
-        Traits {
-            upkeep: Upkeep::Entries,
-            stores_given: false,
-            // Two codes of one root might share a bucket, which is not allowed.
-            rebuilds_older_keys: false,
-            can_detour: true,
-            resumes_bulk_delete: true,
-            read_page: Some(|bytes| IndexPage::hash(bytes)),
-        }
-    }
+fn encode<'a>(index: OpenIndex<'a>, given: Values<'a>) -> EntrySet<'a> {
+    let code = given.get(0).map(|value| server::code(index.rel, value));
+    code.map(|code| Values::word(&index.facts.stored_storages, code.into()))
+        .into()
+}
 
-    fn encode<'a>(&self, index: OpenIndex<'a>, given: Values<'a>) -> Option<Values<'a>> {
-        let code = server::code(index.rel, given.get(0)?);
-        Some(Values::word(&index.facts.stored_storages, code.into()))
-    }
-
+impl HoldsStale for Hash {
     fn holds(
         &self,
         index: OpenIndex<'_>,
@@ -62,17 +61,9 @@ impl Kind for Hash {
         })?;
         Some(is_held)
     }
+}
 
-    fn prepare(
-        &self,
-        _: RowEntries<'_>,
-        _: Option<&Values<'_>>,
-        _: Option<&Values<'_>>,
-        _: bool,
-    ) -> Result<(), Refusal> {
-        Ok(())
-    }
-
+impl Write for Hash {
     /// Finishing an interrupted split tells entries apart by address alone, so a bucket
     /// must never hold two for one root. Buckets only ever divide, so looking now is enough.
     ///
@@ -81,9 +72,9 @@ impl Kind for Hash {
     fn reserve(
         &self,
         row: RowEntries<'_>,
-        new: &Values<'_>,
+        gained: &[Values<'_>],
     ) -> Result<Option<Reservation>, Refusal> {
-        let Some(code) = code_in(new) else {
+        let Some(code) = gained.first().and_then(code_in) else {
             return Ok(None);
         };
         let (mut has_entry, mut has_other) = (false, false);
@@ -113,10 +104,20 @@ impl Kind for Hash {
         );
         Written::Done
     }
+}
 
-    unsafe fn scanned<'a>(&self, scan: IndexScanDesc) -> Option<Scanned<'a>> {
+impl Scan for Hash {
+    unsafe fn scanned<'a>(&self, scan: IndexScanDesc) -> Scanned<'a> {
         // SAFETY: the caller's promise.
-        Some(Scanned::Word(unsafe { server::scanned_code(scan) }.into()))
+        Scanned::Word(unsafe { server::scanned_code(scan) }.into())
+    }
+
+    fn cleanup(&self) -> Box<dyn Deleter> {
+        Box::new(cleanup::Cleanup::default())
+    }
+
+    fn can_detour(&self) -> bool {
+        true
     }
 
     unsafe fn aim(&self, scan: IndexScanDesc) -> bool {
@@ -128,17 +129,10 @@ impl Kind for Hash {
         // SAFETY: the caller's promise.
         unsafe { server::unpin(scan) }
     }
+}
 
-    fn deleter(&self, collector: Collector) -> Option<Box<dyn Deleter>> {
-        match collector {
-            Collector::Scan => Some(Box::new(cleanup::Cleanup::default())),
-            Collector::Sweep => None,
-        }
-    }
-
-    fn contents<'a>(&self, index: OpenIndex<'a>) -> Option<Contents<'a>> {
-        Some(Contents::Entries(Box::new(check::Reader(IndexFile::new(
-            index.rel,
-        )))))
+impl Sweep for Hash {
+    fn page_reader(&self) -> ReadPage {
+        |bytes| IndexPage::hash(bytes)
     }
 }

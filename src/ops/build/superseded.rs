@@ -6,7 +6,6 @@
 
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, TableFacts};
-use crate::index::kind::Upkeep;
 use crate::index::refusal::Refusal;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::ops::cache;
@@ -33,7 +32,7 @@ pub fn leaves_out_older(index: &IndexFacts) -> bool {
         );
     index.may_hold_stale()
         && (index.refusal.is_some() && !has_one_key
-            || !index.traits.rebuilds_older_keys
+            || !index.kind.rebuilds_older_keys
             || index.code.names_utc() && !utc_is_true(&Scratch::enter()))
 }
 
@@ -70,7 +69,7 @@ impl<'a> Superseded<'a> {
 
     /// Calls `emit` if the superseded version at `tid` needs an entry of its own.
     /// One for which no entry can be formed never had one: it is older than the index.
-    pub fn offer(&mut self, page: &Pinned, tid: Tid, emit: impl FnOnce(&Values<'_>)) {
+    pub fn offer(&mut self, page: &Pinned, tid: Tid, mut emit: impl FnMut(&Values<'_>)) {
         self.has_any = true;
         let Some(facts) = self.facts.clone() else {
             return;
@@ -82,7 +81,7 @@ impl<'a> Superseded<'a> {
             return;
         };
         let index = open.facts;
-        let is_summary = self.is_beside_writers || index.traits.upkeep == Upkeep::Summaries;
+        let is_summary = self.is_beside_writers || index.kind.summarises();
         if !is_summary && !page.peek_note().meets(index.mask) {
             return;
         }
@@ -95,28 +94,31 @@ impl<'a> Superseded<'a> {
             return;
         };
         let examiner = || Examiner::new(open);
-        let add = |maker: &EntryMaker<'_>, entry: Option<Values<'_>>, scratch: &Scratch| {
-            let Some(entry) = entry else {
-                return;
-            };
+        let mut add = |maker: &EntryMaker<'_>, entry: &Values<'_>, scratch: &Scratch| {
             if is_summary {
-                return scratch.outside(|| emit(&entry));
+                return scratch.outside(|| emit(entry));
             }
             let mut examiner = examiner();
             let has_equal_key = |later: &Version<'_>| {
-                let compare = |_: &_, own: Option<Values<'_>>, scratch: &_| {
-                    own.is_some_and(|own| maker.equal_keys(&own, &entry, scratch))
+                let compare = |_: &_, own: &[Values<'_>], scratch: &_| {
+                    own.iter().any(|own| maker.equal_keys(own, entry, scratch))
                 };
-                examiner.with_entry_of(tid.block, *later, false, HeldLocks::None, compare)
+                examiner.with_entries_of(tid.block, *later, false, HeldLocks::None, compare)
                     == Some(true)
             };
             if !later.iter().any(has_equal_key)
-                && let Some(key) = maker.rel.try_form_key(&entry, tid, scratch)
+                && let Some(key) = maker.rel.try_form_key(entry, tid, scratch)
             {
                 scratch.outside(|| emit(&maker.stored(key)));
             }
         };
-        examiner().with_entry_of(tid.block, version, false, HeldLocks::None, add);
+        examiner().with_entries_of(
+            tid.block,
+            version,
+            false,
+            HeldLocks::None,
+            |maker, own, scratch| own.iter().for_each(|entry| add(maker, entry, scratch)),
+        );
     }
 
     /// The version at `tid` and those after it, without the dead.

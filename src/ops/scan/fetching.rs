@@ -156,7 +156,7 @@ unsafe fn has_key(fetch: *mut Fetch) -> bool {
         let (Some(column), Some(kind)) = ((*fetch).sole_key, (*fetch).kind) else {
             return false;
         };
-        let Some(Scanned::Key(key, _)) = kind.scanned((*fetch).scan) else {
+        let Scanned::Key(key, _) = kind.scanned((*fetch).scan) else {
             return false;
         };
         let has_key = !key.has_nulls() && column.starts((*fetch).call.slot, key.body());

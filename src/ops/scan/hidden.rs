@@ -7,10 +7,10 @@
 
 use super::Fetch;
 use crate::index::facts::OpenIndex;
-use crate::index::kind::Kind;
+use crate::index::kind::Scan;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::datum::identical;
+use crate::pg::datum::{Values, identical};
 use crate::pg::error::raise;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::unsettled_blocks;
@@ -23,7 +23,7 @@ use warm_format::{Block, Offset, Tid};
 const PER_PAGE: i64 = MAX_POINTERS as i64;
 
 pub struct Detour {
-    kind: &'static dyn Kind,
+    kind: &'static dyn Scan,
     addresses: i64,
     /// The number of the address last offered.
     at: Option<i64>,
@@ -75,15 +75,19 @@ fn is_served(
     if facts.columns.iter().all(is_unchanged) {
         return true;
     }
-    let verdict = first.with_entry_of(block, seen, false, HeldLocks::None, |maker, own, _| {
-        second.with_entry_of(block, later, false, HeldLocks::None, |_, other, scratch| {
-            match (&own, &other) {
-                (None, other) => other.is_none() || is_rechecked,
-                (Some(own), Some(other)) if own.identical(other, usize::MAX) => true,
-                // The recheck could not tell the two apart.
-                (Some(own), Some(other)) if maker.equal_keys(own, other, scratch) => false,
-                (Some(own), _) => is_rechecked && maker.is_witnessed(own, root, scratch),
-            }
+    let verdict = first.with_entries_of(block, seen, false, HeldLocks::None, |maker, own, _| {
+        second.with_entries_of(block, later, false, HeldLocks::None, |_, other, scratch| {
+            let is_found = |own: &Values<'_>| {
+                // Of equal keys, the recheck could not tell which is which.
+                match other
+                    .iter()
+                    .find(|other| maker.equal_keys(own, other, scratch))
+                {
+                    Some(other) => own.identical(other, usize::MAX),
+                    None => is_rechecked && maker.is_witnessed(own, root, scratch),
+                }
+            };
+            own.iter().all(is_found) && (is_rechecked || own.len() == other.len())
         })
     });
     verdict.flatten() == Some(true)
@@ -118,27 +122,28 @@ unsafe fn superseded_but_seen<'p>(
 
 impl Detour {
     /// Raises an error unless a scan of an index that is too new can take a detour.
-    pub fn require(index: OpenIndex<'_>) {
-        if !index.facts.traits.can_detour || !index.facts.may_hold_stale() {
-            raise(
+    pub fn require(index: OpenIndex<'_>) -> &'static dyn Scan {
+        match index.facts.kind.stale() {
+            Some(kind) if kind.can_detour() && index.facts.may_hold_stale() => kind,
+            _ => raise(
                 PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
                 format!(
                     "index \"{}\" is newer than this transaction's snapshot",
                     index.rel.name()
                 ),
                 "Retry the transaction, or run DISCARD PLANS before the query.",
-            );
+            ),
         }
     }
 
     /// # Safety
     /// `snapshot` must be valid.
     pub unsafe fn begin(index: OpenIndex<'_>, snapshot: pg_sys::Snapshot) -> Self {
-        Self::require(index);
+        let kind = Self::require(index);
         // SAFETY: the caller's promise; the table is open.
         unsafe { pg_sys::PredicateLockRelation(index.table.raw(), snapshot) };
         Self {
-            kind: index.facts.kind,
+            kind,
             addresses: i64::from(index.table.blocks()) * PER_PAGE,
             at: None,
         }

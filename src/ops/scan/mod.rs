@@ -16,7 +16,7 @@ use super::dead_count::{self, Before};
 use super::{cache, unique};
 use crate::catalog::format::is_warm;
 use crate::index::facts::TableFacts;
-use crate::index::kind::{Deleter, Kind};
+use crate::index::kind::{Deleter, HoldsStale};
 use crate::pg::heap::heap;
 use crate::pg::memory::Attached;
 use crate::pg::peek::NoteReader;
@@ -42,7 +42,7 @@ pub struct Fetch {
     /// The bits of a note that call for a closer look.
     mask: Mask,
     /// Set once the index's kind has begun the scan.
-    kind: Option<&'static dyn Kind>,
+    kind: Option<&'static dyn HoldsStale>,
     /// The index's key, if it is one plain column.
     sole_key: Option<KeyColumn>,
     /// Whether even an all-visible page needs a closer look, as on a standby or a detour.
@@ -183,14 +183,14 @@ pub unsafe fn attach(scan: IndexScanDesc) {
                 fetch.watch = Watch::begin(facts.signals);
             }
             fetch.sole_key = index.sole_key;
-            Some(index.kind)
+            Some(index.kind.stale())
         };
         let known = cache::cached(table.oid()).and_then(|facts| adopt(&facts));
         let Some(kind) = known.or_else(|| guarded(|| adopt(&cache::facts_for_scan(table, rel))))
         else {
             return;
         };
-        if !fetch.mask.is_empty() {
+        if let Some(kind) = kind.filter(|_| !fetch.mask.is_empty()) {
             kind.begin_scan(scan);
             fetch.kind = Some(kind);
         }

@@ -3,7 +3,7 @@
 use super::{Call, Fetch};
 use crate::index::entry::EntryMaker;
 use crate::index::facts::OpenIndex;
-use crate::index::kind::{Collector, Deleter, Kind, Scanned};
+use crate::index::kind::{Deleter, Scanned};
 use crate::index::stale::{Examiner, HeldLocks, Proof};
 use crate::ops::cache;
 use crate::pg::ServerTid;
@@ -92,10 +92,7 @@ impl Recheck<'_> {
             let scratch = Scratch::enter();
             // SAFETY: heap has put a version of this table into the slot.
             let row = unsafe { Row::from_slot(self.call.slot, &facts.storages) };
-            if maker
-                .entry(row, &scratch)
-                .is_some_and(|own| maker.same_key(&own, &entry, &scratch))
-            {
+            if maker.has_key(&maker.entries(row, &scratch), &entry, &scratch) {
                 return true;
             }
             Some(self.reject())
@@ -162,7 +159,11 @@ impl Recheck<'_> {
     #[inline]
     fn entry<'e>(&self, maker: &EntryMaker<'e>) -> (Scanned<'e>, Values<'e>) {
         // SAFETY: the kind is that of the scan, which it has begun.
-        let scanned = unsafe { maker.facts.kind.scanned((*self.fetch).scan) };
+        let scanned = unsafe {
+            (*self.fetch)
+                .kind
+                .map(|kind| kind.scanned((*self.fetch).scan))
+        };
         match scanned.unwrap_or_else(|| self.refuse()) {
             scanned @ Scanned::Key(key, _) => (scanned, maker.stored(key)),
             scanned @ Scanned::Word(word) => {
@@ -190,7 +191,7 @@ impl Recheck<'_> {
             None => None,
         };
         if (proof.is_some() || last.is_none())
-            && let Some(cleanup) = self.cleanup(index.kind)
+            && let Some(cleanup) = self.cleanup()
         {
             cleanup.add(open, scanned, self.root, proof);
         }
@@ -272,14 +273,14 @@ impl Recheck<'_> {
         clippy::mut_from_ref,
         reason = "the state is behind the call's raw pointer"
     )]
-    fn cleanup(&self, kind: &dyn Kind) -> Option<&mut Box<dyn Deleter>> {
+    fn cleanup(&self) -> Option<&mut Box<dyn Deleter>> {
         // SAFETY: the state came from `palloc`, and only this call is using it.
         unsafe {
             let cleanup = &mut (*self.fetch).cleanup;
             if cleanup.is_none() {
                 *cleanup = Some(Attached::to(
                     self.fetch.cast(),
-                    kind.deleter(Collector::Scan)?,
+                    (*self.fetch).kind?.cleanup(),
                 ));
             }
             cleanup.as_mut().map(Attached::get)

@@ -162,8 +162,8 @@ impl Update<'_> {
 fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
     let mut left = update_indexes::NONE;
     if let Some(signals) = change.facts.signals.filter(|signals| signals.has_ledger()) {
-        for Write { maker, entry, .. } in &plan.writes {
-            if maker.facts.may_hold_stale() {
+        for Write { maker, entries, .. } in &plan.writes {
+            for entry in entries.iter().filter(|_| maker.facts.may_hold_stale()) {
                 signals.record(maker.name_of(entry, change.root, change.scratch));
             }
         }
@@ -177,8 +177,10 @@ fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
     }
     for write in plan.writes.iter().filter(|write| !write.is_reused) {
         let row = change.entries_in(&write.maker);
-        if write.maker.facts.kind.write(row, &write.entry, change.new) == Written::LeftToExecutor {
-            left = update_indexes::SUMMARIZING.expect("the kind has asked whether it can");
+        for entry in write.entries.iter() {
+            if write.writer.write(row, entry, change.new) == Written::LeftToExecutor {
+                left = update_indexes::SUMMARIZING.expect("the kind has asked whether it can");
+            }
         }
     }
     count::warm_update(change, &plan);

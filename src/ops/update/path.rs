@@ -1,8 +1,8 @@
 //! The one place that decides whether an update is a WARM one.
 
-use crate::index::entry::{EntryMaker, RowEntries};
+use crate::index::entry::{EntryMaker, EntrySet, RowEntries};
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
-use crate::index::kind::{Matching, Reservation, Upkeep};
+use crate::index::kind::{self, Matching, Reservation};
 use crate::index::refusal::Refusal;
 use crate::pg::compat::executor_reports_conflicts;
 use crate::pg::datum::{Values, identical};
@@ -50,7 +50,7 @@ pub fn verdict_on(
     match index
         .refusal
         .or(invalid)
-        .or_else(|| index.kind.refusal(readable?, &index.matching))
+        .or_else(|| index.kind.writer()?.refusal(readable?, &index.matching))
     {
         Some(refusal) => Err(refusal),
         None => Ok(index
@@ -129,7 +129,7 @@ impl<'a> Change<'a> {
                 return Err(self.blame(index, Refusal::Invalid));
             }
             // Code may give the same entry for another value, and so may an encoding.
-            let is_encoded = index.traits.upkeep == Upkeep::Entries && !index.traits.stores_given;
+            let is_encoded = index.kind.encode.is_some();
             if let Some(refusal) = index
                 .refusal
                 .filter(|_| index.code.is_absent && !is_encoded)
@@ -149,10 +149,10 @@ impl<'a> Change<'a> {
     }
 
     /// Whether the index has for the old row what unsteady code says that it has:
-    /// `old`, or no entry. Another session may have computed something else.
-    fn confirms(&self, maker: &EntryMaker<'a>, old: Option<&Values<'_>>) -> bool {
+    /// `old`, which may be nothing. Another session may have computed something else.
+    fn confirms(&self, maker: &EntryMaker<'a>, old: &[Values<'_>]) -> bool {
         let (facts, scratch) = (maker.facts, self.scratch);
-        let holds = |entry: &Values<'_>| facts.kind.holds(maker.index, entry, self.root, scratch);
+        let holds = |entry: &Values<'_>| maker.holds(entry, self.root, scratch);
         let has_same_inputs = || {
             !facts
                 .key_columns
@@ -161,10 +161,10 @@ impl<'a> Change<'a> {
         };
         let has_steady_predicate = facts.predicate_code.is_steady;
         match old {
-            None if has_steady_predicate && !maker.admits(self.old, scratch) => true,
+            [] if has_steady_predicate && !maker.admits(self.old, scratch) => true,
             // Heap never compares this key, so no comparison may run that could fail on it.
-            None => {
-                facts.traits.stores_given
+            [] => {
+                facts.kind.stores_given
                     && facts.matching.iter().all(|&how| how == Matching::Bytes)
                     && facts.key_code.cannot_fail
                     && maker
@@ -172,8 +172,8 @@ impl<'a> Change<'a> {
                         .is_some_and(|entry| holds(&entry) == Some(false))
             }
             // Whatever entry it has was computed from the very same values.
-            Some(_) if facts.refusal.is_some() && has_steady_predicate && has_same_inputs() => true,
-            Some(entry) => !facts.is_exclusion && holds(entry) == Some(true),
+            _ if facts.refusal.is_some() && has_steady_predicate && has_same_inputs() => true,
+            _ => !facts.is_exclusion && old.iter().all(|entry| holds(entry) == Some(true)),
         }
     }
 
@@ -184,7 +184,7 @@ impl<'a> Change<'a> {
         &self,
         maker: &EntryMaker<'a>,
         follows_a_write: bool,
-    ) -> Result<[Option<Values<'a>>; 2], Refusal> {
+    ) -> Result<[EntrySet<'a>; 2], Refusal> {
         let (facts, scratch) = (maker.facts, self.scratch);
         if facts.code.names_utc() && !utc_is_true(scratch) {
             return Err(Refusal::UnsteadyCode);
@@ -195,8 +195,8 @@ impl<'a> Change<'a> {
         }
         // An exclusion constraint must see every new value, even one with the old hash code.
         let form = |row| match facts.is_exclusion {
-            true => maker.given(row, scratch),
-            false => maker.entry(row, scratch),
+            true => maker.given(row, scratch).into(),
+            false => maker.entries(row, scratch),
         };
         let entry = |row, may_raise: bool| match may_raise {
             true => Ok(form(row)),
@@ -205,7 +205,7 @@ impl<'a> Change<'a> {
         let new = entry(self.new, facts.code.cannot_fail || !follows_a_write)?;
         // Heap does not look at the old row, on which code that has changed may fail.
         let old = entry(self.old, facts.code.is_repeatable)?;
-        if !facts.code.is_steady && !self.confirms(maker, old.as_ref()) {
+        if !facts.code.is_steady && !self.confirms(maker, &old) {
             return Err(Refusal::UnsteadyCode);
         }
         Ok([old, new])
@@ -231,7 +231,9 @@ pub struct Plan<'a> {
 
 pub struct Write<'a> {
     pub maker: EntryMaker<'a>,
-    pub entry: Values<'a>,
+    pub writer: &'static dyn kind::Write,
+    /// Those that the old version lacks.
+    pub entries: EntrySet<'a>,
     pub reservation: Option<Reservation>,
     /// The reservation has shown that the row has the entry already.
     pub is_reused: bool,
@@ -261,7 +263,7 @@ impl<'a> Plan<'a> {
         }
         for write in &mut plan.writes {
             let (facts, row) = (write.maker.facts, change.entries_in(&write.maker));
-            write.reservation = (facts.kind.reserve(row, &write.entry))
+            write.reservation = (write.writer.reserve(row, &write.entries))
                 .map_err(|refusal| change.blame(facts, refusal))?;
         }
         Ok(plan)
@@ -269,17 +271,16 @@ impl<'a> Plan<'a> {
 
     fn consider(&mut self, change: &Change<'a>, maker: EntryMaker<'a>) -> Result<(), Refusal> {
         let facts = maker.facts;
-        let [old, new] = change.entries(&maker, !self.writes.is_empty())?;
-        match (&old, &new) {
-            (None, None) => return Ok(()),
-            (Some(old), Some(new)) if old.identical(new, COMPARE_LIMIT) => return Ok(()),
-            _ => {}
+        let [mut lost, mut gained] = change.entries(&maker, !self.writes.is_empty())?;
+        lost.drop_common(&mut gained, COMPARE_LIMIT);
+        if lost.is_empty() && gained.is_empty() {
+            return Ok(());
         }
         if let Some(refusal) =
-            verdict_on(facts, Some(maker.rel))?.filter(|_| old.is_some() && new.is_some())
+            verdict_on(facts, Some(maker.rel))?.filter(|_| !lost.is_empty() && !gained.is_empty())
         {
             return Err(refusal);
-        } else if facts.is_unique && new.is_some() && executor_reports_conflicts() {
+        } else if facts.is_unique && !gained.is_empty() && executor_reports_conflicts() {
             return Err(Refusal::Replication);
         } else if !change.table.rolls_back_with(maker.rel) {
             return Err(Refusal::MovedTable);
@@ -289,19 +290,20 @@ impl<'a> Plan<'a> {
             self.note = self.note.union(Mask::of(change.columns_of(facts)));
         }
         let (row, is_noted) = (change.entries_in(&maker), change.note.meets(facts.mask));
-        facts
-            .kind
-            .prepare(row, old.as_ref(), new.as_ref(), is_noted)?;
-        let leaves_stale = old.is_some() && facts.may_hold_stale();
-        match new {
-            Some(entry) => self.writes.push(Write {
+        let writer = facts.kind.writer().ok_or(Refusal::Kind)?;
+        writer.prepare(row, &lost, &gained, is_noted)?;
+        let leaves_stale = !lost.is_empty() && facts.may_hold_stale();
+        if gained.is_empty() {
+            self.departures.extend(leaves_stale.then_some(facts));
+        } else {
+            self.writes.push(Write {
                 maker,
-                entry,
+                writer,
+                entries: gained,
                 reservation: None,
                 is_reused: false,
                 leaves_stale,
-            }),
-            None => self.departures.extend(leaves_stale.then_some(facts)),
+            });
         }
         Ok(())
     }

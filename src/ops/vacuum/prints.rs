@@ -106,8 +106,7 @@ impl<'a> Printer<'a> {
     /// No buffer may be locked.
     pub fn new(index: OpenIndex<'a>) -> Self {
         let facts = index.facts;
-        let likeness = |(at, &matching)| facts.kind.likeness(index.rel, at, matching);
-        let likeness: Vec<_> = facts.matching.iter().enumerate().map(likeness).collect();
+        let likeness = Vec::from_iter((0..facts.key_count()).map(|at| index.likeness(at)));
         let word = Some(facts.stored_storages[0]).filter(|key| key.by_value && likeness.len() == 1);
         let keeps_values = !likeness.contains(&Likeness::Unknown);
         Self {
@@ -135,49 +134,43 @@ impl<'a> Printer<'a> {
         }
     }
 
-    /// `Some(None)` if the version has no entry, and `None` if that can't be told.
+    /// Adds a version's keys to those wanted, and counts them. `None` if they can't be told.
     #[inline]
-    fn of_version(&mut self, block: Block, member: &Member<'_>) -> Option<Option<u64>> {
-        let hashing = &self.hashing;
+    fn add_version(&mut self, block: Block, member: &Member<'_>) -> Option<usize> {
+        let (hashing, wanted) = (&self.hashing, &mut self.wanted);
+        let is_awaited = self.needs_witness && member.fate != Fate::Dead;
+        let mut add = |print| match wanted.iter_mut().find(|key| key.print == print) {
+            Some(known) => known.is_awaited |= is_awaited,
+            None => wanted.push(Wanted { print, is_awaited }),
+        };
         if let Some(column) = self.column
             && let Some(value) = self.examiner.row(block, member.version).get(column)
         {
-            return Some(value.word().map(|word| hashing.of_word(word)));
+            add(hashing.of_word(value.word()?));
+            return Some(1);
         }
+        let add_all = |_: &_, own: &[Values<'_>], scratch: &_| {
+            own.iter()
+                .for_each(|entry| add(hashing.of_entry(entry, scratch)));
+            own.len()
+        };
         let (version, is_live) = (member.version, member.fate.is_live());
-        self.examiner.with_entry_of(
-            block,
-            version,
-            is_live,
-            HeldLocks::None,
-            |_, entry, scratch| Some(hashing.of_entry(&entry?, scratch)),
-        )
+        (self.examiner).with_entries_of(block, version, is_live, HeldLocks::None, add_all)
     }
 
     /// The different keys of a chain, unless some can't be formed. Also whether all its versions
-    /// are known to have the same entry or none, so that the sweep will leave a plain HOT chain.
+    /// are known to have the same entries, so that the sweep will leave a plain HOT chain.
     /// No buffer may be locked.
     #[inline]
     pub fn of_chain(&mut self, block: Block, chain: &[Member<'_>]) -> (Option<&[Wanted]>, bool) {
         self.wanted.clear();
-        let mut some_outside = false;
-        for member in chain {
-            let Some(found) = self.of_version(block, member) else {
-                return (None, false);
-            };
-            let is_awaited = self.needs_witness && member.fate != Fate::Dead;
-            match (
-                found,
-                self.wanted.iter_mut().find(|key| Some(key.print) == found),
-            ) {
-                (None, _) => some_outside = true,
-                (_, Some(known)) => known.is_awaited |= is_awaited,
-                (Some(print), None) => self.wanted.push(Wanted { print, is_awaited }),
-            }
-        }
+        let counts = chain.iter().map(|member| self.add_version(block, member));
+        let Some(total) = counts.sum::<Option<usize>>() else {
+            return (None, false);
+        };
         // Only steady code can be believed when it finds two versions alike.
         let is_believed = chain.len() <= 1 || self.examiner.maker.facts.code.is_repeatable;
-        let is_plain = is_believed && self.wanted.len() + usize::from(some_outside) <= 1;
+        let is_plain = is_believed && total == self.wanted.len() * chain.len();
         (Some(&self.wanted), is_plain)
     }
 }

@@ -6,7 +6,7 @@ use super::needed::Match;
 use super::prints::{Member, Printer};
 use super::round::Round;
 use super::work::Target;
-use crate::index::kind::{Collector, Scanned};
+use crate::index::kind::Scanned;
 use crate::index::stale::HeldLocks;
 use crate::pg::buffer::Pinned;
 use crate::pg::memory::Scratch;
@@ -82,15 +82,16 @@ impl Sweep<'_> {
             ..
         }: &mut Target<'_>,
     ) {
-        let (vacuum, facts) = (self.vacuum, index.facts);
+        let (vacuum, kind) = (self.vacuum, index.facts.kind.stale());
         // An expression can't be evaluated under the leaf's lock. Entries of rows that
         // keep changing get their turn afterwards, or they would never go.
-        let mut deferred = facts.kind.deleter(Collector::Sweep);
+        let mut deferred = kind.and_then(|kind| kind.purge());
         // Our later rounds have dead pointers that are newer than the first.
-        if !facts.traits.resumes_bulk_delete {
+        if kind.is_none() {
             *stats = IndexStats::NONE;
         }
-        vacuum.bulk_delete(index.rel, stats, facts.traits.read_page, |mut candidate| {
+        let read_page = kind.map(|kind| kind.page_reader());
+        vacuum.bulk_delete(index.rel, stats, read_page, |mut candidate| {
             let root = candidate.tid;
             let Some(number) = self.round.find(root.block) else {
                 return false;
@@ -99,7 +100,7 @@ impl Sweep<'_> {
             if self.round.is_dead(page, root.offset) {
                 return true;
             }
-            if !page.note.meets(facts.mask) || testing::is_disabled("sweep") {
+            if !page.note.meets(index.facts.mask) || testing::is_disabled("sweep") {
                 return false;
             }
             // Any other root is a new row. Its first entry is needed, and a second
