@@ -37,6 +37,9 @@ impl<T> Growing<T> {
     fn grow(&mut self, count: usize) {
         let count = count.max(self.step()).max(8);
         if self.0.try_reserve_exact(count).is_err() {
+            if cfg!(test) {
+                panic!("unit tests are linked without the server");
+            }
             raise(
                 ERRCODE_OUT_OF_MEMORY,
                 "out of memory".to_owned(),

@@ -47,7 +47,7 @@ def test_recovery_that_checks_every_record(start: Start) -> None:
         session.run("SELECT count(*) FROM t")  # Sets hint bits, which replay does not.
         if n % 20 == 0:
             session.run("VACUUM t")
-    assert session.counter("n_tup_warm_upd") > 30
+    assert session.counter("n_tup_warm_upd") > 20  # All of a's, and b's that change buckets.
     session.run("INSERT INTO t VALUES (0, 0, 0)")
     server.kill()
     session = Session(server.start())
