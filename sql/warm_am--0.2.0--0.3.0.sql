@@ -1,5 +1,9 @@
 \echo Use "ALTER EXTENSION warm_am UPDATE" to load this file. \quit
 
+-- Format 3. Only a library that knows it has this symbol, so no older one can open a warm table again.
+CREATE OR REPLACE FUNCTION warm_handler(internal) RETURNS table_am_handler
+    AS 'MODULE_PATHNAME', 'warm_handler_format_3' LANGUAGE c STRICT;
+
 -- Nothing here may open the table while it is warm, or call the library, which may be missing.
 CREATE PROCEDURE warm_rescue(relation regclass, rebuild boolean)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -164,3 +168,8 @@ CREATE EVENT TRIGGER warm_guard_drop ON ddl_command_start
     EXECUTE FUNCTION warm_guard_drop();
 ALTER EVENT TRIGGER warm_guard_drop ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER warm_guard_drop IS 'keeps a cascade from dropping partitioned warm tables';
+
+CREATE FUNCTION warm_reopen_tables(handler oid) RETURNS void
+    AS 'MODULE_PATHNAME', 'warm_reopen_tables_wrapper' LANGUAGE c STRICT;
+SELECT @extschema@.warm_reopen_tables((SELECT amhandler::oid FROM pg_catalog.pg_am WHERE amname = 'warm'));
+DROP FUNCTION @extschema@.warm_reopen_tables(oid);

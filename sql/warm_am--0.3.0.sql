@@ -10,7 +10,7 @@ END $$;
 
 -- The symbol stands for the format. A library that lacks it can open no warm table.
 CREATE FUNCTION warm_handler(internal) RETURNS table_am_handler
-    AS 'MODULE_PATHNAME', 'warm_handler_format_2' LANGUAGE c STRICT;
+    AS 'MODULE_PATHNAME', 'warm_handler_format_3' LANGUAGE c STRICT;
 COMMENT ON FUNCTION warm_handler(internal) IS 'the handler of the access method warm';
 
 CREATE ACCESS METHOD warm TYPE TABLE HANDLER warm_handler;

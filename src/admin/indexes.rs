@@ -4,7 +4,7 @@ use crate::catalog::format::is_warm;
 use crate::index::facts::IndexFacts;
 use crate::index::refusal::Refusal;
 use crate::kinds;
-use crate::ops::update::verdict_on;
+use crate::ops::update::refusal_of;
 use crate::pg::access::{OpenTable, as_owner, required};
 use crate::pg::relation::{Open, Rel};
 use crate::pg::results::{Results, cell};
@@ -22,31 +22,23 @@ fn warm_indexes(relation: Option<Oid>, call: pg_sys::FunctionCallInfo) {
         for table in super::tables::heap_or_warm(root) {
             let relid = table.rel().oid();
             for oid in table.rel().index_oids() {
-                let (is_cheap, reason) = judge(&table, Open::index(oid, AccessShareLock).rel());
-                results.add(|| [cell(relid), cell(oid), cell(is_cheap), cell(reason)]);
+                let reason = why_not_cheap(&table, Open::index(oid, AccessShareLock).rel());
+                results.add(|| [cell(relid), cell(oid), cell(reason.is_none()), cell(reason)]);
             }
         }
     });
 }
 
-/// Whether some change to the index is cheap, and why any other is not.
-fn judge(table: &OpenTable, index: Rel<'_>) -> (bool, Option<String>) {
+fn why_not_cheap(table: &OpenTable, index: Rel<'_>) -> Option<String> {
     let facts = IndexFacts::read(table.rel(), index, kinds::of(index));
-    match verdict_on(&facts, table.is_readable().then_some(index)) {
-        Ok(partly) => (true, partly.map(|refusal| refusal.reason().to_owned())),
-        Err(refusal @ (Refusal::UnsteadyCode | Refusal::LostAttribute))
-            if holds_stale(table, &facts) =>
-        {
-            (
-                false,
-                Some(format!(
-                    "{}, and it holds stale entries: it needs a REINDEX",
-                    refusal.reason()
-                )),
-            )
-        }
-        Err(refusal) => (false, Some(refusal.reason().to_owned())),
+    let refusal = refusal_of(&facts, table.is_readable().then_some(index))?;
+    let mut reason = refusal.reason().to_owned();
+    if matches!(refusal, Refusal::UnsteadyCode | Refusal::LostAttribute)
+        && holds_stale(table, &facts)
+    {
+        reason += ", and it holds stale entries: it needs a REINDEX";
     }
+    Some(reason)
 }
 
 /// They come from an older release, or from before some DDL.

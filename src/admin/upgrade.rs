@@ -2,9 +2,10 @@
 
 use crate::catalog::suspension::suspend_all_in_transaction;
 use crate::pg::access::OpenTable;
+use crate::pg::before_commit;
 use crate::pg::catalog::tables_with_handler;
+use pgrx::pg_extern;
 use pgrx::pg_sys::{AccessExclusiveLock, Oid};
-use pgrx::{PgXactCallbackEvent, pg_extern, register_xact_callback};
 
 /// Makes every session ask `handler` again before it next uses a warm table.
 #[pg_extern]
@@ -13,12 +14,7 @@ fn warm_reopen_tables(handler: Oid) {
     suspend_all_in_transaction();
     lock_tables(handler);
     // More may have been made by then.
-    for end in [
-        PgXactCallbackEvent::PreCommit,
-        PgXactCallbackEvent::PrePrepare,
-    ] {
-        register_xact_callback(end, move || lock_tables(handler));
-    }
+    before_commit(move || lock_tables(handler));
 }
 
 /// Outwaits the queries that an older library is running, on standbys too. A table that

@@ -41,3 +41,8 @@ handler!(
     pg_finfo_warm_handler_format_2,
     Format::Two
 );
+handler!(
+    warm_handler_format_3,
+    pg_finfo_warm_handler_format_3,
+    Format::Three
+);

@@ -1,7 +1,7 @@
 //! An index's definition. Reading it evaluates nothing, not even a constant.
 
-use super::format::Format;
-use super::risk::{self, Code, format_1};
+use super::mode::{Restriction, restriction};
+use super::risk::{self, Code, admitted};
 use crate::pg::compat;
 use crate::pg::datum::Storage;
 use crate::pg::index_row::{IndexRow, Written};
@@ -18,12 +18,10 @@ pub struct Definition {
     pub code: Code,
     pub key_code: Code,
     pub predicate_code: Code,
-    /// Format 1 allows stale entries under its expressions and predicate.
-    pub has_format_1_code: bool,
-    /// Its table's format does not let it be given stale entries, though a later one may.
-    pub awaits_upgrade: bool,
-    /// Likewise for a row that goes from one of its keys to another.
-    pub key_change_awaits_upgrade: bool,
+    /// The format allows stale entries under its expressions and predicate.
+    pub has_admitted_code: bool,
+    /// What restricts its table.
+    pub restriction: Option<Restriction>,
     /// False while it is being built or dropped concurrently, or after that failed.
     pub is_valid: bool,
     /// Inserts write to it, and VACUUM cleans it.
@@ -52,12 +50,7 @@ impl Definition {
         let scratch = Scratch::enter();
         let row = IndexRow::read(table, index, &scratch);
         let (expressions, predicate) = (row.expressions.as_ref(), row.predicate.as_ref());
-        let trees = || {
-            expressions
-                .into_iter()
-                .chain(predicate)
-                .map(|code| &code.tree)
-        };
+        let mut written = expressions.into_iter().chain(predicate);
         let [key_code, predicate_code, code] = risk::judge(
             expressions.map(|code| &code.tree),
             predicate.map(|code| &code.tree),
@@ -76,16 +69,13 @@ impl Definition {
             Some(column) => table.storage(*column),
             None => results.next().expect("an expression for each gap"),
         };
-        let is_old_unique = row.is_unique && Format::of(table) == Some(Format::One);
         Self {
             oid: index.oid(),
             code,
             key_code,
             predicate_code,
-            has_format_1_code: trees().all(format_1::admits),
-            awaits_upgrade: is_old_unique
-                && (predicate.is_none() || !trees().all(format_1::admits_in_unique)),
-            key_change_awaits_upgrade: is_old_unique,
+            has_admitted_code: written.all(|code| admitted::admits(&code.tree)),
+            restriction: restriction(table),
             is_valid: row.is_valid && row.is_ready,
             is_ready: row.is_ready,
             is_unique: row.is_unique,

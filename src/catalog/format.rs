@@ -9,17 +9,20 @@ use crate::pg::relation::Rel;
 use pgrx::pg_sys::TableAmRoutine;
 use std::cell::OnceCell;
 
-/// Each allows all that the one before does. `docs/format.md` specifies them.
+/// `docs/format.md` specifies them. All are read, and only the newest is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
     One,
     Two,
+    Three,
 }
 
 /// The routines are alike, and tell the formats apart by their addresses.
-static ROUTINES: Local<[OnceCell<TableAmRoutine>; 2]> = Local::new([const { OnceCell::new() }; 2]);
+static ROUTINES: Local<[OnceCell<TableAmRoutine>; 3]> = Local::new([const { OnceCell::new() }; 3]);
 
 impl Format {
+    pub const NEWEST: Self = Self::Three;
+
     /// The routine for this format's handler to return.
     pub fn routine(self, make: fn() -> TableAmRoutine) -> &'static TableAmRoutine {
         ROUTINES[self as usize].get_or_init(make)
@@ -28,11 +31,13 @@ impl Format {
     /// `None` unless `table` is a warm one.
     #[inline]
     pub fn of(table: Rel<'_>) -> Option<Self> {
-        [Self::Two, Self::One].into_iter().find(|&format| {
-            ROUTINES[format as usize]
-                .get()
-                .is_some_and(|routine| table.uses(routine))
-        })
+        [Self::Three, Self::Two, Self::One]
+            .into_iter()
+            .find(|&format| {
+                ROUTINES[format as usize]
+                    .get()
+                    .is_some_and(|routine| table.uses(routine))
+            })
     }
 }
 

@@ -2,5 +2,6 @@
 
 pub mod definition;
 pub mod format;
+pub mod mode;
 pub mod risk;
 pub mod suspension;

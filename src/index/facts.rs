@@ -3,7 +3,7 @@
 use super::kind::{Kind, Likeness, Matching};
 use super::refusal::Refusal;
 use crate::catalog::definition::Definition;
-use crate::catalog::format::Format;
+use crate::catalog::mode::{Restriction, restriction};
 use crate::catalog::suspension;
 use crate::pg::datum::{Storage, Values};
 use crate::pg::expr::Program;
@@ -87,7 +87,7 @@ fn refusal_by_shape(index: &Definition, is_known: bool) -> Option<Refusal> {
     } else if index.is_exclusion {
         Some(Refusal::Exclusion)
     } else {
-        (!index.has_format_1_code).then_some(Refusal::UnsteadyCode)
+        (!index.has_admitted_code).then_some(Refusal::UnsteadyCode)
     }
 }
 
@@ -99,13 +99,12 @@ fn refusal_for_now(index: &Definition) -> Option<Refusal> {
         Some(Refusal::Deferrable)
     } else if index.is_unique && !index.code.cannot_fail {
         Some(Refusal::UniqueNotSimple)
-    } else if index.awaits_upgrade {
-        Some(Refusal::OldFormat)
     } else {
         let mut composites = index.composites.iter().flatten();
         composites
             .any(|each| each.has_lost_attribute)
             .then_some(Refusal::LostAttribute)
+            .or(index.restriction.map(Refusal::Restricted))
     }
 }
 
@@ -203,6 +202,7 @@ pub struct TableFacts {
     /// pg_repack builds its copies in its own schema, and then puts their files
     /// under the original table whatever its access method.
     is_repack_copy: bool,
+    pub restriction: Option<Restriction>,
     /// False once no suspension was found: a new one invalidates these facts.
     may_be_suspended: Cell<bool>,
     pub counters: Counters,
@@ -225,12 +225,11 @@ impl TableFacts {
             .collect();
         indexed_columns.sort_unstable();
         indexed_columns.dedup();
-        // An older library may be reading a table of format 1, and knows only links with a note.
         let is_cheap = |column: &Column| {
             let mut users = indexes
                 .iter()
                 .filter(|index| index.columns.contains(column));
-            Format::of(table) >= Some(Format::Two) && users.all(IndexFacts::lets_heap_link)
+            users.all(IndexFacts::lets_heap_link)
         };
         let count_ready = |is_partial| {
             let counts = |index: &&IndexFacts| index.is_ready && index.is_partial == is_partial;
@@ -246,6 +245,7 @@ impl TableFacts {
                 .map(|column| table.storage(column))
                 .collect(),
             is_repack_copy: table.schema() == "repack" && table.name().starts_with("table_"),
+            restriction: restriction(table),
             may_be_suspended: Cell::new(true),
             counters: Counters::of(table.oid()),
             signals: Signals::of(table.oid()),
@@ -303,7 +303,7 @@ mod tests {
     fn index(code: Code, is_unique: bool) -> Definition {
         Definition {
             code,
-            has_format_1_code: code.is_built_in,
+            has_admitted_code: code.is_built_in,
             is_unique,
             is_partial: !code.is_absent,
             columns: vec![2],

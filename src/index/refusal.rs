@@ -1,10 +1,12 @@
 //! Every reason for which an update is an ordinary one.
 
+use crate::catalog::mode::Restriction;
 use crate::stats::Counter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     SwitchedOff,
+    Restricted(Restriction),
     /// The table's files may soon belong to a heap, or to an older format.
     Suspended,
     /// A rollback would take the note away, and leave the entry.
@@ -17,8 +19,6 @@ pub enum Refusal {
     Exclusion,
     /// Only the executor can put a check off.
     Deferrable,
-    /// In format 1 a row may only enter or leave a partial unique index.
-    UniqueKey,
     /// The uniqueness check could not evaluate it under a leaf's lock.
     UniqueNotSimple,
     /// Only the executor reports a violation as a conflict of logical replication.
@@ -32,7 +32,6 @@ pub enum Refusal {
     OldBtree,
     /// Its keys are told apart by their bytes, but a row may be stored under an equal one.
     Deduplicated,
-    OldFormat,
     EntryClash,
     /// No write would be saved, and many stale entries left.
     NoGain,
@@ -44,6 +43,7 @@ impl Refusal {
         use Counter::*;
         match self {
             Self::SwitchedOff => (Disabled, "warm.enabled is off"),
+            Self::Restricted(why) => (Disabled, why.reason()),
             Self::Suspended => (
                 Disabled,
                 "its table is being converted, upgraded or repacked",
@@ -57,10 +57,6 @@ impl Refusal {
             Self::Kind => (Ineligible, "it is not a btree, hash or BRIN index"),
             Self::Exclusion => (Ineligible, "it enforces an exclusion constraint"),
             Self::Deferrable => (Ineligible, "it enforces a deferrable constraint"),
-            Self::UniqueKey => (
-                Ineligible,
-                "it is unique, so only entering or leaving it is cheap until ALTER EXTENSION warm_am UPDATE",
-            ),
             Self::UniqueNotSimple => (
                 Ineligible,
                 "it is unique, and computes more than null tests, booleans and comparisons",
@@ -82,7 +78,6 @@ impl Refusal {
                 Ineligible,
                 "its operator class no longer allows deduplication, so it needs a REINDEX",
             ),
-            Self::OldFormat => (Ineligible, "it needs ALTER EXTENSION warm_am UPDATE"),
             Self::EntryClash => (EntryClash, "one of the row's earlier entries is in the way"),
             Self::NoGain => (NoGain, "nearly every index changes"),
         }

@@ -139,11 +139,6 @@ impl Function {
         }
     }
 
-    pub fn is_leakproof(self) -> bool {
-        // SAFETY: the function exists.
-        unsafe { pg_sys::get_func_leakproof(self.0) }
-    }
-
     pub fn argument_types(self) -> Vec<Oid> {
         let (mut types, mut count) = (std::ptr::null_mut(), 0);
         // SAFETY: the function exists, and the server returns `count` types.

@@ -5,7 +5,7 @@
 
 use crate::index::entry::EntryMaker;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
-use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, verdict_on};
+use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use crate::pg::compat::update_indexes;
 use crate::pg::datum::{Values, identical, stored_alike};
 use crate::pg::memory::Scratch;
@@ -39,8 +39,8 @@ struct Index<'a> {
     facts: &'a IndexFacts,
     /// Present if its code may be run.
     maker: Option<EntryMaker<'a>>,
-    /// Whether it stops an update that enters or leaves it, and one that changes its key.
-    blocks: (bool, bool),
+    /// Whether it stops every update that changes its entry.
+    blocks: bool,
 }
 
 impl Index<'_> {
@@ -79,7 +79,7 @@ impl<'a> Judge<'a> {
     /// `open` are the indexes of `facts`, in the same order.
     pub fn new(table: Rel<'a>, facts: &'a TableFacts, open: &'a [Open]) -> Self {
         let prepare = |(index, open): (&'a IndexFacts, &'a Open)| {
-            let verdict = verdict_on(index, Some(open.rel()));
+            let blocks = refusal_of(index, Some(open.rel())).is_some();
             let open = OpenIndex {
                 table,
                 table_facts: facts,
@@ -89,7 +89,7 @@ impl<'a> Judge<'a> {
             Index {
                 facts: index,
                 maker: (index.code.is_repeatable).then(|| EntryMaker::new(open)),
-                blocks: (verdict.is_err(), verdict != Ok(None)),
+                blocks,
             }
         };
         Self {
@@ -139,7 +139,7 @@ impl<'a> Judge<'a> {
         };
         let mut rewritten = 0;
         for index in touched {
-            let (facts, (blocks_any, blocks_key)) = (index.facts, index.blocks);
+            let facts = index.facts;
             if !facts.kind.summarises() || update_indexes::SUMMARIZING.is_none() {
                 effect.path = Path::Warm;
             }
@@ -150,7 +150,7 @@ impl<'a> Judge<'a> {
             if let Some([had, has, clashes]) = index.change(old, new, &scratch) {
                 effect.changed += usize::from(has);
                 effect.stale += usize::from(had && facts.may_hold_stale());
-                let is_blocker = blocks_any || blocks_key && had && has || clashes;
+                let is_blocker = index.blocks || clashes;
                 effect.blockers.extend(is_blocker.then_some(facts.oid));
             }
         }

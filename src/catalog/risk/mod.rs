@@ -3,8 +3,8 @@
 //! A function's claim to be immutable is not enough: many built-in ones follow a
 //! setting. So only what is listed here counts as steady.
 
+pub mod admitted;
 mod code;
-pub mod format_1;
 mod functions;
 
 use crate::pg::tree::{Function, Tree};

@@ -26,10 +26,7 @@ pub fn leaves_out_older(index: &IndexFacts) -> bool {
     // No update has given it a second key, so the older versions will be seen to need nothing.
     let has_one_key = !index.is_partial
         && index.code.is_steady
-        && matches!(
-            index.refusal,
-            Some(Refusal::UniqueNotSimple | Refusal::OldFormat)
-        );
+        && index.refusal == Some(Refusal::UniqueNotSimple);
     index.may_hold_stale()
         && (index.refusal.is_some() && !has_one_key
             || !index.kind.rebuilds_older_keys

@@ -24,7 +24,7 @@ use crate::stats::Counter;
 use crate::testing;
 use link::Forecast;
 use path::{Change, Plan, Write};
-pub use path::{changed_columns, gains_nothing, is_plain_index, verdict_on};
+pub use path::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use std::cell::{Cell, OnceCell};
 use warm_format::Tid;
 use warm_format::columns::Column;

@@ -40,23 +40,12 @@ pub fn gains_nothing(all: &[IndexFacts], rewritten: usize) -> bool {
     rewritten >= too_many && all.iter().all(is_plain_index)
 }
 
-/// What would stop every update that changes an index's entry, or else some of them.
-/// Its pages are read if it is given as `readable`.
-pub fn verdict_on(
-    index: &IndexFacts,
-    readable: Option<Rel<'_>>,
-) -> Result<Option<Refusal>, Refusal> {
-    let invalid = (!index.is_valid).then_some(Refusal::Invalid);
-    match index
-        .refusal
-        .or(invalid)
+/// What would stop every update that changes an index's entry. Its pages are read if it is
+/// given as `readable`.
+pub fn refusal_of(index: &IndexFacts, readable: Option<Rel<'_>>) -> Option<Refusal> {
+    (index.refusal)
+        .or((!index.is_valid).then_some(Refusal::Invalid))
         .or_else(|| index.kind.writer()?.refusal(readable?, &index.matching))
-    {
-        Some(refusal) => Err(refusal),
-        None => Ok(index
-            .key_change_awaits_upgrade
-            .then_some(Refusal::UniqueKey)),
-    }
 }
 
 /// What rules a WARM update out before the row is looked at.
@@ -64,6 +53,8 @@ pub fn verdict_on(
 pub fn check_table(facts: &TableFacts) -> Result<(), Refusal> {
     if !settings::ENABLED.get() {
         Err(Refusal::SwitchedOff)
+    } else if let Some(restriction) = facts.restriction {
+        Err(Refusal::Restricted(restriction))
     } else if facts.is_suspended() {
         Err(Refusal::Suspended)
     } else {
@@ -276,9 +267,7 @@ impl<'a> Plan<'a> {
         if lost.is_empty() && gained.is_empty() {
             return Ok(());
         }
-        if let Some(refusal) =
-            verdict_on(facts, Some(maker.rel))?.filter(|_| !lost.is_empty() && !gained.is_empty())
-        {
+        if let Some(refusal) = refusal_of(facts, Some(maker.rel)) {
             return Err(refusal);
         } else if facts.is_unique && !gained.is_empty() && executor_reports_conflicts() {
             return Err(Refusal::Replication);

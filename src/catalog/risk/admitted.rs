@@ -1,9 +1,9 @@
-//! The code under which format 1 allows stale entries.
+//! The code under which an index may hold stale entries.
 //!
 //! It is more than is steady, and such entries may be on disk for any length of
 //! time. So this rule never narrows, and reads nothing that DDL can change.
 
-use super::functions::{COMPARISONS, joins, lists};
+use super::functions::lists;
 use crate::pg::tree::{Function, Tree};
 use pgrx::pg_sys::{self, NodeTag::*, Oid};
 
@@ -22,31 +22,6 @@ const ZONE_THIRD: &str =
 
 pub fn admits(tree: &Tree) -> bool {
     !tree.any(&|node| !admits_node(node) || node.calls.iter().any(|&call| !admits_call(call, node)))
-}
-
-/// What format 1 asks besides of a unique index. `ALTER FUNCTION` can change this, so
-/// it only decides what may be written.
-pub fn admits_in_unique(tree: &Tree) -> bool {
-    let is_leakproof = |call: &Function| {
-        call.is_leakproof() || joins("enum_ numeric_", COMPARISONS, call.symbol())
-    };
-    !tree.reads_row()
-        || matches!(
-            tree.tag,
-            T_List
-                | T_Var
-                | T_BoolExpr
-                | T_NullTest
-                | T_BooleanTest
-                | T_RelabelType
-                | T_CollateExpr
-                | T_CoalesceExpr
-                | T_OpExpr
-                | T_DistinctExpr
-                | T_ScalarArrayOpExpr
-                | T_FuncExpr
-        ) && tree.calls.iter().all(is_leakproof)
-            && tree.children.iter().all(admits_in_unique)
 }
 
 fn admits_node(node: &Tree) -> bool {
