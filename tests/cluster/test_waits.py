@@ -72,7 +72,7 @@ def test_a_stale_entry_in_a_bitmap_is_no_serializable_read(start: Start, kind: s
         sessions[0].run(
             "CREATE TABLE t (id int PRIMARY KEY, state int, result int) WITH (fillfactor = 30);"
             "INSERT INTO t SELECT n, (n % 500 = 0 OR n = 1)::int, 0 FROM generate_series(1, 1500) n;"
-            f"CREATE INDEX ON t USING {kind} (state); UPDATE t SET state = 2 WHERE id % 500 = 0"
+            f"CREATE INDEX ON t USING {kind} (state); UPDATE t SET state = 3 WHERE id % 500 = 0"
         )
         assert sessions[0].counter("n_tup_warm_upd") == 3 * (method == "warm")
         # In the second round each gives its row the key that the other has looked for.
