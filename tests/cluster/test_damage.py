@@ -508,6 +508,11 @@ def test_a_version_in_no_chain_is_shown_without_a_root(damaged: Damaged) -> None
     assert damaged.session("heap_only_flag_on_a_root").run(strays) == [(5, "live")]
 
 
+def test_a_build_refuses_a_version_in_no_chain(damaged: Damaged) -> None:
+    with pytest.raises(DataCorrupted, match="chain"):
+        damaged.session("heap_only_flag_on_a_root").run("CREATE INDEX ON t ((1))")
+
+
 def test_reindex_repairs_an_index(damaged: Damaged) -> None:
     session = damaged.session("only_the_stale_entry_left")
     session.run("BEGIN; REINDEX INDEX t_btree")

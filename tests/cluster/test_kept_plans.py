@@ -49,6 +49,12 @@ def test_an_older_key(start: Start, kind: str, scan: str, rows) -> None:
     assert answer(start(), "a = 5000", f"USING {kind} (a)", query, scan) == rows
 
 
+@pytest.mark.parametrize(("key", "rows"), [("50::int8", [(50,)]), ("NULL::int", [])])
+def test_a_hash_key_that_is_null_or_of_another_type(start: Start, key: str, rows) -> None:
+    query = f"SELECT id FROM t WHERE a = (SELECT {key})"
+    assert answer(start(), "a = 5000", "USING hash (a)", query, "index") == rows
+
+
 NEAR = "p <@ box '(50,50),(50,50)'"
 
 
