@@ -1,7 +1,7 @@
 //! Telling the log and the caller that a table's access method has changed.
 
+use crate::admin::server::conversion::logs_ddl;
 use crate::pg::access::OpenTable;
-use crate::pg::conversion::logs_ddl;
 use crate::pg::error::attempt_isolated;
 use crate::pg::scoped::with_setting;
 use pgrx::pg_sys::panic::ErrorReport;

@@ -1,10 +1,10 @@
 //! `warm_bloat`: the figures of `pgstattuple_approx`, which refuses a warm table.
 
 use super::tables;
+use crate::admin::server::results::{Results, cell};
 use crate::pg::access::Need;
 use crate::pg::placement::Placement;
 use crate::pg::relation::Rel;
-use crate::pg::results::{Results, cell};
 use crate::pg::visibility::{Fate, Horizon, VisibilityMap};
 use crate::vetting::structure;
 use crate::vetting::table::Table;

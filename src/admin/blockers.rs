@@ -1,7 +1,7 @@
 //! The errors of a release that can't finish, which name what is in its way.
 
+use crate::admin::server::waiting::Transaction;
 use crate::pg::scoped::with_setting;
-use crate::pg::waiting::Transaction;
 use pgrx::PgSqlErrorCode::{self, ERRCODE_LOCK_NOT_AVAILABLE, ERRCODE_OBJECT_IN_USE};
 use pgrx::datum::DatumWithOid;
 use pgrx::pg_sys::panic::ErrorReport;

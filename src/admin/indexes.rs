@@ -1,5 +1,6 @@
 //! `warm_indexes`: whether a change to each index would take the cheap path.
 
+use crate::admin::server::results::{Results, cell};
 use crate::catalog::format::is_warm;
 use crate::index::facts::IndexFacts;
 use crate::index::refusal::Refusal;
@@ -7,7 +8,6 @@ use crate::kinds;
 use crate::ops::update::refusal_of;
 use crate::pg::access::{OpenTable, as_owner, required};
 use crate::pg::relation::{Open, Rel};
-use crate::pg::results::{Results, cell};
 use crate::pg::scoped::releasing_locks;
 use pgrx::pg_sys::{AccessShareLock, Oid};
 use pgrx::prelude::*;

@@ -12,6 +12,7 @@ mod indexes;
 mod keys;
 mod neighbours;
 mod release;
+mod server;
 mod stale;
 mod statistics;
 mod tables;

@@ -7,19 +7,19 @@
 
 use super::family::Family;
 use super::{announce, blockers};
+use crate::admin::server::conversion::{method_of, require_writable, set_method, warm_method};
+use crate::admin::server::procedure::{Procedure, vacuum};
+use crate::admin::server::waiting::{
+    Patience, Transaction, after_ended_transactions, duration_of, locks_within,
+    snapshots_have_reached, within_lock_timeout,
+};
 use crate::catalog::suspension::Suspension;
 use crate::ops::cache;
 use crate::pg::access::{OpenTable, required};
 use crate::pg::compat::update_indexes;
-use crate::pg::conversion::{method_of, require_writable, set_method, warm_method};
 use crate::pg::lockers::lockers_against;
-use crate::pg::procedure::{Procedure, vacuum};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::has_note;
-use crate::pg::waiting::{
-    Patience, Transaction, after_ended_transactions, duration_of, locks_within,
-    snapshots_have_reached, within_lock_timeout,
-};
 use crate::testing;
 use pgrx::pg_sys::{
     AccessExclusiveLock, AccessShareLock, HEAP_TABLE_AM_OID, Oid, ShareLock,

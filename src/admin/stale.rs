@@ -2,6 +2,7 @@
 
 use super::keys::Keys;
 use super::tables;
+use crate::admin::server::results::{Results, cell};
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::ops::cache;
 use crate::pg::access::Need;
@@ -9,7 +10,6 @@ use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::inspect::{lock_index, maintenance_memory};
 use crate::pg::relation::Rel;
-use crate::pg::results::{Results, cell};
 use crate::pg::visibility::{Fate, unsettled_blocks};
 use crate::vetting::contents::Contents;
 use crate::vetting::index_file::Entry;

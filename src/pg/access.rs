@@ -119,7 +119,7 @@ fn missing(oid: Oid) -> ! {
     )
 }
 
-pub(super) fn class_of(oid: Oid) -> Option<FormData_pg_class> {
+pub fn class_of(oid: Oid) -> Option<FormData_pg_class> {
     let (cache, unused) = (pg_sys::SysCacheIdentifier::RELOID, Datum::from(0usize));
     let _scratch = Scratch::enter();
     // SAFETY: the copy is null or a row of `pg_class`, whose fixed part is read.

@@ -15,12 +15,12 @@ mod toast;
 
 use super::keys::Keys;
 use super::tables;
+use crate::admin::server::results::Results;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::kinds;
 use crate::ops::cache;
 use crate::pg::access::{Need, OpenTable};
 use crate::pg::relation::{Open, Rel};
-use crate::pg::results::Results;
 use crate::pg::{catalog, inspect};
 use crate::vetting::contents::Contents;
 use crate::vetting::table::Table;

@@ -1,8 +1,8 @@
 //! The rows that `warm_check` returns.
 
+use crate::admin::server::results::{Results, cell};
 use crate::pg::inspect;
 use crate::pg::relation::Rel;
-use crate::pg::results::{Results, cell};
 use crate::vetting::{Damage, Flaw};
 use std::cell::Cell;
 use warm_format::Tid;

@@ -1,8 +1,8 @@
 //! Drawing some of the pages that have changed, and reading the writes off them.
 
 use super::effect::{Effect, Judge};
+use crate::admin::server::cached_pages::changed_since;
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::cached_pages::changed_since;
 use crate::pg::inspect::{is_newer_than_snapshot, is_visible};
 use crate::pg::relation::Rel;
 use crate::pg::shmem::scatter;

@@ -1,8 +1,8 @@
 //! Changing a table's access method in the catalogs alone.
 
-use super::access::{OpenTable, class_of};
-use super::relation::Rel;
-use super::{compat, oids_in};
+use crate::pg::access::{OpenTable, class_of};
+use crate::pg::relation::Rel;
+use crate::pg::{compat, oids_in};
 use pgrx::pg_sys::{self, Oid};
 
 /// Whether a partitioned table has an access method, for its new partitions.

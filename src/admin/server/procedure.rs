@@ -1,8 +1,8 @@
 //! A procedure that runs transactions of its own, VACUUM among them.
 
-use super::access::as_owner;
-use super::error::raise;
-use super::relation::Rel;
+use crate::pg::access::as_owner;
+use crate::pg::error::raise;
+use crate::pg::relation::Rel;
 use pgrx::{PgSqlErrorCode, pg_sys};
 
 /// The right to commit. Between its steps the backend holds no snapshot.

@@ -1,7 +1,7 @@
 //! Finding the pages of some tables that have lately changed, without reading the tables.
 
-use super::compat;
-use super::relation::Rel;
+use crate::pg::compat;
+use crate::pg::relation::Rel;
 use pgrx::pg_sys::{self, Datum};
 use std::collections::HashMap;
 use warm_format::{Block, PAGE_SIZE};
@@ -20,10 +20,10 @@ pub fn changed_since(tables: &[Rel<'_>], since: u64, mut found: impl FnMut(usize
     let files: HashMap<_, _> = (tables.iter().map(|&table| compat::file_of(table)))
         .zip(0..)
         .collect();
-    let database = super::shmem::database();
+    let database = crate::pg::shmem::database();
     // SAFETY: set when the server starts.
     for buffer in 0..unsafe { pg_sys::NBuffers } as usize {
-        super::check_for_interrupts();
+        crate::pg::check_for_interrupts();
         // SAFETY: the buffer exists. Its tag, state and LSN are plain numbers, and only guide us.
         let (tag, state, lsn) = unsafe {
             let header = &raw const (*pg_sys::BufferDescriptors.add(buffer)).bufferdesc;

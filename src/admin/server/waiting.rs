@@ -1,11 +1,11 @@
 //! Waiting for other transactions, for a limited time.
 
-use super::access::required;
-use super::compat;
-use super::error::{attempt, raise};
-use super::relation::Rel;
-use super::scoped::with_setting;
-use super::visibility::follows;
+use crate::pg::access::required;
+use crate::pg::compat;
+use crate::pg::error::{attempt, raise};
+use crate::pg::relation::Rel;
+use crate::pg::scoped::with_setting;
+use crate::pg::visibility::follows;
 use pgrx::datum::Interval;
 use pgrx::{PgSqlErrorCode, pg_sys};
 use std::ffi::CString;
@@ -84,7 +84,7 @@ impl Patience {
             pg_sys::WaitLatch(latch, events as i32, millis, pg_sys::PG_WAIT_EXTENSION);
             pg_sys::ResetLatch(latch);
         }
-        super::check_for_interrupts();
+        crate::pg::check_for_interrupts();
         self.pause = (self.pause * 2).min(Duration::from_millis(100));
     }
 }
