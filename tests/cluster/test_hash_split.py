@@ -11,6 +11,8 @@ ROWS = 400
 # Each key that a row has ever had, looked up in the index.
 FOUND = f"""SELECT id, h FROM generate_series(1, {4 * ROWS}) key,
     LATERAL (SELECT * FROM t WHERE h = key OFFSET 0) t ORDER BY id"""
+KEY_OF_NEW_BUCKET = """SELECT min(key) FROM generate_series(10000, 20000) key,
+    hash_metapage_info(get_raw_page('t_h', 0)) WHERE hashint4(key) & highmask = maxbucket"""
 
 
 def assert_index_agrees(session: Session) -> None:
@@ -45,6 +47,9 @@ def test_updates_during_and_after_the_split(start: Start, watch: Watch, last_rec
 
     session = Session(copy)
     assert_index_agrees(session)
+    # Whoever finishes the split would take an entry under the same root for one that has moved.
+    session.run("CREATE EXTENSION pageinspect")
+    session.run(f"BEGIN; UPDATE t SET h = {session.value(KEY_OF_NEW_BUCKET)}; ROLLBACK")
     for key in (f"id + {2 * ROWS}", "id", f"id + {3 * ROWS}"):
         before = session.counter("n_tup_warm_upd")
         session.run(f"UPDATE t SET h = {key} WHERE id % 2 = 0")
