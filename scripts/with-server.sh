@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: with-server.sh release|test [-r REQUIREMENTS] COMMAND...
+# Usage: with-server.sh release|switches|test [-r REQUIREMENTS] COMMAND...
 #
 # Build the extension, and run a command whose $PG_CONFIG is a private copy of the server with
 # the extension in it. With $OLD_PG_CONFIG, that server is copied too, as $WARM_OLD_PG_CONFIG.

@@ -1,24 +1,64 @@
-//! Pause points and switches for safeguards. Without the `testing` feature they
-//! compile to nothing. `docs/testing.md` lists them.
+//! Pause points and simulations, with the feature `testing`, and switches for safeguards and
+//! optimisations, with `switches`. Otherwise they compile to nothing. `docs/testing.md` lists them.
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
 #[cfg(not(feature = "testing"))]
 pub use absent::*;
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 #[cfg(feature = "testing")]
 pub use present::*;
+use std::ffi::{CStr, CString, c_char, c_void};
+
+type Setting = GucSetting<Option<CString>>;
+static DISABLE: Setting = Setting::new(None);
+/// The words of `DISABLE`, split beforehand so that asking costs too little to distort a benchmark.
+static mut DISABLED: &[&[u8]] = &[];
+
+#[inline(always)]
+pub fn is_disabled(switch: &str) -> bool {
+    // SAFETY: a backend has one thread, and the words are never freed.
+    cfg!(feature = "switches") && unsafe { DISABLED }.contains(&switch.as_bytes())
+}
+
+unsafe extern "C-unwind" fn split_switches(value: *const c_char, _extra: *mut c_void) {
+    // SAFETY: the server passes a string or null, and a backend has one thread.
+    unsafe {
+        let value = if value.is_null() {
+            c""
+        } else {
+            CStr::from_ptr(value)
+        };
+        let words = value.to_bytes().to_vec().leak().split(|&byte| byte == b' ');
+        DISABLED = Vec::from_iter(words).leak();
+    }
+}
+
+pub fn define_settings() {
+    if cfg!(feature = "switches") {
+        // SAFETY: the hook raises no error.
+        unsafe {
+            GucRegistry::define_string_guc_with_hooks(
+                c"warm.test_disable",
+                c"Safeguards or optimisations to switch off.",
+                c"",
+                &DISABLE,
+                GucContext::Userset,
+                GucFlags::default(),
+                None,
+                Some(split_switches),
+                None,
+            );
+        }
+    }
+    #[cfg(feature = "testing")]
+    present::define_test_settings();
+}
 
 #[cfg(not(feature = "testing"))]
 mod absent {
-    pub fn define_settings() {}
-
     #[inline(always)]
     pub fn reach(_point: &str) {}
-
-    #[inline(always)]
-    pub fn is_disabled(_safeguard: &str) -> bool {
-        false
-    }
 
     #[inline(always)]
     pub fn is_mode(_mode: &str) -> bool {
@@ -28,30 +68,23 @@ mod absent {
 
 #[cfg(feature = "testing")]
 mod present {
-    use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
-    use std::ffi::CString;
+    use super::Setting;
+    use pgrx::{GucContext, GucFlags, GucRegistry, pg_sys};
 
-    type Setting = GucSetting<Option<CString>>;
     static POINT: Setting = Setting::new(None);
     static ACTION: Setting = Setting::new(None);
-    static DISABLE: Setting = Setting::new(None);
     static MODE: Setting = Setting::new(None);
 
     /// The advisory lock that holds a session at its pause point.
     const GATE: u32 = 4242;
 
-    pub fn define_settings() {
+    pub(super) fn define_test_settings() {
         for (name, purpose, setting) in [
             (c"warm.test_point", c"The point at which to act.", &POINT),
             (
                 c"warm.test_action",
                 c"What to do there: wait, error, crash or invalidate.",
                 &ACTION,
-            ),
-            (
-                c"warm.test_disable",
-                c"A safeguard to switch off.",
-                &DISABLE,
             ),
             (c"warm.test_mode", c"Rare situations to simulate.", &MODE),
         ] {
@@ -66,16 +99,6 @@ mod present {
         }
     }
 
-    fn is(setting: &Setting, value: &str) -> bool {
-        setting
-            .get()
-            .is_some_and(|set| set.as_bytes() == value.as_bytes())
-    }
-
-    pub fn is_disabled(safeguard: &str) -> bool {
-        is(&DISABLE, safeguard)
-    }
-
     pub fn is_mode(mode: &str) -> bool {
         let modes = MODE.get().unwrap_or_default();
         modes.to_string_lossy().split(' ').any(|each| each == mode)
@@ -83,7 +106,10 @@ mod present {
 
     /// Acts if the session asked to at `point`. No buffer lock is held there.
     pub fn reach(point: &str) {
-        if !is(&POINT, point) {
+        if POINT
+            .get()
+            .is_none_or(|set| set.as_bytes() != point.as_bytes())
+        {
             return;
         }
         // SAFETY: all of these may be called at any time in a transaction.

@@ -50,13 +50,17 @@ run_cargo() {
     cargo "$1" --locked --ignore-rust-version --no-default-features --features "pg$PG_MAJOR" "${@:2}"
 }
 
-# library_path release|test: where the library for the chosen server is kept.
+# library_path KIND: where the library for the chosen server is kept.
 library_path() { echo "$REPO/build/$(server_name)/$1/warm_am.so"; }
 
-# build_library release|test: a test build has debug assertions and the pause points.
+# build_library release|switches|test: the second is the first with `warm.test_disable`, and shares
+# its dependencies. A test build also has debug assertions and the pause points.
 build_library() {
     local flags=(--release) output=release library
-    if [[ $1 == test ]]; then flags=(--features testing) output=debug; fi
+    case $1 in
+    switches) flags+=(--features switches) ;;
+    test) flags=(--features testing) output=debug ;;
+    esac
     library=$(library_path "$1")
     say "Building warm_am ($1) for $("$PG_CONFIG" --version)"
     prepare_cargo
