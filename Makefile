@@ -5,6 +5,7 @@ SERVER_VERSIONS ?= 15 18
 
 TEST_BUILD := scripts/with-server.sh test
 RELEASE_BUILD := scripts/with-server.sh release
+PLOTTING := $(RELEASE_BUILD) -r bench/requirements.txt
 SUITE := OLD_PG_CONFIG= $(TEST_BUILD) python3 -m harness.suites
 PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 
@@ -12,7 +13,7 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 .NOTPARALLEL:
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
-	bench-shapes bench-instructions dev test-dev test-upgrade test-valgrind
+	bench-shapes bench-instructions bench-report dev test-dev test-upgrade test-valgrind
 
 all:
 	@scripts/build.sh
@@ -36,13 +37,16 @@ demo:
 	@$(RELEASE_BUILD) python3 -m bench.demo $(ARGS)
 
 bench:
-	@$(RELEASE_BUILD) python3 -m bench $(ARGS)
+	@$(PLOTTING) python3 -m bench $(ARGS)
 
 bench-shapes:
-	@$(RELEASE_BUILD) python3 -m bench.shapes $(ARGS)
+	@$(PLOTTING) python3 -m bench.shapes $(ARGS)
 
 bench-instructions:
 	@scripts/with-valgrind.sh $(RELEASE_BUILD) python3 -m bench.instructions $(ARGS)
+
+bench-report:
+	@scripts/bench-report.sh $(ARGS)
 
 lint:
 	@scripts/lint.sh

@@ -6,6 +6,8 @@ import math
 import sys
 from collections.abc import Callable
 
+import psycopg2.extras
+
 from harness.cluster import ClusterError
 
 
@@ -23,9 +25,10 @@ def positive_number(text: str) -> float:
 
 def run_command(name: str, main: Callable[[], None]) -> None:
     """Run `main`, and end with a message in place of a traceback."""
+    psycopg2.extensions.set_wait_callback(psycopg2.extras.wait_select)  # Ctrl-C cancels a query.
     try:
         main()
-    except (ClusterError, OSError) as error:
-        sys.exit(f"{name}: {error}")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, psycopg2.extensions.QueryCanceledError):
         sys.exit(130)
+    except (ClusterError, OSError, psycopg2.Error) as error:
+        sys.exit(f"{name}: {error}")

@@ -56,7 +56,7 @@ def _measure(server: Server, table: Table, seconds: int) -> dict[Variant, list[S
         while (elapsed := time.monotonic() - started) < seconds:
             number += 1
             for variant in PAIR if number % 2 else reversed(PAIR):
-                server.control.query("CHECKPOINT")
+                server.control.run("CHECKPOINT")
                 length = ("--transactions", _per_client(table))
                 samples[variant].append(meters[variant].run(STEP, length, seed=number))
             latest = (

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from bench.memory import MemoryWatch
 from bench.results import Sample, Tick
 from bench.server import Server
-from bench.session import Session
 from bench.workload import PREWARM, Profile, Step, Table
 from harness.cluster import ClusterError
 
@@ -28,23 +27,24 @@ class Meter:
         self._dbname = dbname
         self._table = table
         self._relid = f"'{table.name}'::regclass"
-        self._session = Session(server.cluster, dbname)
+        self._session = server.cluster.connect(dbname)
 
     def close(self) -> None:
         self._session.close()
 
     def prewarm(self) -> None:
-        self._session.query(PREWARM)
+        self._session.run(PREWARM)
 
     def prepare(self, sql: str) -> int:
         """Run statements unmeasured, and return how many of their updates were WARM."""
         before = self._paths()[0]
-        self._session.query(sql)
+        self._session.run(sql)
         return self._paths()[0] - before
 
-    def sizes(self) -> list[int]:
+    def sizes(self) -> tuple[int, ...]:
         """Bytes in the table, and in its indexes."""
-        return self._numbers(f"SELECT pg_table_size({self._relid}), pg_indexes_size({self._relid})")
+        query = f"SELECT pg_table_size({self._relid}), pg_indexes_size({self._relid})"
+        return self._session.run(query)[0]
 
     def run(
         self,
@@ -125,21 +125,18 @@ class Meter:
     def _wait_for_clients(self) -> None:
         """A backend reports its statistics as it exits."""
         query = f"SELECT count(*) FROM pg_stat_activity WHERE application_name = '{_APPLICATION}'"
-        while self._session.query(query) != "0":
+        while self._session.value(query):
             time.sleep(0.002)
 
-    def _numbers(self, query: str) -> list[int]:
-        return [int(field) for field in self._session.query(query).split("|")]
-
-    def _paths(self) -> list[int]:
+    def _paths(self) -> tuple[int, ...]:
         """WARM updates and ordinary ones so far. Unlike the server's counters, these don't lag."""
         if not self._server.with_extension:
-            return [0, 0]
+            return 0, 0
         ordinary = " + ".join(f"n_ordinary_{reason}" for reason in _ORDINARY)
-        return self._numbers(
-            f"SELECT coalesce(sum(n_tup_warm_upd), 0), coalesce(sum({ordinary}), 0)"
+        return self._session.run(
+            f"SELECT coalesce(max(n_tup_warm_upd), 0), coalesce(max({ordinary}), 0)"
             f" FROM warm_stat_tables WHERE relid = {self._relid}"
-        )
+        )[0]
 
     def _counters(self) -> dict[str, int]:
         expressions = {
@@ -151,11 +148,9 @@ class Meter:
         if self._server.profile is Profile.COLD:
             vacuums = "FROM pg_stat_statements WHERE query LIKE 'VACUUM%'"
             for name in ("read", "dirtied"):
-                total = f"coalesce(sum(shared_blks_{name}), 0)"
-                expressions[f"blocks_{name}"] = f"(SELECT {total} {vacuums})"
-        values = self._numbers(f"SELECT {', '.join(expressions.values())}")
+                expressions[f"blocks_{name}"] = f"(SELECT sum(shared_blks_{name}) {vacuums})"
         return {
-            **dict(zip(expressions, values, strict=True)),
+            **self._session.integers(expressions),
             "warm_updates": self._paths()[0],
             "checkpoints": self._server.cluster.log().count("checkpoint starting"),
         }

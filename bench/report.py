@@ -86,7 +86,7 @@ def rewrite(folder: Path, readme: Path, page: Path) -> None:
         raise ValueError(f"no results in {folder}: run `make bench` first")
     everything = [
         "# All results",
-        "`python3 -m bench.report` writes this page from the JSON files beside it."
+        "`make bench-report` writes this page from the JSON files beside it."
         " [Performance](../../docs/performance.md) has the method.",
         "## Real tables",
         shape_tables.details_table(shapes, shape_tables.PUBLISHED_CLIENTS),

@@ -7,10 +7,9 @@ import os
 import platform
 import re
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-from bench.session import Session
 from bench.workload import Profile
 from harness.cluster import Cluster, ClusterError
 
@@ -87,7 +86,7 @@ class Server:
             self.notes.append(f"{why}, so the operating system still caches the table.")
         self.cluster.settings.clear()
         self.cluster.restart({**_ALWAYS, **self.settings})
-        self.control = Session(self.cluster)
+        self.control = self.cluster.connect()
 
     def _why_no_direct_io(self) -> str:
         if self.cluster.installation.major < 16:
@@ -118,11 +117,11 @@ class Server:
         try:
             yield
         finally:
-            self.control = Session(self.cluster.start())
+            self.control = self.cluster.start().connect()
 
     def version(self) -> str:
-        number = self.control.query("SHOW server_version").split()[0]
-        assertions = self.control.query("SHOW debug_assertions") == "on"
+        number = self.control.value("SHOW server_version").split()[0]
+        assertions = self.control.value("SHOW debug_assertions") == "on"
         return f"PostgreSQL {number}{' with assertions' * assertions}"
 
     def set_autovacuum(self, enabled: bool) -> None:
@@ -134,7 +133,7 @@ class Server:
         """The name of a database in which the script has run, now or earlier."""
         if script not in self._templates:
             name = next(self._names)
-            self.control.query(f"CREATE DATABASE {name} STRATEGY file_copy")
+            self.control.run(f"CREATE DATABASE {name} STRATEGY file_copy")
             # With its counters zeroed, autovacuum leaves the database as it is.
             reset = "SELECT pg_stat_force_next_flush(); SELECT pg_stat_reset();"
             self.cluster.psql(f"SET maintenance_work_mem = '256MB'; {script} {reset}", name)
@@ -143,14 +142,14 @@ class Server:
 
     def unload_all_but(self, scripts: Collection[str]) -> None:
         for script in self._templates.keys() - scripts:
-            self.control.query(f"DROP DATABASE {self._templates.pop(script)}")
+            self.control.run(f"DROP DATABASE {self._templates.pop(script)}")
 
     @contextmanager
     def copy_of(self, template: str) -> Iterator[str]:
         """A fresh copy, made at a checkpoint. Dropping it ends any autovacuum that it caused."""
-        self.control.query(f"CREATE DATABASE run TEMPLATE {template} STRATEGY file_copy")
+        self.control.run(f"CREATE DATABASE run TEMPLATE {template} STRATEGY file_copy")
         yield "run"
-        self.control.query("DROP DATABASE run WITH (FORCE)")
+        self.control.run("DROP DATABASE run WITH (FORCE)")
 
 
 @contextmanager
@@ -174,6 +173,6 @@ def throwaway_server(profile: Profile, *, with_extension: bool = True) -> Iterat
 
 @contextmanager
 def held_snapshot(cluster: Cluster, dbname: str) -> Iterator[None]:
-    with closing(Session(cluster, dbname)) as session:
-        session.query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    with cluster.connect(dbname) as session:
+        session.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         yield

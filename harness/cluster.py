@@ -26,10 +26,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import psycopg2
+
 from harness.installation import Installation
+from harness.session import Session
 
 Settings = Mapping[str, object]
 
@@ -79,6 +83,9 @@ class Cluster:
         checksums: bool = False,
         initdb_args: Sequence[str] = (),
     ) -> None:
+        # libpq, here and in our programs, must reach this cluster and no other.
+        for name in [name for name in os.environ if name.startswith("PG") and name != "PG_CONFIG"]:
+            del os.environ[name]
         self.installation = Installation(pg_config)
         self.settings: dict[str, object] = {"fsync": "off", **(settings or {})}
         # A program and its arguments, such as valgrind's, under which `start` runs the server.
@@ -145,8 +152,8 @@ class Cluster:
         return f"host={self.host} port={self.port} user={self.user} dbname={dbname}"
 
     def env(self, dbname: str = "postgres") -> dict[str, str]:
-        """An environment in which libpq reaches this cluster and no other."""
-        env = {k: v for k, v in os.environ.items() if k == "PG_CONFIG" or not k.startswith("PG")}
+        """An environment in which libpq reaches this cluster."""
+        env = dict(os.environ)
         env.pop("RUST_BACKTRACE", None)  # It would add a backtrace to every error's detail.
         env.update(PGHOST=self.host, PGPORT=str(self.port), PGUSER=self.user, PGDATABASE=dbname)
         env["PATH"] = os.pathsep.join([str(self.installation.bindir), env.get("PATH", os.defpath)])
@@ -187,16 +194,31 @@ class Cluster:
                 process.kill()
                 raise
         if check and process.returncode != 0:
-            raise ClusterError(
-                f"{program} exited with {process.returncode}\n{stdout[-2000:]}{stderr[-4000:]}"
-                f"--- end of the server's log ---\n{self.log()[-2000:]}"
-            )
+            printed = stdout[-2000:] + stderr[-4000:]
+            raise self._failure(f"{program} exited with {process.returncode}\n{printed}")
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
+    def connect(self, dbname: str = "postgres") -> Session:
+        return Session(self.dsn(dbname))
+
     def psql(self, sql: str, dbname: str = "postgres", timeout: float | None = None) -> str:
-        """Run a script in one session; return its rows as `a|b` lines. An error raises."""
-        args = ("-XAtq", "-v", "ON_ERROR_STOP=1", "-d", dbname)
-        return self.run("psql", *args, input=sql, timeout=timeout).stdout.strip()
+        """Run a script in a session of its own; return its rows as `a|b` lines, as psql would."""
+
+        def run() -> str:
+            with Session(self.dsn(dbname), as_text=True) as session:
+                return "\n".join("|".join(v or "" for v in row) for row in session.run(sql)).strip()
+
+        try:  # In a thread, since a backend that hangs may not notice a statement_timeout.
+            return ThreadPoolExecutor(1).submit(run).result(timeout)
+        except psycopg2.Error as error:
+            raise self._failure(str(error)) from error
+
+    def _failure(self, message: str) -> ClusterError:
+        return ClusterError(f"{message}--- end of the server's log ---\n{self.log()[-2000:]}")
+
+    def run_psql(self, script: str, dbname: str = "postgres") -> str:
+        """The program itself, for scripts that are written for it."""
+        return self.run("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", dbname, input=script).stdout
 
     def pgbench(self, *args: object, dbname: str = "postgres") -> str:
         return self.run("pgbench", *args, dbname).stdout

@@ -23,7 +23,7 @@ def run_example(readme: Path) -> int:
     """Run the `sql` blocks in order, in one session of a new cluster; return their number."""
     blocks = _SQL_BLOCK.findall(readme.read_text(encoding="utf-8"))
     with Cluster() as cluster:
-        printed = cluster.psql("".join(block + _LOOK_FOR_WARM_UPDATES for block in blocks))
+        printed = cluster.run_psql("".join(block + _LOOK_FOR_WARM_UPDATES for block in blocks))
     if _CHEAP not in printed:
         raise ClusterError(f"the SQL in {readme} never takes the cheap path")
     return len(blocks)

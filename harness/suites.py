@@ -71,7 +71,7 @@ class Suite:
             return ["--load-extension=warm_am"]
         cluster.psql("CREATE DATABASE isolation_regression")
         prelude = self.prelude.read_text(encoding="utf-8")
-        cluster.psql(f"CREATE EXTENSION warm_am;\n{prelude}", "isolation_regression")
+        cluster.run_psql(f"CREATE EXTENSION warm_am;\n{prelude}", "isolation_regression")
         return ["--use-existing", "--dbname=isolation_regression"]
 
     def tests(self, wanted: Sequence[str]) -> list[str]:

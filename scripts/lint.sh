@@ -36,7 +36,7 @@ need_program valgrind
 cc -fsyntax-only -Wall -Wextra -Werror harness/*.c
 need_program shellcheck
 shellcheck --external-sources --check-sourced scripts/*.sh .ci/run
-need_python_packages scripts/lint-requirements.txt
+need_python_packages scripts/lint-requirements.txt {harness,bench}/requirements.txt
 ruff check
 ruff format --check
 python3 -m mypy

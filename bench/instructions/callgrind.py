@@ -10,6 +10,7 @@ from bench.instructions.catalog import Work
 from bench.server import Server
 from bench.workload import PREWARM, Variant
 from harness.cluster import ClusterError
+from harness.session import statements
 
 # Callgrind writes a profile each time that the server enters this function.
 _MARKER = "pg_sleep"
@@ -17,10 +18,7 @@ _MARKER = "pg_sleep"
 
 def _commands(*scripts: str) -> str:
     """For `postgres -j`, in which an empty line ends a command. Only a lone DO can commit."""
-    statements = (
-        s for script in scripts for s in re.findall(r"(?:\$\$.*?\$\$|[^;])+", script, re.S)
-    )
-    return "".join(f"{statement.strip()};\n\n" for statement in statements if statement.strip())
+    return "".join(f"{each};\n\n" for script in scripts for each in statements(script))
 
 
 def count(server: Server, work: Work, variant: Variant, profiles: Path | None) -> int:

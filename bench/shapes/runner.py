@@ -6,12 +6,12 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from bench.server import Server, hardware
-from bench.session import Session
 from bench.shapes import sql, verify
 from bench.shapes.clients import Clients
 from bench.shapes.results import Comparison, Cost
 from bench.shapes.shape import Shape
 from harness.cluster import ClusterError
+from harness.session import Session
 
 _MEASURED = range(1, 7)
 _CHECKPOINT_BEFORE = (1, 4)
@@ -33,23 +33,22 @@ _COUNTERS = {
 
 
 def _read(session: Session, expressions: dict[str, str]) -> dict[str, int]:
-    session.query("SELECT pg_stat_force_next_flush()")
-    fields = session.query(
-        f"SELECT {', '.join(expressions.values())} FROM pg_stat_user_tables"
-        " JOIN pg_statio_user_tables USING (relid) LEFT JOIN warm_stat_tables USING (relid)"
-        " WHERE relid = 'subject'::regclass"
+    session.run("SELECT pg_stat_force_next_flush()")
+    return session.integers(
+        expressions,
+        "FROM pg_stat_user_tables JOIN pg_statio_user_tables USING (relid)"
+        " LEFT JOIN warm_stat_tables USING (relid) WHERE relid = 'subject'::regclass",
     )
-    return {n: int(field or 0) for n, field in zip(expressions, fields.split("|"), strict=True)}
 
 
 def _measure(session: Session, clients: Clients, shape: Shape) -> Cost:
     before = _read(session, _COUNTERS)
     for number in _MEASURED:
         if number in _CHECKPOINT_BEFORE:
-            session.query("CHECKPOINT")
+            session.run("CHECKPOINT")
         clients.run_round()
         if number in _VACUUM_AFTER:
-            session.query("VACUUM subject")
+            session.run("VACUUM subject")
     counted = {name: value - before[name] for name, value in _read(session, _COUNTERS).items()}
     state = {
         "table_bytes": "pg_table_size(relid)",
@@ -61,17 +60,17 @@ def _measure(session: Session, clients: Clients, shape: Shape) -> Cost:
 
 def _run_copy(
     server: Server, template: str, shape: Shape, count: int, *, adopt: bool
-) -> tuple[Cost, str, list[str]]:
+) -> tuple[Cost, object, list[str]]:
     """What the work cost on a fresh copy, a digest of its rows, and what is wrong with it."""
     with (
         server.copy_of(template) as dbname,
-        closing(Session(server.cluster, dbname)) as session,
+        server.cluster.connect(dbname) as session,
         closing(Clients(server.cluster, dbname, count)) as clients,
     ):
         clients.run_round()
-        session.query("VACUUM ANALYZE subject")
+        session.run("VACUUM ANALYZE subject")
         if adopt:
-            session.query("SELECT warm_adopt('subject')")
+            session.run("SELECT warm_adopt('subject')")
         cost = _measure(session, clients, shape)
         clients.run_round()
         problems = list(verify.problems(session, shape)) if adopt else []

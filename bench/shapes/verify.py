@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
-from bench.session import Session
 from bench.shapes.shape import Index, Shape
+from harness.session import Session
 
 _SEQUENTIAL, _BITMAP, _PLAIN, _INDEX_ONLY = "Seq", "Bitmap Index", "Index", "Index Only"
 # The planner's switches that each kind of scan needs. The others are turned off.
@@ -30,32 +31,32 @@ def _keys_digest(index: Index) -> str:
     return f"SELECT count(*), md5(string_agg(k::text, '')) FROM ({ordered}) k"
 
 
-def _answer(session: Session, scan: str, query: str) -> str:
+def _answer(session: Session, scan: str, query: str) -> list[tuple[Any, ...]]:
     """The answer with only that kind of scan left to the planner."""
     switches = "".join(f"SET enable_{s} = {s in _SWITCHES[scan]};" for s in _ALL_SWITCHES)
-    return session.query(switches + query)
+    return session.run(switches + query)
 
 
 def _disagreements(session: Session, query: str, *scans: str) -> Iterator[str]:
     expected = _answer(session, _SEQUENTIAL, query)
     for scan in scans:
-        if "Seq Scan" in _answer(session, scan, f"EXPLAIN {query}"):
+        if any("Seq Scan" in line for (line,) in _answer(session, scan, f"EXPLAIN {query}")):
             yield f"no index serves: {query}"
         elif (found := _answer(session, scan, query)) != expected:
             yield f"{scan} Scan gave {found}, but Seq Scan {expected}: {query}"
 
 
-def contents(session: Session) -> str:
+def contents(session: Session) -> object:
     """Equal for tables with equal rows."""
     return _answer(session, _SEQUENTIAL, _rows_digest("true"))
 
 
 def problems(session: Session, shape: Shape) -> Iterator[str]:
     """Of a warm table. Index scans remove stale entries, so they come last."""
-    yield from session.query("SELECT message FROM warm_check('subject') LIMIT 5").splitlines()
+    yield from (row[0] for row in session.run("SELECT message FROM warm_check('subject') LIMIT 5"))
     for probe in shape.probes:
         query = _rows_digest(probe)
-        if _answer(session, _SEQUENTIAL, query).startswith("0|"):
+        if _answer(session, _SEQUENTIAL, query) == [(0, None)]:
             yield f"no row matches: {probe}"
         yield from _disagreements(session, query, _BITMAP)
     for index in (Index(shape.key), *shape.indexes):

@@ -20,6 +20,6 @@ install_files() {
 # in_private_server DESTDIR COMMAND...: run with PG_CONFIG naming a copy of the chosen server
 # that also holds the files under DESTDIR.
 in_private_server() {
-    need_python
+    need_python_packages harness/requirements.txt
     python3 -m harness.stage --overlay "$1" "$PG_CONFIG" "${@:2}"
 }
