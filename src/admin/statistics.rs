@@ -1,26 +1,22 @@
 //! The functions behind `warm_stat_tables` and `warm_stat_indexes`.
 
 use crate::ops::room;
-use crate::stats::{self, Sheet};
+use crate::stats::{self, Counter};
 use pgrx::prelude::*;
 
-/// The counters of one table, in the order of [`stats::Counter`].
 #[pg_extern]
 fn warm_stat_counters(table: pg_sys::Oid) -> Vec<i64> {
-    let counts = stats::read::<{ Sheet::First.shown() }>(table, Sheet::First);
-    counts.map(|count| count as i64).to_vec()
+    stats::read(table, Counter::WarmUpdates..=Counter::RemovedByVacuum).collect()
 }
 
-/// Has a function of its own, since the length of that array is released.
 #[pg_extern]
 fn warm_stat_no_gain(table: pg_sys::Oid) -> i64 {
-    let [no_gain] = stats::read(table, Sheet::Second);
-    no_gain as i64
+    stats::read(table, Counter::NoGain..=Counter::NoGain).sum()
 }
 
 #[pg_extern]
 fn warm_stat_index_counters(index: pg_sys::Oid) -> Vec<i64> {
-    stats::of_index(index).map(|count| count as i64).to_vec()
+    stats::read(index, Counter::Written..=Counter::Stale).collect()
 }
 
 #[pg_extern]

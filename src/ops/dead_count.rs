@@ -10,7 +10,8 @@ use crate::pg::buffer::lock_may_be_held;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
 use crate::pg::{compat, is_in_transaction};
-use crate::stats::{self, Counter, Sheet, Words};
+use crate::stats::{self, Tuning, TuningState};
+use crate::testing;
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,34 +19,38 @@ use std::sync::atomic::Ordering::Relaxed;
 /// After an update that may have left a stale entry.
 #[inline]
 pub fn tally(table: Rel<'_>, facts: &TableFacts) {
-    if !facts.counters.add(Counter::Unswept, 1) {
-        table.add_dead_tuples(1);
+    match facts.counters.tuning() {
+        Some(state) if !testing::is_disabled("tallies") => {
+            _ = state[Tuning::Unswept].fetch_add(1, Relaxed)
+        }
+        _ => table.add_dead_tuples(1),
     }
 }
 
-fn words(table: Rel<'_>) -> Option<Words> {
-    let may_map = stats::is_mapped(Sheet::First) || is_in_transaction() && !lock_may_be_held();
-    Words::of(table.oid(), Sheet::First, may_map)
+fn tuning_of(table: Rel<'_>) -> Option<TuningState> {
+    let may_map = stats::is_mapped() || is_in_transaction() && !lock_may_be_held();
+    TuningState::of(table.oid(), may_map).filter(|_| !testing::is_disabled("tallies"))
 }
 
 /// The updates that no VACUUM has cleaned up after.
 pub fn unswept(table: Rel<'_>) -> u64 {
-    words(table).map_or(0, |words| words[Counter::Unswept].load(Relaxed))
+    tuning_of(table).map_or(0, |state| state[Tuning::Unswept].load(Relaxed))
 }
 
 /// False if the tally may have begun with stale entries in place, as after a restart.
 pub fn is_tally_whole(table: Rel<'_>) -> bool {
-    words(table).is_some_and(|words| words[Counter::Sweeps].load(Relaxed) > 0)
+    tuning_of(table).is_some_and(|state| state[Tuning::Sweeps].load(Relaxed) > 0)
 }
 
 /// A VACUUM has swept the indexes. It found so many updates `unswept` when it began, and had to
 /// leave so many old versions `unpruned`, committed or not.
 pub fn after_vacuum(table: Rel<'_>, facts: &TableFacts, unswept: u64, unpruned: u64) {
-    facts.counters.add(Counter::Sweeps, 1);
-    if let Some(words) = words(table) {
+    // The table takes a slot, if it has none.
+    if let Some(state) = facts.counters.tuning().and_then(|_| tuning_of(table)) {
+        state[Tuning::Sweeps].fetch_add(1, Relaxed);
         let swept = unswept.saturating_sub(unpruned);
-        words[Counter::Unswept].update(Relaxed, Relaxed, |n| n.saturating_sub(swept));
-        words[Counter::Restored].store(0, Relaxed);
+        state[Tuning::Unswept].update(Relaxed, Relaxed, |n| n.saturating_sub(swept));
+        state[Tuning::Restored].store(0, Relaxed);
     }
 }
 
@@ -71,10 +76,10 @@ impl Before {
 /// Puts back those of the `pruned` versions that may have left an entry. Once the counters are
 /// mapped, this raises no error.
 pub fn restore(table: Rel<'_>, pruned: u64) {
-    if let Some(words) = words(table) {
-        let unswept = words[Counter::Unswept].load(Relaxed);
+    if let Some(state) = tuning_of(table) {
+        let unswept = state[Tuning::Unswept].load(Relaxed);
         let due = |restored| (unswept.saturating_sub(restored).min(pruned)).min(i32::MAX as u64);
-        let restored = words[Counter::Restored].update(Relaxed, Relaxed, |n| n + due(n));
+        let restored = state[Tuning::Restored].update(Relaxed, Relaxed, |n| n + due(n));
         table.add_dead_tuples(due(restored) as i32);
     }
 }

@@ -5,8 +5,8 @@
 //! processes that have yet to do so: if any are left at the next start, there was a crash, and it
 //! is thrown away. Trouble with the file costs only the counters.
 
-use super::board::{FIRST_COUNTER, OWNER, SLOTS, Slot, WORDS};
-use super::{Sheet, board};
+use super::slots;
+use super::slots::{FIRST_COUNTER, OWNER, SLOTS, Slot, Slots, WORDS};
 use crate::pg::local::Local;
 use crate::pg::shmem;
 use std::cell::{Cell, RefCell};
@@ -19,15 +19,14 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Base backups leave this directory out, so a standby starts with counters of its own.
-const PATH: &str = "pg_stat_tmp/warm_am.stat";
-const MAGIC: u64 = u64::from_le_bytes(*b"warmst01");
+const PATH: &str = "pg_stat_tmp/warm_am.counters";
+const MAGIC: u64 = u64::from_le_bytes(*b"warmst02");
 const PATIENCE: Duration = Duration::from_millis(500);
 /// The size of the header, and of each slot's copy.
 const RECORD: usize = size_of::<Slot>();
 
-/// The slots that this process may have changed, by their places on the boards.
-static CHANGED: Local<RefCell<BTreeSet<(Sheet, usize)>>> =
-    Local::new(RefCell::new(BTreeSet::new()));
+/// The slots that this process may have changed, by their places.
+static CHANGED: Local<RefCell<BTreeSet<usize>>> = Local::new(RefCell::new(BTreeSet::new()));
 /// Whether the file counts this process.
 static IS_AWAITED: Local<Cell<bool>> = Local::new(Cell::new(false));
 
@@ -69,33 +68,29 @@ impl Locked {
         self.write(0, &[MAGIC, awaited.wrapping_add_signed(by)])
     }
 
-    fn save(&self, slots: &BTreeSet<(Sheet, usize)>) -> io::Result<()> {
-        slots.iter().try_for_each(|&(sheet, at)| {
-            let slot = &board(sheet).ok_or(io::ErrorKind::NotFound)?.slots[at];
-            let words = slot.each_ref().map(|word| word.load(Relaxed));
-            self.write(1 + sheet as usize * SLOTS + at, &words)
-        })
+    fn save(&self, places: &BTreeSet<usize>) -> io::Result<()> {
+        let all = slots().ok_or(io::ErrorKind::NotFound)?.all;
+        let words = |at: usize| all[at].each_ref().map(|word| word.load(Relaxed));
+        (places.iter()).try_for_each(|&at| self.write(1 + at, &words(at)))
     }
 
-    /// Adds the saved counters to the boards, and writes them back at their new places.
-    fn restore(&self) -> io::Result<()> {
-        let (mut bytes, mut slots) = (Vec::new(), BTreeSet::new());
+    /// Adds the saved counters to the slots, and writes them back at their new places.
+    fn restore(&self, slots: Slots<'_>) -> io::Result<()> {
+        let (mut bytes, mut places) = (Vec::new(), BTreeSet::new());
         if self.awaited() == Some(0) {
-            let most = RECORD * (1 + Sheet::ALL.len() * SLOTS);
+            let most = RECORD * (1 + SLOTS);
             (&self.0).take(most as u64).read_to_end(&mut bytes)?;
         }
-        for (number, record) in bytes.as_chunks().0.iter().skip(1).enumerate() {
-            let (sheet, words) = (Sheet::ALL[number / SLOTS], words_in(record));
-            if let Some(board) = board(sheet).filter(|_| words[OWNER] != 0) {
-                let slot = board.claim(words[OWNER]);
-                for at in FIRST_COUNTER..FIRST_COUNTER + sheet.saved() {
-                    slot[at].fetch_add(words[at], Relaxed);
-                }
-                slots.extend(board.slots.element_offset(slot).map(|at| (sheet, at)));
+        let records = bytes.as_chunks().0.iter().skip(1).map(words_in);
+        for words in records.filter(|words| words[OWNER] != 0) {
+            let slot = slots.claim(words[OWNER]);
+            for at in FIRST_COUNTER..WORDS {
+                slot[at].fetch_add(words[at], Relaxed);
             }
+            places.extend(slots.all.element_offset(slot));
         }
         self.0.set_len(0)?;
-        self.save(&slots)?;
+        self.save(&places)?;
         let mut header = [0; WORDS];
         header[0] = MAGIC;
         self.write(0, &header)
@@ -108,22 +103,20 @@ fn words_in(record: &[u8; RECORD]) -> [u64; WORDS] {
 
 /// Reads the file back, once in the server's life. No buffer lock may be held.
 pub fn restore() {
-    let Some(first) = board(Sheet::First).filter(|_| shmem::has_postmaster()) else {
+    let Some(slots) = slots().filter(|_| shmem::has_postmaster()) else {
         return;
     };
-    let is_due = || first.is_restored.load(Acquire) == 0;
+    let is_due = || slots.is_restored.load(Acquire) == 0;
     if !is_due() {
         return;
     }
-    // Mapping may raise an error, which must not come halfway.
-    Sheet::ALL.into_iter().for_each(|sheet| _ = board(sheet));
     let file = Locked::open();
     let outcome = match &file {
         _ if !is_due() => return,
-        Ok(file) => file.restore().map_err(|error| error.to_string()),
+        Ok(file) => file.restore(slots).map_err(|error| error.to_string()),
         Err(error) => Err(error.to_string()),
     };
-    first.is_restored.store(1, Release);
+    slots.is_restored.store(1, Release);
     drop(file);
     if let Err(error) = outcome {
         pgrx::log!("warm_am: could not use file \"{PATH}\" for the counters: {error}");
@@ -131,11 +124,11 @@ pub fn restore() {
 }
 
 /// Has `slot` saved when this process ends. True if it is the first.
-pub fn will_change(sheet: Sheet, slot: &Slot) -> bool {
-    let at = board(sheet).and_then(|board| board.slots.element_offset(slot));
+pub fn will_change(slot: &Slot) -> bool {
+    let at = slots().and_then(|slots| slots.all.element_offset(slot));
     let mut changed = CHANGED.borrow_mut();
     let is_first = changed.is_empty();
-    changed.extend(at.map(|at| (sheet, at)));
+    changed.extend(at);
     if is_first && shmem::has_postmaster() {
         let counted = Locked::open().and_then(|file| file.change_awaited(1));
         IS_AWAITED.set(counted.is_ok());

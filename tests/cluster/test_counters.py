@@ -16,7 +16,7 @@ from harness.cluster import Cluster, wait_until
 
 QUERIES = Path(__file__).parents[2] / "contrib" / "postgres_exporter.yaml"
 EXPORTER = shutil.which("prometheus-postgres-exporter") or shutil.which("postgres_exporter")
-FILE = "pg_stat_tmp/warm_am.stat"
+FILE = "pg_stat_tmp/warm_am.counters"
 TABLE = """
     CREATE TABLE t (id int PRIMARY KEY, a int, b int, tags int[]) USING warm WITH (fillfactor = 30);
     INSERT INTO t SELECT n, n, n, '{}' FROM generate_series(1, 1000) n;

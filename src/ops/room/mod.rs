@@ -4,10 +4,10 @@
 //! We only prune as any reader would, and give heap a page to try first. So no mistake here can
 //! harm a row.
 
-mod lesson;
+mod learn;
 mod place;
 
-pub use lesson::Event;
+pub use learn::Event;
 
 use super::scan;
 use crate::index::facts::TableFacts;
@@ -16,8 +16,9 @@ use crate::pg::placement::{Placement, fillfactor_of, free_on};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, next_xid};
 use crate::settings;
-use crate::stats::{Sheet, Words};
-use lesson::{Lesson, Overflow};
+use crate::stats::TuningState;
+use crate::testing::is_disabled;
+use learn::{LearnedFillfactor, Overflow};
 use pgrx::pg_sys::Oid;
 use warm_format::Tid;
 
@@ -28,40 +29,45 @@ fn is_on() -> bool {
 
 /// No buffer may be locked. Without an index, staying on the page saves next to nothing.
 #[inline]
-fn words(facts: &TableFacts) -> Option<Words> {
-    (is_on() && !facts.indexes.is_empty()).then(|| facts.counters.words(Sheet::Second))?
+fn tuning_of(facts: &TableFacts) -> Option<TuningState> {
+    (is_on() && !facts.indexes.is_empty()).then(|| facts.counters.tuning())?
 }
 
 /// Whether writes that stay on their page need not be told of. This calls no server code.
 #[inline]
 pub fn is_idle(facts: &TableFacts) -> bool {
-    match facts.counters.words_at_hand(Sheet::Second) {
-        Some(words) => !lesson::is_learning(&words),
+    match facts.counters.tuning_at_hand() {
+        Some(state) => !learn::is_learning(&state),
         None => facts.indexes.is_empty() || !is_on(),
     }
 }
 
 /// `None` if `table` is no table.
 pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
-    let (own, words) = (fillfactor_of(table)?, Words::of(table, Sheet::Second, true));
-    let lesson = words.filter(|_| is_on()).as_ref().and_then(Lesson::of);
-    Some(lesson.map_or(own, |lesson| lesson.fill().min(own)))
+    let (own, state) = (fillfactor_of(table)?, TuningState::of(table, true));
+    let learned = state
+        .filter(|_| is_on())
+        .as_ref()
+        .and_then(LearnedFillfactor::of);
+    Some(learned.map_or(own, |learned| learned.fill().min(own)))
 }
 
 /// Before heap inserts a row of `size` bytes, if that is known.
 #[inline]
 pub fn before_insert(table: Rel<'_>, facts: &TableFacts, size: impl FnOnce() -> Option<usize>) {
-    if let Some(words) = words(facts).filter(lesson::is_learning) {
+    if let Some(state) = tuning_of(facts).filter(learn::is_learning) {
         let pages = Placement(table);
-        lesson::learn(
-            &words,
+        learn::learn(
+            &state,
             Event::Inserted,
             pages.fillfactor(),
             || None,
             next_xid,
         );
-        if let Some(lesson) = Lesson::of(&words) {
-            place::place(pages, facts, &words, lesson, size());
+        if let Some(learned) =
+            LearnedFillfactor::of(&state).filter(|_| !is_disabled("room_inserts"))
+        {
+            place::place(pages, facts, &state, learned, size());
         }
     }
 }
@@ -75,29 +81,29 @@ pub fn before_update(
     old: Tid,
     size: impl FnOnce() -> Option<usize>,
 ) -> bool {
-    let Some(words) = words(facts).filter(lesson::is_learning) else {
+    let Some(state) = tuning_of(facts).filter(learn::is_learning) else {
         return false;
     };
-    if let Some(lesson) = Lesson::of(&words) {
+    if let Some(learned) = LearnedFillfactor::of(&state).filter(|_| !is_disabled("room_moves")) {
         let pages = Placement(table);
         let size = size().or_else(|| pages.smallest_on(old.block));
         if Some(free_on(&scan::pin_again(table, old.block))) < size {
-            place::place(pages, facts, &words, lesson, size);
+            place::place(pages, facts, &state, learned, size);
         }
     }
     true
 }
 
 pub fn after_update(table: Rel<'_>, facts: &TableFacts, old: Tid, event: Event) {
-    let is_wanted = |words: &Words| event == Event::Moved || lesson::is_learning(words);
-    if let Some(words) = words(facts).filter(is_wanted) {
-        let look = || overflow(table, old, Lesson::of(&words));
-        lesson::learn(&words, event, Placement(table).fillfactor(), look, next_xid);
+    let is_wanted = |state: &TuningState| event == Event::Moved || learn::is_learning(state);
+    if let Some(state) = tuning_of(facts).filter(is_wanted) {
+        let look = || overflow(table, old, LearnedFillfactor::of(&state));
+        learn::learn(&state, event, Placement(table).fillfactor(), look, next_xid);
     }
 }
 
 /// Weighs the page that the row at `old` has just left.
-fn overflow(table: Rel<'_>, old: Tid, lesson: Option<Lesson>) -> Option<Overflow> {
+fn overflow(table: Rel<'_>, old: Tid, learned: Option<LearnedFillfactor>) -> Option<Overflow> {
     let (pinned, horizon) = (
         Pinned::read(table, old.block, Strategy::NORMAL),
         Horizon::of(table),
@@ -119,9 +125,10 @@ fn overflow(table: Rel<'_>, old: Tid, lesson: Option<Lesson>) -> Option<Overflow
         }
     }
     let xmin = lock.page().version(old.offset)?.xmin();
-    let is_recent = |lesson: Lesson| xmin >= FIRST_NORMAL_XID && !follows(lesson.since, xmin);
+    let is_recent =
+        |learned: LearnedFillfactor| xmin >= FIRST_NORMAL_XID && !follows(learned.since, xmin);
     Some(Overflow {
         fill: (100 * rows).checked_div(rows + older)? as u32,
-        is_repeat: lesson.is_some_and(is_recent) && horizon.has_passed(xmin),
+        is_repeat: learned.is_some_and(is_recent) && horizon.has_passed(xmin),
     })
 }

@@ -3,12 +3,13 @@
 //! Room within the file costs nothing. The file grows for its sake only while little of it is
 //! spare, that is, free space that heap would have used first. That bounds its size by heap's.
 
-use super::lesson::Lesson;
+use super::learn::LearnedFillfactor;
 use crate::index::facts::TableFacts;
 use crate::ops::dead_count::{self, Before};
 use crate::pg::placement::{EMPTY_PAGE, Placement};
 use crate::pg::visibility::{follows, is_hidden_from_another, own_xid, unsettled_among};
-use crate::stats::{Counter, Words};
+use crate::stats::{Tuning, TuningState};
+use crate::testing::is_disabled;
 use std::sync::atomic::Ordering::Relaxed;
 use warm_format::page::POINTER_SIZE;
 use warm_format::{Block, PAGE_SIZE};
@@ -66,8 +67,8 @@ impl Search<'_> {
 
     /// Until VACUUM, the map knows nothing of the pages that rows have left. So all backends move
     /// one hand round the file, and prune the changed pages that it passes.
-    fn among_vacated(&self, words: &Words, blocks: Block, room: usize) -> Option<Block> {
-        let (table, hand) = (self.pages.0, &words[Counter::Hand]);
+    fn among_vacated(&self, state: &TuningState, blocks: Block, room: usize) -> Option<Block> {
+        let (table, hand) = (self.pages.0, &state[Tuning::Hand]);
         let first = Some(hand.load(Relaxed) as Block).filter(|&first| first < blocks);
         let first = first.unwrap_or(0);
         let (end, before) = (
@@ -102,9 +103,9 @@ impl Search<'_> {
     }
 
     /// The last estimate, which serves until a small part of the file may have been filled.
-    fn recent_spare(&self, words: &Words, blocks: Block) -> usize {
+    fn recent_spare(&self, state: &TuningState, blocks: Block) -> usize {
         const USE: u64 = 1 << 8;
-        let word = &words[Counter::Spare];
+        let word = &state[Tuning::Spare];
         let earlier = word.try_update(Relaxed, Relaxed, |word| word.checked_sub(USE));
         let word = earlier.unwrap_or_else(|_| {
             let fresh = self.spare(blocks).min(100) as u64 + u64::from(blocks / 256).min(64) * USE;
@@ -117,18 +118,18 @@ impl Search<'_> {
 
 /// The percentage of a file of so many `blocks` that may be spare.
 ///
-/// The batch that began the lesson may be the first of many, so it gets an advance, while the pages
+/// The batch that began the making of room may be the first of many, so it gets an advance, while the pages
 /// `added` for room are few. If it goes on to update every row, the rest of them fill that room.
-fn spare_allowed(lesson: Lesson, blocks: usize, added: usize) -> usize {
-    let first_batch = own_xid().filter(|&own| follows(lesson.since, own));
+fn spare_allowed(learned: LearnedFillfactor, blocks: usize, added: usize) -> usize {
+    let first_batch = own_xid().filter(|&own| follows(learned.since, own));
     let has_advance = |own| match is_hidden_from_another(own) {
         true => 100 * added < ADVANCE_UNDER_SNAPSHOT * blocks,
         false => 100 * added < ADVANCE * blocks,
     };
-    let share = match lesson.is_churning {
-        _ if first_batch.is_some_and(has_advance) => MOST_SPARE,
-        true => SPARE_IN_CHURN,
-        false => SPARE_OTHERWISE,
+    let share = match learned.is_churning {
+        _ if first_batch.is_some_and(has_advance) && !is_disabled("room_advance") => MOST_SPARE,
+        true if !is_disabled("room_churn") => SPARE_IN_CHURN,
+        _ => SPARE_OTHERWISE,
     };
     share.max(100 * TRIFLE / blocks.max(1))
 }
@@ -138,11 +139,11 @@ fn spare_allowed(lesson: Lesson, blocks: usize, added: usize) -> usize {
 pub fn place(
     pages: Placement<'_>,
     facts: &TableFacts,
-    words: &Words,
-    lesson: Lesson,
+    state: &TuningState,
+    learned: LearnedFillfactor,
     size: Option<usize>,
 ) {
-    let (own, wanted) = (room_at(pages.fillfactor()), room_at(lesson.fill()));
+    let (own, wanted) = (room_at(pages.fillfactor()), room_at(learned.fill()));
     if wanted <= own {
         return;
     }
@@ -171,18 +172,23 @@ pub fn place(
     }
 
     let blocks = pages.0.blocks();
-    if let Some(block) = search.among_vacated(words, blocks, wanted) {
+    if !is_disabled("room_vacated")
+        && let Some(block) = search.among_vacated(state, blocks, wanted)
+    {
         return aim(block, wanted);
     }
-    let added = &words[Counter::Added];
-    let allowed = spare_allowed(lesson, blocks as usize, added.load(Relaxed) as usize);
-    if search.recent_spare(words, blocks) <= allowed {
+    let added = &state[Tuning::PagesAdded];
+    let allowed = spare_allowed(learned, blocks as usize, added.load(Relaxed) as usize);
+    if search.recent_spare(state, blocks) <= allowed && !is_disabled("room_growth") {
         added.fetch_add(1, Relaxed);
         return aim(pages.extend(), wanted);
     }
     // The emptiest pages fill first, each with a quarter less room than the one that failed.
     let less = |room: &usize| Some(own + (room - own) * 3 / 4).filter(|&r| r >= own + LEAST_ROOM);
-    for room in std::iter::successors(less(&wanted), less) {
+    for room in std::iter::successors(
+        less(&wanted).filter(|_| !is_disabled("room_emptiest")),
+        less,
+    ) {
         if let Some(block) = search.in_map(room) {
             return aim(block, room);
         }

@@ -26,7 +26,7 @@ use crate::pg::unguarded::bare;
 use crate::pg::visibility::VisibilityMap;
 use crate::pg::{guarded, index_row, snapshot};
 use crate::signals::Watch;
-use crate::stats::{self, Sheet};
+use crate::stats;
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, SnapshotType, TupleTableSlot};
 use warm_format::columns::Mask;
@@ -244,7 +244,7 @@ pub unsafe fn end(state: *mut IndexFetchTableData) -> bool {
             kind.end_scan((*fetch).scan);
         }
         match (*fetch).dead_before.pruned(table) {
-            Some(pruned) if stats::is_mapped(Sheet::First) => dead_count::restore(table, pruned),
+            Some(pruned) if stats::is_mapped() => dead_count::restore(table, pruned),
             Some(pruned) => guarded(|| dead_count::restore(table, pruned)),
             None => {}
         }

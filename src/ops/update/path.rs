@@ -12,6 +12,7 @@ use crate::pg::row::Row;
 use crate::pg::toast::Readable;
 use crate::pg::zone::utc_is_true;
 use crate::settings;
+use crate::testing;
 use pgrx::pg_sys::{Oid, RowExclusiveLock};
 use std::cell::{Cell, OnceCell};
 use warm_format::Tid;
@@ -37,7 +38,7 @@ pub fn is_plain_index(index: &IndexFacts) -> bool {
 #[inline]
 pub fn gains_nothing(all: &[IndexFacts], rewritten: usize) -> bool {
     let too_many = TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten));
-    rewritten >= too_many && all.iter().all(is_plain_index)
+    rewritten >= too_many && all.iter().all(is_plain_index) && !testing::is_disabled("no_gain")
 }
 
 /// What would stop every update that changes an index's entry. Its pages are read if it is

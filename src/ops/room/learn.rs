@@ -1,9 +1,9 @@
-//! What a table's updates teach about the room that they need. All backends share it.
+//! The fillfactor that a table learns from its updates. All backends share it.
 //!
 //! An update that leaves its page opens a *window*, in which the next updates and inserts are
-//! tallied. Whoever completes it draws the lesson. Races can only blur a tally.
+//! tallied. Whoever completes it adjusts the fillfactor. Races can only blur a tally.
 
-use crate::stats::{Counter, Words};
+use crate::stats::{Tuning, TuningState};
 use std::sync::atomic::Ordering::Relaxed;
 use warm_format::Xid;
 
@@ -56,7 +56,7 @@ impl Tally {
 
 /// The room that a table is making.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lesson {
+pub struct LearnedFillfactor {
     /// The fillfactor, in halves of a percent.
     halves: u8,
     /// Its rows come back to use the room, so it may spend more on it.
@@ -65,10 +65,10 @@ pub struct Lesson {
     pub since: Xid,
 }
 
-impl Lesson {
+impl LearnedFillfactor {
     #[inline]
-    pub fn of(words: &Words) -> Option<Self> {
-        let word = words[Counter::Lesson].load(Relaxed);
+    pub fn of(state: &TuningState) -> Option<Self> {
+        let word = state[Tuning::LearnedFillfactor].load(Relaxed);
         (word != 0).then_some(Self {
             halves: word as u8,
             is_churning: word >> 8 & 1 == 1,
@@ -84,7 +84,7 @@ impl Lesson {
         u32::from(self.halves) / 2
     }
 
-    /// The lesson after a window in which the pages that overflowed needed a fillfactor of
+    /// What is learned after a window in which the pages that overflowed needed a fillfactor of
     /// `needed`. `own` is the table's, and `now` gives the next transaction id.
     fn after(
         before: Option<Self>,
@@ -98,7 +98,7 @@ impl Lesson {
         let updates = moved + stayed + in_vain;
         let is_useful = updates * 8 >= WINDOW && stayed * 4 >= in_vain;
         let is_crowded = moved * if before.is_some() { 50 } else { 10 } > updates && moved > 1;
-        let halves = before.map_or(2 * own, |lesson| u32::from(lesson.halves).min(2 * own));
+        let halves = before.map_or(2 * own, |learned| u32::from(learned.halves).min(2 * own));
         let is_churning = tally.get(Tally::REPEATS) * 2 >= moved.div_ceil(SAMPLED).max(1);
         let halves = match (is_useful, is_crowded) {
             (false, _) => halves + 8,
@@ -111,10 +111,10 @@ impl Lesson {
         (halves < 2 * own).then(|| Self {
             halves: halves as u8,
             is_churning: match before {
-                Some(lesson) if !is_crowded => lesson.is_churning,
+                Some(learned) if !is_crowded => learned.is_churning,
                 _ => is_churning,
             },
-            since: before.map_or_else(now, |lesson| lesson.since),
+            since: before.map_or_else(now, |learned| learned.since),
         })
     }
 }
@@ -124,19 +124,19 @@ const SAMPLED: u64 = 4;
 
 /// Whether events other than a move are being tallied.
 #[inline]
-pub fn is_learning(words: &Words) -> bool {
-    words[Counter::Window].load(Relaxed) | words[Counter::Lesson].load(Relaxed) != 0
+pub fn is_learning(state: &TuningState) -> bool {
+    state[Tuning::Window].load(Relaxed) | state[Tuning::LearnedFillfactor].load(Relaxed) != 0
 }
 
 /// Tallies an event in a table whose `own` fillfactor is that. Some moves are asked to `look`.
 pub fn learn(
-    words: &Words,
+    state: &TuningState,
     event: Event,
     own: u32,
     look: impl FnOnce() -> Option<Overflow>,
     now: impl FnOnce() -> Xid,
 ) {
-    let (window, shortfall) = (&words[Counter::Window], &words[Counter::Shortfall]);
+    let (window, shortfall) = (&state[Tuning::Window], &state[Tuning::Shortfall]);
     let step = Tally::one(event as u32) + Tally::one(Tally::EVENTS);
     let earlier = Tally(window.fetch_add(step, Relaxed));
     if event == Event::Moved
@@ -154,8 +154,10 @@ pub fn learn(
         // Otherwise somebody else has just completed it.
         if tally.get(Tally::EVENTS) >= WINDOW {
             let needed = 100 - shortfall.swap(0, Relaxed) as u32;
-            let lesson = Lesson::after(Lesson::of(words), tally, needed, own, now);
-            words[Counter::Lesson].store(lesson.map_or(0, Lesson::word), Relaxed);
+            let learned =
+                LearnedFillfactor::after(LearnedFillfactor::of(state), tally, needed, own, now);
+            state[Tuning::LearnedFillfactor]
+                .store(learned.map_or(0, LearnedFillfactor::word), Relaxed);
         }
     }
 }
@@ -165,12 +167,16 @@ mod tests {
     use super::Event::*;
     use super::*;
 
-    fn after(before: Option<Lesson>, events: &[(Event, u64)], repeats: u64) -> Option<Lesson> {
+    fn after(
+        before: Option<LearnedFillfactor>,
+        events: &[(Event, u64)],
+        repeats: u64,
+    ) -> Option<LearnedFillfactor> {
         let counts = events
             .iter()
             .map(|&(event, n)| n * Tally::one(event as u32));
         let tally = Tally(counts.sum::<u64>() + repeats * Tally::one(Tally::REPEATS));
-        Lesson::after(before, tally, 70, 100, || 500)
+        LearnedFillfactor::after(before, tally, 70, 100, || 500)
     }
 
     #[test]
@@ -178,8 +184,8 @@ mod tests {
         assert_eq!(after(None, &[(Moved, 12), (Stayed, 116)], 0), None);
         assert_eq!(after(None, &[(Moved, 10), (Inserted, 118)], 0), None);
         assert_eq!(after(None, &[(Moved, 28), (StayedInVain, 100)], 0), None);
-        let lesson = after(None, &[(Moved, 28), (Stayed, 100)], 0).unwrap();
-        assert_eq!((lesson.fill(), lesson.is_churning), (66, false));
+        let learned = after(None, &[(Moved, 28), (Stayed, 100)], 0).unwrap();
+        assert_eq!((learned.fill(), learned.is_churning), (66, false));
     }
 
     #[test]
@@ -189,6 +195,6 @@ mod tests {
         assert!(churning.unwrap().is_churning);
         assert!(!after(churning, &[(Moved, 128)], 2).unwrap().is_churning);
         let calm = std::iter::successors(churning, |&each| after(Some(each), &[(Stayed, 128)], 0));
-        assert_eq!(calm.filter(|lesson| lesson.is_churning).count(), 69);
+        assert_eq!(calm.filter(|learned| learned.is_churning).count(), 69);
     }
 }
