@@ -22,23 +22,24 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
     let (warm, mut adopted) = (warm_method(), 0);
     let members = family.lock(AccessExclusiveLock);
     family.vet(&members, "warm");
-    for table in members {
+    for table in &members {
         let rel = table.rel();
         if !table.is_partitioned() {
             // A rollback brings heap back, but takes no index entry away. So none
             // may go stale until the adoption is committed.
             suspend_in_transaction(rel);
             set_method(rel, warm);
-            announce::log("adopted", &table);
+            announce::log("adopted", table);
             adopted += 1;
         } else if PARENTS_HAVE_METHOD
             && [Oid::INVALID, HEAP_TABLE_AM_OID].contains(&method_of(rel.oid()))
         {
             set_method(rel, warm);
-            announce::log("adopted", &table);
+            announce::log("adopted", table);
         }
     }
     if adopted > 0 {
+        announce::mention_restriction(&members);
         announce::remind_of_standbys();
     }
     adopted

@@ -1,6 +1,7 @@
 //! Telling the log and the caller that a table's access method has changed.
 
 use crate::admin::server::conversion::logs_ddl;
+use crate::catalog::mode::restriction;
 use crate::pg::access::OpenTable;
 use crate::pg::error::attempt_isolated;
 use crate::pg::scoped::with_setting;
@@ -16,6 +17,13 @@ const HAS_STANDBYS: &str = "
 pub fn log(done: &str, table: &OpenTable) {
     if logs_ddl() {
         pgrx::log!("warm_am: {done} table {}", table.qualified_name());
+    }
+}
+
+/// Says why the tables will have no WARM updates, if so.
+pub fn mention_restriction(tables: &[OpenTable]) {
+    if let Some(why) = tables.iter().find_map(|table| restriction(table.rel())) {
+        pgrx::notice!("updates are ordinary, because {}", why.reason());
     }
 }
 

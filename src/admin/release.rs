@@ -4,6 +4,8 @@
 //! removes the old ones. An entry goes only after pruning has logged a conflict for
 //! the versions that needed it, and the exclusive lock ends the scans that may
 //! still hold it. So standbys need nothing more.
+//!
+//! A restricted table's VACUUM removes notes only under the exclusive lock, so that is taken for it.
 
 use super::family::Family;
 use super::{announce, blockers};
@@ -13,6 +15,7 @@ use crate::admin::server::waiting::{
     Patience, Transaction, after_ended_transactions, duration_of, locks_within,
     snapshots_have_reached, within_lock_timeout,
 };
+use crate::catalog::mode::restriction;
 use crate::catalog::suspension::Suspension;
 use crate::ops::cache;
 use crate::pg::access::{OpenTable, required};
@@ -97,11 +100,18 @@ impl Release {
             let reached = |table: Rel<'_>| snapshots_have_reached(table, settled_at);
             self.with_table(oid, AccessShareLock, reached) != Some(false)
         };
-        let (mut patience, mut fair_passes) = (None, 0);
+        let (mut patience, mut fair_passes, mut is_exclusive) = (None, 0, false);
         loop {
             let is_fair = is_unhindered();
             let unclean = self.with_table(oid, ShareUpdateExclusiveLock, |table| {
                 if has_notes(table) {
+                    is_exclusive = restriction(table).is_some();
+                    if is_exclusive {
+                        self.lock_exclusively(&Family {
+                            root: oid,
+                            ..self.family
+                        });
+                    }
                     vacuum(table);
                 }
                 let is_clean = !has_notes(table) && (is_fair || !hides_older_keys(table));
@@ -113,7 +123,7 @@ impl Release {
             let patience = patience.get_or_insert_with(|| Patience::new(self.max_wait));
             if is_fair {
                 fair_passes += 1;
-                if fair_passes >= FAIR_PASSES && patience.is_spent() {
+                if fair_passes >= FAIR_PASSES && (is_exclusive || patience.is_spent()) {
                     blockers::refuse_for_notes(&name, &users);
                 }
                 // One of them may have a cursor on a page, or in an index.
@@ -130,28 +140,19 @@ impl Release {
     /// A request for the exclusive lock stops every query behind it. So it is made
     /// after the transactions that were using the tables have ended, and it too
     /// waits only so long.
-    fn lock_exclusively(&self) {
-        self.outwait_users(self.max_wait);
+    fn lock_exclusively(&self, family: &Family) {
+        outwait_users(family, self.max_wait);
         testing::reach("release_before_lock");
-        let lock = || drop(self.family.lock(AccessExclusiveLock));
+        let lock = || drop(family.lock(AccessExclusiveLock));
         if !locks_within(self.max_wait.max(SHORTEST_LOCK_WAIT), lock) {
             // The queries that stood behind our request are not to blame.
-            let name = self.outwait_users(Duration::from_millis(200));
+            let name = outwait_users(family, Duration::from_millis(200));
             blockers::refuse_for_locks(&name, &[]);
         }
     }
 
-    /// Returns the name of the family's root.
-    fn outwait_users(&self, limit: Duration) -> String {
-        let family = self.family.lock(ShareUpdateExclusiveLock);
-        for table in family.iter().map(OpenTable::rel) {
-            outwait(&table.name(), lockers(table, AccessExclusiveLock), limit);
-        }
-        family[0].rel().name()
-    }
-
     fn convert(&self) {
-        self.lock_exclusively();
+        self.lock_exclusively(&self.family);
         for table in self.family.lock(AccessExclusiveLock) {
             if !table.is_partitioned() {
                 if has_notes(table.rel()) {
@@ -175,6 +176,15 @@ impl Release {
                 .map(|table| work(table.rel()))
         })
     }
+}
+
+/// Returns the name of the family's root.
+fn outwait_users(family: &Family, limit: Duration) -> String {
+    let family = family.lock(ShareUpdateExclusiveLock);
+    for table in family.iter().map(OpenTable::rel) {
+        outwait(&table.name(), lockers(table, AccessExclusiveLock), limit);
+    }
+    family[0].rel().name()
 }
 
 fn outwait(table: &str, mut transactions: Vec<Transaction>, limit: Duration) {

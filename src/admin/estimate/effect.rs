@@ -156,7 +156,10 @@ impl<'a> Judge<'a> {
         }
         if effect.path == Path::Hot {
             effect.blockers.clear();
-        } else if !effect.blockers.is_empty() || gains_nothing(&facts.indexes, rewritten) {
+        } else if !effect.blockers.is_empty()
+            || facts.restriction.is_some()
+            || gains_nothing(&facts.indexes, rewritten)
+        {
             effect.path = Path::Ordinary;
         }
         Some(effect)

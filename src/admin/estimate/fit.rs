@@ -3,7 +3,7 @@
 //! Where the watched updates went says little, since our snapshot has kept their pages full. The
 //! constants were fitted to the workloads on which `bench/shapes` is modelled. Sizes are shares of a page.
 
-use super::forecast::ENOUGH;
+use super::costs::ENOUGH;
 use super::sample::Writes;
 use crate::pg::placement::{EMPTY_PAGE, Placement};
 use crate::pg::relation::Rel;

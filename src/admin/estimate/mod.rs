@@ -3,11 +3,12 @@
 //! A snapshot keeps their old versions, so after a while of waiting, with no lock
 //! held, both versions of each can be compared.
 
+mod costs;
 mod effect;
 mod fit;
-mod forecast;
 mod sample;
 
+use super::announce::mention_restriction;
 use super::neighbours::mention_unread_children;
 use super::tables;
 use crate::admin::server::cached_pages::{updates_so_far, wal_position};
@@ -21,9 +22,9 @@ use crate::pg::inspect::lock_index;
 use crate::pg::scoped::releasing_locks;
 use crate::pg::snapshot;
 use crate::pg::visibility::next_xid;
+use costs::{Costs, Observed};
 use effect::Judge;
 use fit::Fit;
-use forecast::{Forecast, Observed};
 use pgrx::pg_sys::Oid;
 use pgrx::prelude::*;
 use std::collections::HashMap;
@@ -44,32 +45,33 @@ fn warm_estimate(relation: Option<Oid>, watch: Option<Interval>, call: pg_sys::F
             "Call the function on the primary.",
         )
     });
-    let forecast = snapshot::with_latest(|| {
+    let costs = snapshot::with_latest(|| {
         let first = next_xid();
         Patience::new(watch).wait_until(|| false);
         let watched = first..next_xid();
         releasing_locks(|| look(root, since, &watched, &history))
     });
-    let each = |sum: f64| cell(forecast.per_update(sum));
+    let each = |sum: f64| cell(costs.per_update(sum));
     let named = |index: Oid| RegClass::from(index.to_u32());
-    let blockers = Vec::from_iter(forecast.blockers().into_iter().map(named));
+    let blockers = Vec::from_iter(costs.blockers().into_iter().map(named));
     results.add(|| {
         [
-            cell(forecast.updates as i64),
-            each(forecast.cheap),
-            each(forecast.heap_writes),
-            each(forecast.warm_writes),
+            cell(costs.updates as i64),
+            each(costs.cheap),
+            each(costs.heap_writes),
+            each(costs.warm_writes),
             cell(blockers),
-            cell(forecast.verdict()),
+            cell(costs.verdict()),
         ]
     });
 }
 
-fn look(root: Oid, since: u64, watched: &Range<Xid>, history: &HashMap<Oid, [u64; 2]>) -> Forecast {
+fn look(root: Oid, since: u64, watched: &Range<Xid>, history: &HashMap<Oid, [u64; 2]>) -> Costs {
     let tables = Vec::from_iter(tables::heap_or_warm(root));
     tables.iter().for_each(mention_unread_children);
+    mention_restriction(&tables);
     let rels = Vec::from_iter(tables.iter().map(OpenTable::rel));
-    let mut forecast = Forecast::default();
+    let mut costs = Costs::default();
     let (blocks, share) = sample::draw(&rels, since);
     for (&table, blocks) in rels.iter().zip(blocks).filter(|(_, it)| !it.is_empty()) {
         let indexes = Vec::from_iter(table.index_oids().into_iter().filter_map(lock_index));
@@ -84,7 +86,7 @@ fn look(root: Oid, since: u64, watched: &Range<Xid>, history: &HashMap<Oid, [u64
                 observed.add(&sample::read(table, block, &mut judge));
             }
         });
-        observed.add_to(&mut forecast);
+        observed.add_to(&mut costs);
     }
-    forecast
+    costs
 }

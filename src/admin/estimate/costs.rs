@@ -15,7 +15,7 @@ const WORTHWHILE: f64 = 1.15;
 
 /// Sums over the updates of all tables.
 #[derive(Default)]
-pub struct Forecast {
+pub struct Costs {
     pub updates: usize,
     pub cheap: f64,
     pub heap_writes: f64,
@@ -26,7 +26,7 @@ pub struct Forecast {
     blocked: HashMap<Oid, usize>,
 }
 
-impl Forecast {
+impl Costs {
     pub fn per_update(&self, sum: f64) -> Option<f64> {
         (self.updates > 0).then(|| (100.0 * sum / self.updates as f64).round() / 100.0)
     }
@@ -91,21 +91,21 @@ impl Observed {
         self.common += ROW_COST * rows as f64 + page.inserts.iter().sum::<usize>() as f64;
     }
 
-    pub fn add_to(self, forecast: &mut Forecast) {
+    pub fn add_to(self, costs: &mut Costs) {
         let [hot, warm, ordinary] = self.by_path;
         let updates = hot.updates + warm.updates + ordinary.updates;
-        forecast.common += self.common;
+        costs.common += self.common;
         if updates == 0.0 {
             return;
         }
         let fit = self.fit.on_warm();
         let [heap_hot, warm_hot] = self.fit.of_hot(hot.updates, fit);
         let writes = |sums: Sums, fit: f64| fit * sums.changed + (1.0 - fit) * sums.all;
-        forecast.updates += updates as usize;
-        forecast.cheap += warm_hot * hot.updates + fit * warm.updates;
-        forecast.heap_writes += writes(hot, heap_hot) + warm.all + ordinary.all;
-        forecast.warm_writes += writes(hot, warm_hot) + writes(warm, fit) + ordinary.all;
-        forecast.stale += fit * warm.stale;
-        forecast.blocked.extend(self.blockers);
+        costs.updates += updates as usize;
+        costs.cheap += warm_hot * hot.updates + fit * warm.updates;
+        costs.heap_writes += writes(hot, heap_hot) + warm.all + ordinary.all;
+        costs.warm_writes += writes(hot, warm_hot) + writes(warm, fit) + ordinary.all;
+        costs.stale += fit * warm.stale;
+        costs.blocked.extend(self.blockers);
     }
 }
