@@ -39,7 +39,9 @@ class Session:
         """The rows of all statements. Each is sent alone, or they would be one transaction."""
         rows = []
         with self._connection.cursor() as cursor:
-            for statement in statements(cursor.mogrify(script, parameters or None).decode()):
+            if parameters:
+                script = cursor.mogrify(script, parameters).decode()
+            for statement in statements(script):
                 cursor.execute(statement)
                 rows += cursor.fetchall() if cursor.description else []
         return rows
