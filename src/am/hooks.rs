@@ -1,20 +1,34 @@
 //! The server's global hooks, for the moments at which it asks the table nothing.
 
 use super::cascade;
-use crate::ops::build::reuse;
+use crate::ops::build::{hiding, reuse};
 use crate::pg::dropping::named_owners;
 use crate::pg::guarded;
 use crate::pg::local::Local;
+use crate::pg::unguarded::bare;
 use pgrx::pg_sys::{self, ObjectAccessType, Oid};
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 static NEXT_ON_ACCESS: Local<Cell<pg_sys::object_access_hook_type>> = Local::new(Cell::new(None));
+static NEXT_ON_START: Local<Cell<pg_sys::ExecutorStart_hook_type>> = Local::new(Cell::new(None));
 
 pub fn install_hooks() {
     // SAFETY: libraries are never unloaded, and each hook calls the one before.
     unsafe {
         NEXT_ON_ACCESS.set((&raw mut pg_sys::object_access_hook).replace(Some(on_access)));
+        NEXT_ON_START.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(on_start)));
+    }
+}
+
+/// The statement's functions may read an index in parallel mode, or with no plan at all.
+unsafe extern "C-unwind" fn on_start(query: *mut pg_sys::QueryDesc, flags: c_int) {
+    // SAFETY: the server's own arguments. This frame holds nothing to drop.
+    unsafe {
+        if hiding::is_owed() {
+            guarded(hiding::settle);
+        }
+        NEXT_ON_START.get().unwrap_or(bare::standard_ExecutorStart)(query, flags);
     }
 }
 

@@ -35,11 +35,12 @@ unsafe extern "C-unwind" {
 
 /// The same for frames that hold nothing to drop, so that an error may jump over them.
 pub mod bare {
-    use pgrx::pg_sys::MemoryContext;
-    use std::ffi::c_void;
+    use pgrx::pg_sys::{MemoryContext, QueryDesc};
+    use std::ffi::{c_int, c_void};
 
     unsafe extern "C-unwind" {
         pub fn palloc(size: usize) -> *mut c_void;
         pub fn MemoryContextAlloc(context: MemoryContext, size: usize) -> *mut c_void;
+        pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
     }
 }

@@ -139,6 +139,12 @@ pub fn follows(a: Xid, b: Xid) -> bool {
     a.wrapping_sub(b) as i32 > 0
 }
 
+/// The id of the current subtransaction; an invalid one if that has written nothing.
+pub fn innermost_xid() -> Xid {
+    // SAFETY: only reads the backend's state.
+    unsafe { pg_sys::GetCurrentTransactionIdIfAny().into() }
+}
+
 pub fn is_own(xid: Xid) -> bool {
     // SAFETY: takes any id.
     unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }

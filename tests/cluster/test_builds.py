@@ -2,6 +2,7 @@
 
 import pytest
 from both import begin, on_both
+from client import Session
 from conftest import Start
 
 GATED = """CREATE FUNCTION gated(x int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
@@ -82,3 +83,52 @@ def test_a_parallel_build_is_hidden_from_old_snapshots(start: Start, kind: str) 
         return answers
 
     assert on_both(server, scenario) == [expected] * 11
+
+
+REBUILT = """CREATE TABLE t (id int PRIMARY KEY, h int); CREATE INDEX t_h ON t USING hash (h);
+    INSERT INTO t SELECT n, n FROM generate_series(1, 50) n"""
+
+
+def test_a_rebuild_that_was_rolled_back_owes_nothing(start: Start) -> None:
+    def scenario(connect, method):
+        session, other = connect(), connect()
+        session.run(REBUILT)
+        session.run("BEGIN; SAVEPOINT s; UPDATE t SET h = -h; REINDEX INDEX t_h; ROLLBACK TO s")
+        other.run("BEGIN; DROP INDEX t_h")
+        commit = begin(session, "COMMIT", other)
+        has_ended = commit.done()
+        other.run("COMMIT")
+        return has_ended, commit.result()
+
+    assert on_both(start(), scenario) == (True, [])
+
+
+def test_a_prepared_rebuild_leaves_the_next_transaction_alone(start: Start) -> None:
+    def scenario(connect, method):
+        session, other = connect(), connect()
+        session.run(REBUILT)
+        session.run("BEGIN; UPDATE t SET h = -h; REINDEX INDEX t_h; PREPARE TRANSACTION 'x'")
+        following = begin(session, "SELECT 1", other)
+        has_ended = following.done()
+        other.run("COMMIT PREPARED 'x'")
+        return has_ended, following.result()
+
+    assert on_both(start(max_prepared_transactions=1), scenario) == (True, [(1,)])
+
+
+@pytest.mark.parametrize("reader", ["wanted FROM driver WHERE find(wanted) = 1", "7 + count(*) FROM warm_check('t')"])
+def test_a_rebuild_is_hidden_from_functions_that_come_next(start: Start, reader: str) -> None:
+    server = start(parallel_setup_cost=0, parallel_tuple_cost=0, min_parallel_table_scan_size=0)
+    session = Session(server)
+    session.run(f"SET default_table_access_method = warm; {REBUILT}")
+    session.run(
+        "CREATE TABLE driver USING heap AS SELECT 7 AS wanted; ANALYZE driver;"
+        "CREATE FUNCTION find(x int) RETURNS bigint STABLE PARALLEL SAFE"
+        " LANGUAGE plpgsql AS $$BEGIN RETURN (SELECT count(*) FROM t WHERE h = x); END$$"
+    )
+    with session.snapshot():
+        session.run("SET LOCAL enable_seqscan = off; SELECT 1")
+        server.psql("UPDATE t SET h = 3 WHERE id = 7")
+        session.run("REINDEX INDEX t_h")
+        assert session.run(f"SELECT {reader}") == [(7,)]
+    assert session.counter("n_tup_warm_upd") == 1

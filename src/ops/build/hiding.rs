@@ -2,21 +2,22 @@
 //!
 //! The server does that only for a new index, and only if the index's access method passes the
 //! word on, which many parallel builds don't. So we keep a list. It is settled once the build is
-//! over: before the next plan on a warm table, and before the commit.
+//! over: before the next statement runs or is planned on a warm table, and before the commit.
 
 use super::superseded::leaves_out_older;
 use crate::ops::cache;
+use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::compat::own_local_xid;
 use crate::pg::local::Local;
 use crate::pg::relation::{Open, Rel};
-use crate::pg::visibility::{Fate, Horizon, unsettled_blocks};
+use crate::pg::visibility::{Fate, Horizon, innermost_xid, is_own, unsettled_blocks};
 use crate::pg::{self, access, catalog, index_row, snapshot};
 use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use warm_format::Xid;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 enum Due {
     /// It must be hidden, for as long as it was if it was.
     Hidden,
@@ -24,10 +25,17 @@ enum Due {
     HiddenAnew,
 }
 
-/// A transaction, and what is due to its indexes by their oids. They stay listed until it ends,
-/// since a rollback to a savepoint may undo the hiding and not the build.
-static OWED: Local<RefCell<(u32, BTreeMap<u32, Due>)>> =
-    Local::new(RefCell::new((0, BTreeMap::new())));
+#[derive(Clone, Copy)]
+struct Build {
+    index: Oid,
+    /// The subtransaction, whose rollback takes the build's locks too.
+    by: Xid,
+    due: Due,
+}
+
+/// A transaction, and its builds. They stay listed until it ends, since a rollback to a savepoint
+/// may undo the hiding and not the build.
+static OWED: Local<RefCell<(u32, Growing<Build>)>> = Local::new(RefCell::new((0, Growing::new())));
 
 /// A build has met superseded versions. It `has_left_out` some that a rebuild should have kept.
 pub fn after_build(table: Rel<'_>, index: Rel<'_>, has_left_out: bool) {
@@ -40,12 +48,11 @@ pub fn after_build(table: Rel<'_>, index: Rel<'_>, has_left_out: bool) {
         return;
     };
     if !is_owed() {
-        *OWED.borrow_mut() = (own_local_xid(), BTreeMap::new());
+        *OWED.borrow_mut() = (own_local_xid(), Growing::new());
         pg::before_commit(settle);
     }
-    let owed = &mut OWED.borrow_mut().1;
-    let known = owed.entry(index.oid().to_u32()).or_insert(due);
-    *known = due.max(*known);
+    let (index, by) = (index.oid(), innermost_xid());
+    OWED.borrow_mut().1.push(Build { index, by, due });
 }
 
 /// The workers of a parallel build can't tell us what they meet, so its leader looks.
@@ -83,19 +90,21 @@ pub fn is_owed() -> bool {
     OWED.borrow().0 == own_local_xid()
 }
 
-pub fn is_owed_to(index: Oid) -> bool {
-    is_owed() && OWED.borrow().1.contains_key(&index.to_u32())
+/// The builds of this transaction that have not been rolled back.
+fn builds() -> impl Iterator<Item = Build> {
+    let listed = (0..).map_while(|at| OWED.borrow().1.get(at).copied().filter(|_| is_owed()));
+    listed.filter(|build| is_own(build.by))
 }
 
-/// Hides the listed indexes that are not hidden yet. One whose own code is planning a query, as the
+pub fn is_owed_to(index: Oid) -> bool {
+    builds().any(|build| build.index == index)
+}
+
+/// Hides the listed indexes that are not hidden yet. One whose own code is running a query, as the
 /// table's owner, is still being built.
 pub fn settle() {
-    if pg::is_in_parallel_mode() {
-        return;
-    }
-    let owed = OWED.borrow().1.clone();
-    for (oid, due) in owed {
-        let open = Open::unlocked(oid.into());
+    for Build { index, due, .. } in builds().filter(|_| !pg::is_in_parallel_mode()) {
+        let open = Open::unlocked(index);
         if let Some(index) = open.as_ref().map(Open::rel)
             && !(index.is_open_elsewhere() && access::is_restricted())
             && !match due {
