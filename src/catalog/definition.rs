@@ -18,6 +18,9 @@ pub struct Definition {
     pub code: Code,
     pub key_code: Code,
     pub predicate_code: Code,
+    /// Its predicate may not say of a row what it said when the entry was written, and no
+    /// update has let a row leave it.
+    pub doubts_predicate: bool,
     /// The format allows stale entries under its expressions and predicate.
     pub has_admitted_code: bool,
     /// What restricts its table.
@@ -74,6 +77,9 @@ impl Definition {
             code,
             key_code,
             predicate_code,
+            doubts_predicate: row.is_unique
+                && !predicate_code.is_steady
+                && predicate.is_some_and(|code| risk::has_barred_unique(&code.tree)),
             has_admitted_code: written.all(|code| admitted::admits(&code.tree)),
             restriction: restriction(table),
             is_valid: row.is_valid && row.is_ready,

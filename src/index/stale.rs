@@ -162,12 +162,13 @@ impl<'a> Examiner<'a> {
         matches: impl Fn(&EntryMaker<'_>, &Values<'_>, &Scratch) -> bool,
     ) -> Option<bool> {
         let compare = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
-            own.iter().any(|own| {
-                matches(maker, own, scratch)
-                    || !maker.facts.code.is_steady
-                        && maker.facts.has_expressions()
-                        && !maker.is_witnessed(own, root, scratch)
-            })
+            own.is_empty() && maker.facts.doubts_predicate
+                || own.iter().any(|own| {
+                    matches(maker, own, scratch)
+                        || !maker.facts.code.is_steady
+                            && maker.facts.has_expressions()
+                            && !maker.is_witnessed(own, root, scratch)
+                })
         };
         self.with_entries_of(root.block, version, false, locks, compare)
     }

@@ -74,7 +74,9 @@ pub fn around_insert(
         unjudged: Growing::new(),
         rivals: Vec::new(),
     };
-    if !index.facts.code.is_steady && !testing::is_mode("late_verdicts") {
+    // The btree usually checks nothing for a key with a null.
+    let is_whole = || (0..index.facts.key_count()).all(|at| check.entry.get(at).is_some());
+    if !index.facts.code.is_steady && is_whole() && !testing::is_mode("late_verdicts") {
         for rival in kind.rivals(check.row(root, scratch), &check.entry) {
             check.judge(rival);
         }

@@ -125,6 +125,11 @@ impl Function {
         self.0.to_u32() < pg_sys::FirstUnpinnedObjectId
     }
 
+    pub fn is_leakproof(self) -> bool {
+        // SAFETY: the function exists.
+        unsafe { pg_sys::get_func_leakproof(self.0) }
+    }
+
     /// Its name in the server's C source, which no DDL changes; empty if it has none.
     pub fn symbol(self) -> &'static str {
         // SAFETY: the table is a constant of the server, with that many rows in the

@@ -116,19 +116,19 @@ def test_a_prepared_rebuild_leaves_the_next_transaction_alone(start: Start) -> N
     assert on_both(start(max_prepared_transactions=1), scenario) == (True, [(1,)])
 
 
-@pytest.mark.parametrize("reader", ["wanted FROM driver WHERE find(wanted) = 1", "7 + count(*) FROM warm_check('t')"])
+@pytest.mark.parametrize("reader", ["count(*) FROM driver WHERE find(wanted) <> 1", "count(*) FROM warm_check('t')"])
 def test_a_rebuild_is_hidden_from_functions_that_come_next(start: Start, reader: str) -> None:
     server = start(parallel_setup_cost=0, parallel_tuple_cost=0, min_parallel_table_scan_size=0)
     session = Session(server)
     session.run(f"SET default_table_access_method = warm; {REBUILT}")
     session.run(
-        "CREATE TABLE driver USING heap AS SELECT 7 AS wanted; ANALYZE driver;"
+        "CREATE TABLE driver USING heap AS SELECT generate_series(1, 50) AS wanted; ANALYZE driver;"
         "CREATE FUNCTION find(x int) RETURNS bigint STABLE PARALLEL SAFE"
         " LANGUAGE plpgsql AS $$BEGIN RETURN (SELECT count(*) FROM t WHERE h = x); END$$"
     )
     with session.snapshot():
         session.run("SET LOCAL enable_seqscan = off; SELECT 1")
-        server.psql("UPDATE t SET h = 3 WHERE id = 7")
+        server.psql("UPDATE t SET h = -h")
         session.run("REINDEX INDEX t_h")
-        assert session.run(f"SELECT {reader}") == [(7,)]
-    assert session.counter("n_tup_warm_upd") == 1
+        assert session.run(f"SELECT {reader}") == [(0,)]
+    assert session.counter("n_tup_warm_upd") > 0

@@ -66,6 +66,33 @@ def test_such_a_check_waits_as_heaps_does(server, end: str, expected: list[objec
     assert on_both(server, scenario) == expected
 
 
+def test_a_predicate_that_follows_a_setting(server) -> None:
+    def scenario(connect, method):
+        session = connect()
+        session.run(
+            "CREATE TABLE t (id int, k int, j jsonb); CREATE INDEX ON t (k);"
+            "CREATE UNIQUE INDEX ON t (k) WHERE length(jsonb_send(j)) > 6;"
+            """INSERT INTO t VALUES (1, 10, '"éé"'), (2, 20, '1'); UPDATE t SET k = 21 WHERE id = 2"""
+        )
+        assert session.counter("n_tup_warm_upd") == (method == "warm")
+        session.run("SET client_encoding = LATIN1")
+        duplicate = """INSERT INTO t VALUES (3, 10, '"long enough"') {} RETURNING id"""
+        return [outcome(session, duplicate.format(end)) for end in ("", "ON CONFLICT DO NOTHING")]
+
+    assert on_both(server, scenario) == ["23505", []]
+
+
+def test_a_null_key_looks_at_no_other_row(start: Start) -> None:
+    def scenario(connect, method):
+        session, rows = connect(), "INSERT INTO t SELECT FROM generate_series(1, 300)"
+        session.run("CREATE TABLE t (j jsonb); CREATE UNIQUE INDEX ON t (jsonb_send(j))")
+        session.run(f"{rows}; {rows}")
+        [explained] = session.value(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {rows}")
+        return explained["Plan"]["Shared Hit Blocks"] < 5 * 300
+
+    assert on_both(start(), scenario) is True
+
+
 def test_a_key_in_a_toast_table_that_is_locked(start: Start) -> None:
     server = start()
 

@@ -34,6 +34,13 @@ pub fn judge(keys: Option<&Tree>, predicate: Option<&Tree>) -> [Code; 3] {
     [keys, predicate, keys.max(predicate)].map(Code::at)
 }
 
+/// Whether every release has kept stale entries out of a unique index with this code. None has
+/// let such an index apply more to a row than simple and leakproof functions.
+pub fn has_barred_unique(tree: &Tree) -> bool {
+    let is_barred = |&call: &Function| !functions::is_simple(call) && !call.is_leakproof();
+    tree.any(&|node| node.reads_row() && node.calls.iter().any(is_barred))
+}
+
 pub fn is_built_in(tree: &Tree) -> bool {
     of_tree(tree) != Risk::User
 }
