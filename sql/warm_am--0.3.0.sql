@@ -419,4 +419,9 @@ CREATE EVENT TRIGGER warm_guard_drop ON ddl_command_start
     WHEN TAG IN ('DROP EXTENSION', 'DROP LANGUAGE', 'DROP OWNED', 'DROP SCHEMA')
     EXECUTE FUNCTION warm_guard_drop();
 ALTER EVENT TRIGGER warm_guard_drop ENABLE ALWAYS;
+-- Both need an owner who stays a superuser, as only the first one must.
+DO $$BEGIN
+    EXECUTE pg_catalog.format('ALTER EVENT TRIGGER warm_guard_drop OWNER TO %1$s;
+        ALTER FUNCTION warm_guard_drop() OWNER TO %1$s', 10::pg_catalog.regrole);
+END$$;
 COMMENT ON EVENT TRIGGER warm_guard_drop IS 'keeps a cascade from dropping partitioned warm tables';

@@ -3,14 +3,15 @@
 //! It is judged when the access method's turn comes, because dropping the first table
 //! may be what loads the library. The error brings the tables back.
 
-use crate::pg::dropping::ask_earlier_catalogs;
+use crate::pg::dropping::{Named, ask_earlier_catalogs};
 use crate::pg::error::raise;
 use pgrx::PgSqlErrorCode::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST;
 use pgrx::pg_sys::Oid;
 
-/// `owners` are the roles of a `DROP OWNED`.
-pub fn vet(method: Oid, owners: Vec<Oid>) {
-    if let Some(table) = ask_earlier_catalogs(include_str!("cascade.sql"), method, owners) {
+pub fn vet(method: Oid, Named { owners, extensions }: Named) {
+    if !extensions.contains(&c"warm_am".into())
+        && let Some(table) = ask_earlier_catalogs(include_str!("cascade.sql"), method, owners)
+    {
         raise(
             ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
             format!("cannot drop extension warm_am by a cascade because table {table} needs it"),

@@ -7,8 +7,9 @@ WITH RECURSIVE locks AS (
     SELECT coalesce(classid, 'pg_class'::regclass), coalesce(objid, relation) FROM locks
     WHERE locktype IN ('object', 'relation') AND mode = 'AccessExclusiveLock'
 ), own (class, object) AS (
-    -- The access method, its extension, and all their parts.
-    SELECT tableoid, oid FROM pg_am WHERE oid = $1
+    -- The access method, its handler, their extension, and all their parts.
+    SELECT part.* FROM pg_am a, LATERAL (VALUES (a.tableoid, a.oid), ('pg_proc'::regclass, amhandler)) part
+    WHERE a.oid = $1
     UNION
     SELECT next.* FROM own, LATERAL (
         SELECT refclassid, refobjid FROM pg_depend

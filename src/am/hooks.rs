@@ -2,7 +2,7 @@
 
 use super::cascade;
 use crate::ops::build::{hiding, reuse};
-use crate::pg::dropping::named_owners;
+use crate::pg::dropping::named;
 use crate::pg::guarded;
 use crate::pg::local::Local;
 use crate::pg::unguarded::bare;
@@ -65,7 +65,7 @@ unsafe fn handle_access(
         }
         match access {
             ObjectAccessType::OAT_DROP if class == pg_sys::AccessMethodRelationId => {
-                guarded(|| cascade::vet(object, named_owners(argument.cast())));
+                guarded(|| cascade::vet(object, named(argument.cast())));
             }
             _ if class != pg_sys::RelationRelationId || part != 0 => {}
             ObjectAccessType::OAT_DROP => guarded(|| reuse::remember(object)),

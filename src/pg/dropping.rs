@@ -1,34 +1,50 @@
 //! What can be learned of a statement that is in the midst of dropping objects.
 
 use super::access::{OpenTable, as_owner};
-use super::oids_in;
 use super::scoped::with_setting;
 use super::snapshot::with_latest;
+use super::{list_cells, oids_in};
 use pgrx::pg_sys::{self, Oid};
 use pgrx::{IntoDatum, Spi};
 use std::ffi::{CStr, CString};
 use std::ptr::null;
 
-/// The roles that the client's statement names, if it is a `DROP OWNED`.
+#[derive(Default)]
+pub struct Named {
+    /// The roles of a `DROP OWNED`.
+    pub owners: Vec<Oid>,
+    pub extensions: Vec<CString>,
+}
+
+/// What the client's statement names.
 ///
 /// # Safety
 /// `drop` must be the argument of the running object access hook.
-pub unsafe fn named_owners(drop: *const pg_sys::ObjectAccessDrop) -> Vec<Oid> {
+pub unsafe fn named(drop: *const pg_sys::ObjectAccessDrop) -> Named {
+    let mut named = Named::default();
     // SAFETY: an internal drop may come at the session's end, when the portal has been freed.
     // Any other is made by a running statement. The node's tag gives its type.
     unsafe {
         let is_internal = (*drop).dropflags as u32 & pg_sys::PERFORM_DELETION_INTERNAL != 0;
         if is_internal || pg_sys::ActivePortal.is_null() {
-            return Vec::new();
+            return named;
         }
         let planned = pg_sys::PortalGetPrimaryStmt(pg_sys::ActivePortal).as_ref();
-        match planned.map(|planned| planned.utilityStmt) {
-            Some(node) if pgrx::is_a(node, pg_sys::NodeTag::T_DropOwnedStmt) => oids_in(
-                pg_sys::roleSpecsToIds((*node.cast::<pg_sys::DropOwnedStmt>()).roles),
-            ),
-            _ => Vec::new(),
+        let node = planned.map_or(std::ptr::null_mut(), |planned| planned.utilityStmt);
+        if pgrx::is_a(node, pg_sys::NodeTag::T_DropOwnedStmt) {
+            let roles = (*node.cast::<pg_sys::DropOwnedStmt>()).roles;
+            named.owners = oids_in(pg_sys::roleSpecsToIds(roles));
+        } else if pgrx::is_a(node, pg_sys::NodeTag::T_DropStmt)
+            && let statement = &*node.cast::<pg_sys::DropStmt>()
+            && statement.removeType == pg_sys::ObjectType::OBJECT_EXTENSION
+        {
+            for cell in list_cells(statement.objects) {
+                let name = (*cell.ptr_value.cast::<pg_sys::String>()).sval;
+                named.extensions.push(CStr::from_ptr(name).to_owned());
+            }
         }
     }
+    named
 }
 
 /// The first value of a query with two parameters, which runs as the catalogs' owner. It sees

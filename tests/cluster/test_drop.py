@@ -109,7 +109,17 @@ def test_tables_that_would_go_on_heap(server: Cluster) -> None:
 
 def test_naming_the_extension(server: Cluster) -> None:
     drop = "DROP EXTENSION warm_am CASCADE"
-    for statement in (drop, nested(drop), f"{drop}; {RESET}"):
+    alias = """DO $$BEGIN EXECUTE 'CREATE ACCESS METHOD alias TYPE TABLE HANDLER '
+        || (SELECT amhandler::text FROM pg_am WHERE amname = 'warm'); END$$;
+        ALTER TABLE other.t_warm SET ACCESS METHOD alias"""
+    for statement in (
+        drop,
+        nested(drop),
+        f"{drop}; {RESET}",
+        "DROP EXTENSION warm_am, plpgsql CASCADE",
+        f"ALTER LANGUAGE plpgsql OWNER TO admin; {drop}",
+        f"{alias}; {nested(drop)}",
+    ):
         session = database(server, ELSEWHERE)
         session.run(statement)
         assert left(session)[1] == 0
@@ -136,6 +146,14 @@ def test_a_partitioned_table_with_only_heap_partitions(server: Cluster) -> None:
     )
     for statement in (f"SET ROLE app; {RESET}", nested("DROP OWNED BY admin CASCADE")):
         assert_refused(database(server, tables), statement)
+
+
+def test_the_installer_need_not_stay_a_superuser(server: Cluster) -> None:
+    parent = PARENT.replace("{}", "other") + " USING {am}"
+    session = database(server, parent if server.installation.major >= 17 else ELSEWHERE)
+    session.run("ALTER ROLE admin NOSUPERUSER; CREATE SCHEMA empty; DROP SCHEMA empty")
+    session.run("REASSIGN OWNED BY admin TO app; DROP ROLE admin")
+    assert_refused(session, RESET)
 
 
 def test_no_extension_in_a_temporary_schema(server: Cluster) -> None:
