@@ -54,7 +54,7 @@ lint:
 test: test-unit test-regress test-isolation test-readme test-model test-cluster
 
 soak: export WARM_SOAK = 1
-soak: test-model test-cluster test-valgrind
+soak: test-unit test-model test-cluster test-valgrind
 
 test-unit:
 	@scripts/test-unit.sh

@@ -41,8 +41,8 @@ WITNESSES = {
     "contest": ("regress", ("vacuum_prints",)),
     "map_horizon": ("regress", ("vacuum_map",)),
     "map_freezing": ("regress", ("vacuum_map",)),
-    "marks": ("isolation", ("vacuum_races",)),
-    "ledger": ("isolation", ("vacuum_ledger",)),
+    "stamp": ("isolation", ("vacuum_races",)),
+    "record": ("isolation", ("vacuum_recent_entries",)),
     "last_entry": ("isolation", ("emptied_leaf",)),
     "generation": ("isolation", ("open_cursors",)),
 }

@@ -8,7 +8,7 @@ source "$(dirname "$0")/lib/common.sh"
 # What `cargo clippy` does, but on the dependencies that the tests build, where `cargo clippy`
 # would generate and check all of pgrx once more for every version.
 clippy() {
-    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) run_cargo rustc --lib "$@" -- \
+    RUSTC_WORKSPACE_WRAPPER=$(command -v clippy-driver) run_cargo rustc -p warm_am --lib "$@" -- \
         -D warnings -C opt-level=0 -C debuginfo=0
 }
 
@@ -28,7 +28,7 @@ clippy --features testing --profile test
 
 say "rustfmt, and clippy for the crates that need no server"
 cargo fmt --all --check
-cargo clippy --locked --package warm_format --all-targets -- -D warnings
+cargo clippy --locked --workspace --exclude warm_am --all-targets -- -D warnings
 (cd tests/model && cargo fmt --check && cargo clippy --locked --all-targets -- -D warnings)
 
 say "the C compiler's warnings, shellcheck, ruff, mypy"

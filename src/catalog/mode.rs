@@ -8,7 +8,7 @@ use crate::pg::compat::vacuum::has_bitmap_scan_fix;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
 use crate::pg::shmem;
-use crate::signals::Signals;
+use crate::signals;
 use crate::testing;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -41,7 +41,7 @@ pub fn restriction(table: Rel<'_>) -> Option<Restriction> {
         Restriction::OldFormat
     } else if !has_bitmap_scan_fix() {
         Restriction::OldServer
-    } else if Signals::of(table.oid()).is_none() || testing::is_mode("no_signals") {
+    } else if signals::of(table.oid()).is_none() || testing::is_mode("no_signals") {
         Restriction::NoSharedMemory
     } else {
         return None;

@@ -8,11 +8,12 @@ use crate::pg::error::{attempt, attempt_isolated, is_bad_value};
 use crate::pg::expr::{BuiltIn, Program};
 use crate::pg::memory::Scratch;
 use crate::pg::row::Row;
-use crate::signals::EntryName;
+use crate::signals::entry_name;
 use std::cell::OnceCell;
 use std::ops::Deref;
 use warm_format::Tid;
 use warm_format::index_page::Key;
+use warm_protocol::signals::EntryName;
 
 /// One index, ready to form entries. Making it may read catalogs.
 pub struct EntryMaker<'a> {
@@ -208,9 +209,9 @@ impl<'a> EntryMaker<'a> {
         self.rel.deform_key(key, &self.facts.stored_storages)
     }
 
-    /// What VACUUM's ledger knows an entry by.
+    /// What the recent entries know it by.
     pub fn name_of(&self, entry: &Values<'_>, root: Tid, scratch: &Scratch) -> EntryName {
-        EntryName::new(self.facts.oid, root, entry, self.facts.key_count(), scratch)
+        entry_name(self.facts.oid, root, entry, self.facts.key_count(), scratch)
     }
 
     /// Whether two entries of one root stand for the same versions.

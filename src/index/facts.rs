@@ -11,7 +11,7 @@ use crate::pg::local::Pool;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{KeyColumn, RowReader};
-use crate::signals::Signals;
+use crate::signals::{self, Signals};
 use crate::stats::{Counter, Counters};
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
@@ -248,7 +248,7 @@ impl TableFacts {
             restriction: restriction(table),
             may_be_suspended: Cell::new(true),
             counters: Counters::of(table.oid()),
-            signals: Signals::of(table.oid()),
+            signals: signals::of(table.oid()),
             readers: Pool::new(),
             is_armed: Cell::new(false),
             forecast: Cell::new(0),

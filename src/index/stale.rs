@@ -2,6 +2,7 @@
 
 use super::entry::EntryMaker;
 use super::facts::OpenIndex;
+use crate::pg::Server;
 use crate::pg::access::as_owner;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
@@ -10,34 +11,17 @@ use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
 use crate::pg::toast::Readable;
-use crate::pg::visibility::{Conflict, Fate, Horizon};
-use pgrx::pg_sys::Buffer;
+use crate::pg::visibility::{Horizon, add_dead};
 use warm_format::page::{Version, VersionId};
 use warm_format::{Block, Tid};
+use warm_protocol::early::Chain;
 
-/// That no version needs an entry, for as long as its chain ends as it did.
-///
-/// An updater extends the chain first, and only then looks for an entry to
-/// reuse, under the leaf's lock. So whoever holds that lock and finds the chain's
-/// end unchanged may delete the entry.
-#[derive(Clone, Copy)]
-pub struct Proof {
-    pub tail: Option<VersionId>,
-    pub conflict: Conflict,
-    /// Where the chain's page was.
-    pub buffer: Buffer,
-}
+pub use warm_protocol::early::Proof;
 
-impl Proof {
-    /// The chain's page.
-    pub fn page(&self, table: Rel<'_>, root: Tid) -> Pinned {
-        Pinned::read_again(table, root.block, self.buffer)
-    }
-
-    /// Whether the chain at `root` of that `page` still ends as it did.
-    pub fn holds_on(&self, page: &Pinned, root: Tid) -> bool {
-        page.share().page().tail(root.offset) == self.tail
-    }
+/// How the chain that `proof` is about ends now.
+pub fn tail_now(table: Rel<'_>, root: Tid, proof: Proof) -> Option<VersionId> {
+    let page = Pinned::read_again(table, root.block, proof.buffer);
+    page.share().page().tail(root.offset)
 }
 
 /// What the caller's locks allow.
@@ -203,36 +187,18 @@ impl<'a> Examiner<'a> {
         entry: &Values<'_>,
         locks: HeldLocks,
     ) -> Option<Proof> {
-        let mut proof = Proof {
-            tail: None,
-            conflict: Conflict::default(),
-            buffer: page.raw(),
+        let chain = {
+            let (lock, horizon) = (page.share(), Horizon::of(self.maker.table));
+            let versions = lock.page().chain(root.offset).map(|version| {
+                let fate = horizon.fate(&lock, root.block, version);
+                let kept = lock.keep(version.offset).expect("it is on the page");
+                (version.id(), kept, fate)
+            });
+            let add_dead = (locks != HeldLocks::BulkDelete).then_some(add_dead);
+            let is_noted = || lock.page().note().meets(self.maker.facts.mask);
+            Chain::read::<Server>(versions, page.raw(), add_dead, is_noted)?
         };
-        // Nearly always there is one version, which then needs no allocation.
-        let (mut first, mut later) = (None, Vec::new());
-        {
-            let lock = page.share();
-            for version in lock.page().chain(root.offset) {
-                proof.tail = Some(version.id());
-                match Horizon::of(self.maker.table).fate(&lock, root.block, version) {
-                    Fate::Dead if locks != HeldLocks::BulkDelete => {
-                        proof.conflict.add_dead(version)
-                    }
-                    fate => {
-                        let kept = (lock.keep(version.offset)?, fate.is_live());
-                        match first {
-                            None => first = Some(kept),
-                            Some(_) => later.push(kept),
-                        }
-                    }
-                }
-            }
-            if first.is_some() && !lock.page().note().meets(self.maker.facts.mask) {
-                return None;
-            }
-        }
-        let mut can_spare = |version| self.can_spare(root, version, entry, locks);
-        (first.is_none_or(&mut can_spare) && later.into_iter().all(can_spare)).then_some(proof)
+        chain.prove(|(version, fate)| self.can_spare(root, (version, fate.is_live()), entry, locks))
     }
 
     /// Reads the page, and examines.

@@ -3,100 +3,25 @@
 //! Whatever grows with a table, a value or a statement is [`Growing`], which raises an error
 //! instead. All else is small, and falls back on a reserve until the transaction has failed.
 
+use super::Server;
 use super::error::raise;
 use super::local::Local;
 use pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, UnsafeCell};
-use std::ops::{Deref, DerefMut};
 
-/// A vector that raises the server's error when memory runs out, and has little spare capacity.
-pub struct Growing<T>(Vec<T>);
+pub type Growing<T> = warm_protocol::Growing<T, Server>;
 
-impl<T> Growing<T> {
-    pub const fn new() -> Self {
-        Self(Vec::new())
-    }
-
-    /// The vector, to be given no more than `count` items.
-    #[inline]
-    pub fn with_room(&mut self, count: usize) -> &mut Vec<T> {
-        if self.0.capacity() - self.0.len() < count {
-            self.grow(count);
+impl warm_protocol::Memory for Server {
+    fn exhausted() -> ! {
+        if cfg!(test) {
+            panic!("unit tests are linked without the server");
         }
-        &mut self.0
-    }
-
-    /// By how many items it grows next. It doubles only while it is small.
-    fn step(&self) -> usize {
-        let capacity = self.0.capacity();
-        (capacity / 32).max(capacity.min(1024 / size_of::<T>()))
-    }
-
-    #[cold]
-    fn grow(&mut self, count: usize) {
-        let count = count.max(self.step()).max(8);
-        if self.0.try_reserve_exact(count).is_err() {
-            if cfg!(test) {
-                panic!("unit tests are linked without the server");
-            }
-            raise(
-                ERRCODE_OUT_OF_MEMORY,
-                "out of memory".to_owned(),
-                "Give the server more memory, or lower maintenance_work_mem.",
-            );
-        }
-    }
-
-    #[inline]
-    pub fn push(&mut self, item: T) {
-        self.with_room(1).push(item);
-    }
-
-    /// Lengthens it to `len` with copies of `item`.
-    #[inline]
-    pub fn pad(&mut self, len: usize, item: T)
-    where
-        T: Clone,
-    {
-        self.with_room(len - self.0.len()).resize(len, item);
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
-
-    /// The memory that it may take once it has grown again.
-    pub fn bytes(&self) -> usize {
-        (self.0.capacity() + self.step()) * size_of::<T>()
-    }
-}
-
-impl<T> Default for Growing<T> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<T> Deref for Growing<T> {
-    type Target = [T];
-
-    #[inline]
-    fn deref(&self) -> &[T] {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Growing<T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.0
-    }
-}
-
-impl<T> Extend<T> for Growing<T> {
-    fn extend<I: IntoIterator<Item = T>>(&mut self, items: I) {
-        items.into_iter().for_each(|item| self.push(item));
+        raise(
+            ERRCODE_OUT_OF_MEMORY,
+            "out of memory".to_owned(),
+            "Give the server more memory, or lower maintenance_work_mem.",
+        )
     }
 }
 

@@ -44,6 +44,10 @@ pub mod zone;
 use pgrx::pg_sys;
 use warm_format::{PAGE_SIZE, Tid};
 
+/// The host of the protocol's steps.
+#[derive(Clone, Copy)]
+pub struct Server;
+
 const _: () = assert!(
     pg_sys::BLCKSZ as usize == PAGE_SIZE && cfg!(target_endian = "little") && usize::BITS == 64,
     "warm_am needs a 64-bit little-endian server with 8 kB pages"

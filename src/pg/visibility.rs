@@ -10,26 +10,7 @@ use std::ops::Range;
 use warm_format::columns::Mask;
 use warm_format::page::{ALL_VISIBLE, FLAGS_AT, Version};
 use warm_format::{Block, Tid, Xid};
-
-/// A version's state, whoever may still see it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    Inserting,
-    Live,
-    Deleting,
-    /// Deleted, but some snapshot may see it.
-    RecentlyDead,
-    /// No snapshot sees it, or ever will.
-    Dead,
-}
-
-impl Fate {
-    /// Every valid index has taken it. One that is being deleted may have gone
-    /// before its transaction built the index.
-    pub fn is_live(self) -> bool {
-        self == Self::Live
-    }
-}
+pub use warm_protocol::version::{Conflict, FIRST_NORMAL_XID, Fate, follows};
 
 /// The oldest snapshots that may read a table.
 #[derive(Clone, Copy)]
@@ -85,8 +66,6 @@ impl<'a> Horizon<'a> {
     }
 }
 
-pub const FIRST_NORMAL_XID: Xid = 3;
-
 /// This transaction's id, if it has written anything.
 pub fn own_xid() -> Option<Xid> {
     // SAFETY: only reads the backend's state.
@@ -116,27 +95,9 @@ pub fn next_full_xid() -> u64 {
     unsafe { pg_sys::ReadNextFullTransactionId().value }
 }
 
-/// The newest transaction whose deletions a change takes from a standby's
-/// snapshots. Replay cancels the queries that still need them.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Conflict(pub Xid);
-
-impl Conflict {
-    /// Covers a dead version.
-    pub fn add_dead(&mut self, version: Version<'_>) {
-        self.0 = compat::advance_conflict(version, self.0);
-    }
-
-    pub fn add(&mut self, other: Self) {
-        if other.0 >= FIRST_NORMAL_XID && (self.0 < FIRST_NORMAL_XID || follows(other.0, self.0)) {
-            *self = other;
-        }
-    }
-}
-
-/// Compares two normal transaction ids around their circle.
-pub fn follows(a: Xid, b: Xid) -> bool {
-    a.wrapping_sub(b) as i32 > 0
+/// Widens a conflict to cover a dead version.
+pub fn add_dead(conflict: Conflict, version: Version<'_>) -> Conflict {
+    Conflict(compat::advance_conflict(version, conflict.0))
 }
 
 /// The id of the current subtransaction; an invalid one if that has written nothing.

@@ -1,192 +1,109 @@
-//! What a table's VACUUM, updaters and scans tell each other through shared memory.
+//! The server as the host of the protocol's steps: their shared memory, and their switches.
 //!
-//! Tables and blocks share places by a hash. Every signal asks for more care, so one
-//! that was meant for another costs only time.
+//! Older libraries use the same memory until the extension is updated, and their VACUUM may
+//! outlast that. So its names, layout and hashes must stay.
 
-mod ledger;
-
-pub use ledger::{Claim, EntryName, Ledger, Recorded};
-
+use crate::pg::datum::{Values, hash_bytes};
 use crate::pg::local::Local;
-use crate::pg::shmem;
-use crate::pg::visibility::{follows, next_full_xid};
+use crate::pg::memory::Scratch;
+use crate::pg::visibility::next_full_xid;
+use crate::pg::{Server, object_lock, shmem};
 use crate::testing;
 use pgrx::pg_sys::Oid;
 use std::cell::OnceCell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
-use warm_format::{Block, Xid};
+use std::ffi::CStr;
+use std::sync::atomic::AtomicU64;
+use warm_format::{Block, Tid};
+use warm_protocol::signals::{Claim, EntryName, MOST_WORDS, RECENT_TABLES, STAMPS};
+use warm_protocol::{Host, Safeguard};
+
+pub type Signals = warm_protocol::signals::Signals<Server>;
+pub type Watch = warm_protocol::scan::Watch<Server>;
+
+type Mapping<T> = OnceCell<Option<&'static T>>;
 
 const SLOTS: usize = 256;
-const STAMPS: usize = 1 << 17;
 
-/// A stamp is the clock's value at a link. The clock ticks when a round of VACUUM begins.
-type Slot = [AtomicU64; 5];
-/// Grows before notes are removed.
-const GENERATION: usize = 0;
-/// The next transaction id when it last did.
-const FREED_AT: usize = 1;
-/// The stamp of the latest link on any page.
-const LINKED: usize = 2;
-/// The same, by an updater that could not stamp its block or record its entry.
-const LINKED_SOMEWHERE: usize = 3;
-/// A bit for each ledger in which updaters are to record their entries.
-const LEDGERS_OPEN: usize = 4;
-
+/// The tables' slots, and the clock.
 fn board() -> Option<&'static [AtomicU64]> {
-    static BOARD: Local<OnceCell<Option<&'static [AtomicU64]>>> = Local::new(OnceCell::new());
+    static BOARD: Local<Mapping<[AtomicU64]>> = Local::new(OnceCell::new());
     *BOARD.get_or_init(|| shmem::fixed_words(c"warm_am signals 256x5+1", SLOTS * 5 + 1))
 }
 
-fn block_stamps() -> Option<&'static [AtomicU64]> {
-    static BLOCKS: Local<OnceCell<Option<&'static [AtomicU64]>>> = Local::new(OnceCell::new());
-    (*BLOCKS.get_or_init(|| shmem::shared_words(c"warm_am stamps 131072", STAMPS, None)))
-        .filter(|_| !testing::is_mode("no_stamps"))
+/// `None` for every process alike, if the server has no memory to spare. No buffer may be locked.
+#[inline]
+pub fn of(table: Oid) -> Option<Signals> {
+    let (slots, [clock]) = board()?.as_chunks() else {
+        unreachable!("one word follows the slots")
+    };
+    let place = shmem::scatter(shmem::table_id(table));
+    Some(Signals::new(place, clock, &slots[place % SLOTS]))
 }
 
-/// One table's signals.
-#[derive(Clone, Copy)]
-pub struct Signals {
-    table: u64,
-    clock: &'static AtomicU64,
-    slot: &'static Slot,
+/// A table of recent entries for a VACUUM of so many `blocks`; `None` if others have them all. It
+/// must be dropped before the transaction ends. No buffer may be locked.
+pub fn claim(signals: Signals, blocks: Block) -> Option<Claim<Server>> {
+    let number = (0..RECENT_TABLES).find(|&number| object_lock::claim(number as u32))?;
+    Claim::take(signals, number, board()?.as_chunks().0, blocks)
 }
 
-impl Signals {
-    /// `None` for every process alike, if the server has no memory to spare. No buffer may
-    /// be locked.
-    #[inline]
-    pub fn of(table: Oid) -> Option<Self> {
-        let ((slots, [clock]), table) = (board()?.as_chunks(), shmem::table_id(table)) else {
-            unreachable!("one word follows the slots")
-        };
-        let slot = &slots[shmem::scatter(table) % SLOTS];
-        Some(Self { table, clock, slot })
-    }
-
-    /// No buffer may be locked.
-    #[inline]
-    pub fn marker(self) -> Marker {
-        Marker {
-            signals: self,
-            blocks: block_stamps(),
-        }
-    }
-
-    /// Tells the running scans that notes are about to go, whose stale entries they may hold.
-    pub fn announce_freeing(self) {
-        if !testing::is_disabled("generation") {
-            self.slot[FREED_AT].fetch_max(next_full_xid(), SeqCst);
-            self.slot[GENERATION].fetch_add(1, SeqCst);
-        }
-    }
-
-    /// False if no note has gone under any scan of a snapshot with this `xmax`. Ask after
-    /// looking for the note.
-    #[inline]
-    pub fn may_have_freed_since(self, xmax: Xid) -> bool {
-        fence(Acquire);
-        let freed_at = self.slot[FREED_AT].load(Relaxed);
-        freed_at != 0 && !follows(xmax, freed_at as Xid)
-    }
+/// The same however the values are compressed or padded with blanks. The first `keys` count.
+pub fn entry_name(
+    index: Oid,
+    root: Tid,
+    entry: &Values<'_>,
+    keys: usize,
+    scratch: &Scratch,
+) -> EntryName {
+    let place = u64::from(root.block) << 16 | u64::from(root.offset);
+    let start = Server::hash(place, index.to_u32().into());
+    let values = (0..keys).filter_map(|at| entry.get(at));
+    EntryName(values.fold(start, |seed, value| match value.word() {
+        Some(word) => Server::hash(word, seed),
+        None => hash_bytes(value.content(scratch).trim_ascii_end(), seed),
+    }))
 }
 
-/// Tells a scan whether notes have been removed since it began to read its index.
-#[derive(Clone, Copy)]
-pub struct Watch {
-    generation: &'static AtomicU64,
-    began: u64,
-}
-
-impl Watch {
-    /// Without signals, VACUUM outwaits the scan.
-    #[inline]
-    pub fn begin(signals: Option<Signals>) -> Self {
-        static NEVER: AtomicU64 = AtomicU64::new(0);
-        let mut watch = Self {
-            generation: signals.map_or(&NEVER, |signals| &signals.slot[GENERATION]),
-            began: 0,
-        };
-        watch.restart();
-        watch
+impl Host for Server {
+    #[inline(always)]
+    fn keeps(safeguard: Safeguard) -> bool {
+        !testing::is_disabled(safeguard.name())
     }
 
-    /// The scan holds no entry.
-    #[inline]
-    pub fn restart(&mut self) {
-        self.began = self.generation.load(Acquire);
+    #[inline(always)]
+    fn uses(optimisation: &str) -> bool {
+        !testing::is_disabled(optimisation)
     }
 
-    /// Ask after looking for the note, or at the visibility map.
-    #[inline]
-    pub fn is_overtaken(self) -> bool {
-        fence(Acquire);
-        self.generation.load(Relaxed) != self.began
-    }
-}
-
-/// The stamps of one table's blocks.
-#[derive(Clone, Copy)]
-pub struct Marker {
-    signals: Signals,
-    blocks: Option<&'static [AtomicU64]>,
-}
-
-impl Marker {
-    #[inline]
-    fn stamp_of(self, block: Block) -> Option<&'static AtomicU64> {
-        Some(&self.blocks?[(shmem::scatter(self.signals.table) + block as usize) % STAMPS])
+    fn stamps() -> Option<&'static [AtomicU64; STAMPS]> {
+        static BLOCKS: Local<Mapping<[AtomicU64; STAMPS]>> = Local::new(OnceCell::new());
+        let map = || shmem::shared_words(c"warm_am stamps 131072", STAMPS, None)?.first_chunk();
+        (*BLOCKS.get_or_init(map)).filter(|_| !testing::is_mode("no_stamps"))
     }
 
-    /// Records a link, under the lock of its page. A VACUUM that has read the page has then
-    /// moved the clock, and sees the stamp by the time that the link can matter to it.
-    #[inline]
-    pub fn mark(self, block: Block) {
-        let (slot, now) = (self.signals.slot, self.signals.clock.load(Acquire));
-        let own = self.stamp_of(block).unwrap_or(&slot[LINKED_SOMEWHERE]);
-        for stamp in [own, &slot[LINKED]] {
-            if stamp.load(Acquire) < now && !testing::is_disabled("marks") {
-                stamp.fetch_max(now, SeqCst);
-            }
-        }
+    fn recent_entries(number: usize) -> Option<&'static [AtomicU64]> {
+        const NAMES: [&CStr; RECENT_TABLES] = [
+            c"warm_am ledger 0 262144+1",
+            c"warm_am ledger 1 262144+1",
+            c"warm_am ledger 2 262144+1",
+            c"warm_am ledger 3 262144+1",
+        ];
+        static RECENT: Local<[Mapping<[AtomicU64]>; RECENT_TABLES]> =
+            Local::new([const { OnceCell::new() }; _]);
+        let map = || shmem::shared_words(NAMES[number], MOST_WORDS + 1, None);
+        (*RECENT[number].get_or_init(map)).filter(|_| !testing::is_mode("no_recent_entries"))
     }
 
-    /// Call this before reading the pages that will be asked about.
-    pub fn begin_round(self) -> Marks {
-        let since = self.signals.clock.fetch_add(1, SeqCst) + 1;
-        Marks {
-            marker: self,
-            since,
-        }
-    }
-}
-
-/// The links made since a round of VACUUM began.
-#[derive(Clone, Copy)]
-pub struct Marks {
-    marker: Marker,
-    since: u64,
-}
-
-impl Marks {
-    #[inline]
-    fn is_new(self, stamp: &AtomicU64) -> bool {
-        stamp.load(Acquire) >= self.since
-    }
-
-    pub fn may_be_any(self) -> bool {
-        self.is_new(&self.marker.signals.slot[LINKED])
+    fn overflows() -> bool {
+        testing::is_mode("full_recent_entries")
     }
 
     #[inline]
-    fn may_be_anywhere(self) -> bool {
-        self.is_new(&self.marker.signals.slot[LINKED_SOMEWHERE])
+    fn hash(word: u64, seed: u64) -> u64 {
+        hash_bytes(&word.to_le_bytes(), seed)
     }
 
-    #[inline]
-    pub fn may_be_on(self, block: Block) -> bool {
-        let stamp = self.marker.stamp_of(block);
-        self.may_be_any()
-            && (self.may_be_anywhere() || stamp.is_none_or(|stamp| self.is_new(stamp)))
+    fn next_xid() -> u64 {
+        next_full_xid()
     }
 }

@@ -107,7 +107,7 @@ def test_a_suspect_entry_goes_and_its_root_is_reused(start: Start) -> None:
 
 
 @pytest.mark.parametrize(
-    "point", ["update_before_promote", "update_before_insert", "update_after_probe"]
+    "point", ["update_before_link", "update_before_insert", "update_after_probe"]
 )
 def test_beside_an_unfinished_update(start: Start, point: str) -> None:
     server = start()

@@ -53,8 +53,8 @@ ROTATE = "UPDATE t SET token = token + 5000 WHERE id % 10 = 0"
 LINKED_BY_HEAP = "SET warm.test_mode = heap_links; UPDATE t SET a = 9 WHERE id = 501"
 SCAN = "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT sum(id) FROM t WHERE a >= 0"
 CRASHES = [
-    ("update_before_promote", LEAVE),
-    ("update_before_promote", LINKED_BY_HEAP),
+    ("update_before_link", LEAVE),
+    ("update_before_link", LINKED_BY_HEAP),
     ("update_before_insert", LEAVE),
     ("update_before_insert", ROTATE),
     ("update_before_insert", RETURN),

@@ -97,7 +97,7 @@ def test_updates_of_every_page_cost_a_running_vacuum_no_reads(start: Start) -> N
         before = table_buffers(session)
         session.run("SELECT pg_advisory_unlock(4242)")
         removed = re.search(r"stale entries: (\d+) removed", said.result())
-    # The ledger mistakes a few for the new entries.
+    # A few are mistaken for recent entries.
     assert removed and 0.95 * ROWS / 10 < int(removed[1]) <= ROWS / 10
     pages = session.value("SELECT pg_relation_size('t') / 8192")
     assert table_buffers(cleaner) - before < 3.5 * pages
@@ -165,7 +165,7 @@ def test_workers_take_the_indexes_that_only_lose_dead_pointers(start: Start) -> 
     assert "launched" not in report(session, "VERBOSE, PARALLEL 0")
 
 
-@pytest.mark.parametrize("mode", ["large short_rounds", "collisions", "no_signals"])
+@pytest.mark.parametrize("mode", ["large short_rounds", "collisions"])
 def test_rare_paths_under_load(start: Start, mode: str) -> None:
     server = start(min_parallel_index_scan_size=0, **{"warm.test_mode": mode})
     session = workload.create(server)

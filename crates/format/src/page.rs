@@ -119,10 +119,10 @@ pub struct FixedPlace {
 
 /// Names a version for as long as it exists, and no later one in its place:
 /// a transaction's versions outlive it, so it never fills one offset twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct VersionId {
-    offset: Offset,
-    xmin: Xid,
+    pub offset: Offset,
+    pub xmin: Xid,
 }
 
 impl Version<'_> {

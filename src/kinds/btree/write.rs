@@ -8,6 +8,7 @@ use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Matching, Unique, Write, Written};
 use crate::index::refusal::Refusal;
 use crate::index::stale::Examiner;
+use crate::pg::Server;
 use crate::pg::datum::Values;
 use crate::pg::error::corrupted;
 use crate::pg::memory::Scratch;
@@ -17,6 +18,7 @@ use crate::stats::Counter;
 use crate::testing;
 use warm_format::index_page::{IndexPage, Item, Key};
 use warm_format::{Block, PAGE_SIZE, Tid};
+use warm_protocol::update::reusable;
 
 #[repr(align(8))]
 struct LeafCopy([u8; PAGE_SIZE]);
@@ -202,8 +204,7 @@ fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key
 
 /// The item that has the key looked for, and the row's root.
 fn existing<'l>(row: RowEntries<'_>, leaf: &'l Leaf<'_>, place: Place) -> Option<Item<'l>> {
-    let item = (place.overlaps && !testing::is_disabled("probe"))
-        .then(|| leaf.page().item(place.offset))??;
+    let item = reusable::<Server, _>(|| place.overlaps.then(|| leaf.page().item(place.offset))?)?;
     item.tids().any(|tid| tid == row.root).then_some(item)
 }
 

@@ -3,7 +3,8 @@
 use super::{code_of, server};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Scanned};
-use crate::index::stale::Proof;
+use crate::index::stale::{Proof, tail_now};
+use crate::pg::Server;
 use crate::pg::allocation::Growing;
 use crate::stats::Counter;
 use crate::testing;
@@ -41,8 +42,7 @@ impl Cleanup {
             let at = self.stale.binary_search_by_key(&root, |&(root, _)| root);
             let (_, proof) = self.stale[at.ok()?];
             // An updater has the bucket pinned from its look at an entry until its link.
-            let page = proof.page(index.table, root);
-            proof.holds_on(&page, root).then_some(proof.conflict)
+            proof.confirm::<Server>(tail_now(index.table, root, proof))
         });
         cleaned.map_or(0, |(removed, left)| {
             index.facts.bucket_size.set(left);

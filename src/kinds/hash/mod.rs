@@ -79,7 +79,7 @@ impl Write for Hash {
         };
         let (mut has_entry, mut has_other) = (false, false);
         let bucket = server::visit_bucket(row.maker.rel, code, |item| {
-            if item.tids().any(|tid| tid == row.root) && !testing::is_disabled("probe") {
+            if item.tids().any(|tid| tid == row.root) {
                 let is_reusable = code_of(item.key) == code && !item.is_dead;
                 has_entry |= is_reusable;
                 has_other |= !is_reusable;

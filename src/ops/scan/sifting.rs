@@ -17,7 +17,7 @@ use crate::pg::relation::{Open, Rel};
 use crate::pg::row::TableSlot;
 use crate::pg::visibility::VisibilityMap;
 use crate::pg::{compat, index_row, is_in_parallel_mode, serializable, snapshot};
-use crate::signals::{Signals, Watch};
+use crate::signals::{self, Watch};
 use pgrx::pg_sys::{self, IndexScanDesc, MemoryContext, Oid, ScanDirection, TIDBitmap};
 use std::cell::RefCell;
 use warm_format::Tid;
@@ -85,7 +85,7 @@ pub unsafe fn is_overtaken(table: Rel<'_>, scan: pg_sys::TableScanDesc) -> bool 
     unsafe {
         let xmax = (*(*scan).rs_snapshot).xmax.into();
         // In a parallel query, another process may have made the bitmap.
-        Signals::of(table.oid()).is_some_and(|signals| signals.may_have_freed_since(xmax))
+        signals::of(table.oid()).is_some_and(|signals| signals.may_have_freed_since(xmax))
             && (is_in_parallel_mode()
                 || own_sources(table, scan).is_none_or(|(_, watch)| watch.is_overtaken()))
     }

@@ -8,7 +8,6 @@ use crate::pg::buffer::{Exclusive, Locked, Pinned};
 use crate::pg::error::in_no_chain;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
-use crate::signals::Signals;
 use crate::testing;
 use std::cell::Cell;
 use warm_format::columns::Mask;
@@ -18,9 +17,9 @@ use warm_format::{Block, Tid, Xid};
 
 /// Whether it will pay to let heap link a table's next update. That saves a WARM update a WAL
 /// record, but costs a HOT one a comparison, and an ordinary one a record.
-pub struct Forecast<'a>(&'a Cell<i8>);
+pub struct LinkPredictor<'a>(&'a Cell<i8>);
 
-impl<'a> Forecast<'a> {
+impl<'a> LinkPredictor<'a> {
     /// So many HOT updates in a row end the attempts.
     const PATIENCE: i8 = 4;
     /// So many WARM updates must follow one that had to be unlinked.
@@ -55,27 +54,22 @@ fn both<'p>(table: Rel<'_>, page: Page<'p>, old: Tid, new: Tid) -> (Version<'p>,
     versions.unwrap_or_else(|| in_no_chain(table, old))
 }
 
-/// Joins the two versions unless heap has, adds `noted` to the page's note, and tells VACUUM.
+/// Joins the two versions unless heap has, and adds `noted` to the page's note.
+#[inline]
 pub fn link(
     change: &Change<'_>,
     page: &Pinned,
     (old, new): (Tid, Tid),
     noted: Mask,
+    stamp: impl FnOnce(),
 ) -> Result<(), Refusal> {
-    let (table, marker) = (change.table, change.facts.signals.map(Signals::marker));
+    let table = change.table;
     {
         let mut lock = page.exclusive();
         let (first, second) = both(table, lock.page(), old, new);
-        let mask = if testing::is_disabled("note") {
-            Mask::EMPTY
-        } else {
-            noted
-        };
-        let edit = Edit::link(lock.page(), first, second, mask).ok_or(Refusal::PageFull)?;
+        let edit = Edit::link(lock.page(), first, second, noted).ok_or(Refusal::PageFull)?;
         let (xmin, size) = (second.xmin(), second.bytes.len());
-        if let Some(marker) = marker {
-            marker.mark(old.block);
-        }
+        stamp();
         lock.apply(table, &edit);
         prune_before_overflow(&mut lock, old.block, xmin, size);
     }

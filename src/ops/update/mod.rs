@@ -13,6 +13,7 @@ use super::scan;
 use crate::index::facts::TableFacts;
 use crate::index::kind::Written;
 use crate::index::refusal::Refusal;
+use crate::pg::Server;
 use crate::pg::buffer::Pinned;
 use crate::pg::compat::{uncount_hot_update, update_indexes};
 use crate::pg::datum::stored_alike;
@@ -22,17 +23,19 @@ use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
 use crate::stats::Counter;
 use crate::testing;
-use link::Forecast;
+use link::LinkPredictor;
 use path::{Change, Plan, Write};
 pub use path::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use std::cell::{Cell, OnceCell};
 use warm_format::Tid;
-use warm_format::columns::Column;
+use warm_format::columns::{Column, Mask};
+use warm_protocol::signals::EntryName;
+use warm_protocol::update;
 
 /// The columns whose change heap may overlook in the next update, and so link it.
 #[inline]
 pub fn columns_to_hide(facts: &TableFacts) -> &[Column] {
-    match Forecast::of(facts).is_good() && path::check_table(facts).is_ok() {
+    match LinkPredictor::of(facts).is_good() && path::check_table(facts).is_ok() {
         true => &facts.cheap_columns,
         false => &[],
     }
@@ -41,7 +44,7 @@ pub fn columns_to_hide(facts: &TableFacts) -> &[Column] {
 /// Whether heap can go ahead with nothing prepared. This calls no server code.
 #[inline]
 pub fn is_plain(facts: &TableFacts) -> bool {
-    !Forecast::of(facts).is_good() && room::is_idle(facts)
+    !LinkPredictor::of(facts).is_good() && room::is_idle(facts)
 }
 
 /// An update that heap has made.
@@ -102,7 +105,7 @@ impl Update<'_> {
         let mut reader = facts.readers.lend(|| RowReader::new(table));
         let old_row = reader.read(table, old.block, old_version, &facts.storages);
 
-        let (forecast, scratch) = (Forecast::of(facts), Scratch::enter());
+        let (predictor, scratch) = (LinkPredictor::of(facts), Scratch::enter());
         let columns = changed_columns(facts, old_row, self.new_row);
         if is_linked {
             let is_alike =
@@ -110,7 +113,7 @@ impl Update<'_> {
             if !self.hidden.iter().any(|&column| columns.contains(column))
                 && self.hidden.iter().all(is_alike)
             {
-                forecast.saw_hot();
+                predictor.saw_hot();
                 return Ok(self.asked);
             }
             uncount_hot_update(table);
@@ -131,7 +134,7 @@ impl Update<'_> {
         let mut outcome = allowed.and_then(|()| self.make_warm(&change, &page));
         if is_linked && let Err(refusal) = outcome {
             link::unlink(table, &page, (old, self.new));
-            forecast.saw_unlink();
+            predictor.saw_unlink();
             // An earlier entry with the new key can go only while no version has that key.
             if refusal == Refusal::EntryClash {
                 change.blocker.set(None);
@@ -141,7 +144,7 @@ impl Update<'_> {
         if let Some(index) = change.blocker.get().and_then(|oid| facts.index(oid)) {
             index.counters.add(Counter::Blocked, 1);
         }
-        outcome.inspect(|_| forecast.saw_warm())
+        outcome.inspect(|_| predictor.saw_warm())
     }
 
     fn make_warm(
@@ -150,39 +153,72 @@ impl Update<'_> {
         page: &Pinned,
     ) -> Result<update_indexes::Type, Refusal> {
         let indexes = change.open_indexes()?;
-        let plan = Plan::make(change, &indexes)?;
-        testing::reach("update_before_promote");
-        link::link(change, page, (self.old, self.new), plan.note)?;
-        testing::reach("update_before_insert");
-        Ok(write(change, plan))
+        let plan = &mut Plan::make(change, &indexes)?;
+        let (note, versions) = (plan.note, (self.old, self.new));
+        testing::reach("update_before_link");
+        let warm = Warm {
+            change,
+            page,
+            versions,
+            plan,
+        };
+        update::run(warm, self.facts.signals, self.old.block, note)
     }
 }
 
-/// After the link: writes the indexes, and returns those left to the executor.
-fn write(change: &Change<'_>, mut plan: Plan<'_>) -> update_indexes::Type {
-    let mut left = update_indexes::NONE;
-    if let Some(signals) = change.facts.signals.filter(|signals| signals.has_ledger()) {
-        for Write { maker, entries, .. } in &plan.writes {
-            for entry in entries.iter().filter(|_| maker.facts.may_hold_stale()) {
-                signals.record(maker.name_of(entry, change.root, change.scratch));
+/// An update that is ready for its link.
+struct Warm<'w, 'c, 'p> {
+    change: &'w Change<'c>,
+    page: &'w Pinned,
+    versions: (Tid, Tid),
+    plan: &'w mut Plan<'p>,
+}
+
+impl update::Update for Warm<'_, '_, '_> {
+    type Refusal = Refusal;
+    /// The indexes that are left to the executor.
+    type Written = update_indexes::Type;
+
+    #[inline]
+    fn link(&mut self, note: Mask, stamp: impl FnOnce()) -> Result<(), Refusal> {
+        link::link(self.change, self.page, self.versions, note, stamp)?;
+        testing::reach("update_before_insert");
+        Ok(())
+    }
+
+    fn names(&self) -> impl Iterator<Item = EntryName> {
+        let Change { root, scratch, .. } = *self.change;
+        (self.plan.writes.iter())
+            .filter(|write| write.maker.facts.may_hold_stale())
+            .flat_map(move |Write { maker, entries, .. }| {
+                entries
+                    .iter()
+                    .map(move |entry| maker.name_of(entry, root, scratch))
+            })
+    }
+
+    #[inline]
+    fn write(self) -> Self::Written {
+        let (change, plan, mut left) = (self.change, self.plan, update_indexes::NONE);
+        // No page stays reserved while a uniqueness check waits for somebody.
+        for write in &mut plan.writes {
+            let reserved = write.reservation.take();
+            if let Some(reserved) =
+                update::reusable::<Server, _>(|| reserved.filter(|it| it.has_entry))
+            {
+                (write.maker.rel).check_serializable_readers(reserved.page.block());
+                write.is_reused = true;
             }
         }
-    }
-    // No page stays reserved while a uniqueness check waits for somebody.
-    for write in &mut plan.writes {
-        if let Some(reserved) = write.reservation.take().filter(|it| it.has_entry) {
-            (write.maker.rel).check_serializable_readers(reserved.page.block());
-            write.is_reused = true;
-        }
-    }
-    for write in plan.writes.iter().filter(|write| !write.is_reused) {
-        let row = change.entries_in(&write.maker);
-        for entry in write.entries.iter() {
-            if write.writer.write(row, entry, change.new) == Written::LeftToExecutor {
-                left = update_indexes::SUMMARIZING.expect("the kind has asked whether it can");
+        for write in plan.writes.iter().filter(|write| !write.is_reused) {
+            let row = change.entries_in(&write.maker);
+            for entry in write.entries.iter() {
+                if write.writer.write(row, entry, change.new) == Written::LeftToExecutor {
+                    left = update_indexes::SUMMARIZING.expect("the kind has asked whether it can");
+                }
             }
         }
+        count::warm_update(change, plan);
+        left
     }
-    count::warm_update(change, &plan);
-    left
 }

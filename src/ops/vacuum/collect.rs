@@ -1,11 +1,11 @@
 //! The start of a round: pruning the table's pages, and remembering what the sweep must know.
 
-use super::free::offer_to_map;
-use super::prints::Member;
-use super::round::Round;
+use super::Round;
+use super::fingerprints::add_chain;
+use super::map::offer_to_map;
 use super::work::Work;
 use crate::pg::buffer::Pinned;
-use crate::pg::visibility::{Fate, VisibilityMap, unsettled_among};
+use crate::pg::visibility::{VisibilityMap, unsettled_among};
 use std::ops::{ControlFlow, Range};
 use warm_format::Block;
 use warm_format::page::Pointer;
@@ -49,7 +49,7 @@ pub fn collect(
 /// False if the page has neither a note nor a dead pointer.
 fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinned) -> bool {
     let lock = pinned.share();
-    work.vacuum.count(&lock, block, &mut work.report.census);
+    work.report.census.add(work.vacuum, &lock, block);
     let (page, note) = (lock.page(), lock.page().note());
     let dead = page
         .pointers()
@@ -59,35 +59,16 @@ fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinne
         return false;
     }
     let mut members = Vec::with_capacity(page.last_offset().into());
-    for root in (1..=page.last_offset()).filter(|_| !note.is_empty()) {
-        Member::add_chain(&mut members, work.vacuum, &lock, block, root);
+    for root in (1..=page.last_offset()).filter(|_| round.wants_chains(note)) {
+        add_chain(&mut members, work.vacuum, &lock, block, root);
     }
     // Read last: setting hint bits above may have logged the page.
     let lsn = lock.page().lsn();
     drop(lock);
-
-    let chains = || members.chunk_by(|a, b| a.root == b.root);
-    let number = round.add(
-        block,
-        lsn,
-        note,
-        dead.into_iter(),
-        chains().map(|chain| chain[0].root),
-    );
-    round.pages[number].may_lose_root = chains().any(|chain| chain[0].fate == Fate::Inserting);
-    for (target, needed) in work.targets.iter_mut().zip(&mut round.needed) {
-        if let Some(printer) = target
-            .printer
-            .as_mut()
-            .filter(|_| note.meets(target.index.facts.mask))
-        {
-            needed.begin_page(number);
-            for chain in chains() {
-                let (keys, is_plain) = printer.of_chain(block, chain);
-                needed.push(keys);
-                round.pages[number].is_settled &= is_plain;
-            }
-        }
-    }
+    let indexes = work
+        .targets
+        .iter_mut()
+        .map(|target| target.fingerprinter.as_mut());
+    round.collect((block, lsn, note), &dead, &members, indexes);
     true
 }

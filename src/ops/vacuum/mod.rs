@@ -2,32 +2,41 @@
 //! freezes and truncates, and reads whatever we leave outside the visibility map.
 
 mod collect;
+mod fingerprints;
 mod free;
-mod needed;
-mod prints;
+mod map;
 mod report;
-mod round;
+mod survey;
 mod sweep;
 mod work;
 
-use crate::catalog::format::Format;
+use crate::catalog::{mode, suspension};
 use crate::index::facts::{IndexFacts, TableFacts};
 use crate::ops::{cache, dead_count};
-use crate::pg::compat::vacuum::{Ages, has_bitmap_scan_fix};
+use crate::pg::Server;
+use crate::pg::buffer::Pinned;
+use crate::pg::compat::vacuum::Ages;
 use crate::pg::error::with_context;
-use crate::pg::vacuum::{IndexCleanup, Survey, Unfrozen, Vacuum};
-use crate::pg::visibility::next_xid;
+use crate::pg::vacuum::{IndexCleanup, Vacuum, cache_size};
+use crate::pg::visibility::{follows, next_xid};
 use crate::signals::Signals;
 use crate::stats::Counter;
 use crate::testing;
 use report::Report;
-use warm_format::Block;
+use survey::{Survey, Unfrozen, survey};
+use warm_format::page::Pointer;
+use warm_format::{Block, Xid};
+use warm_protocol::vacuum::Others;
+
+type Round = warm_protocol::vacuum::Round<Server>;
 
 /// How one VACUUM goes about its work.
 #[derive(Clone, Copy)]
 struct Plan {
-    /// Present if every updater and scan of the table is sure to heed them.
+    others: Others,
     signals: Option<Signals>,
+    /// Another pass over the table may have to read it again.
+    is_large: bool,
     /// The server's pass comes before our part too, and does the pruning.
     server_goes_first: bool,
     /// Present if we put pages into the visibility map, so that the server's last pass skips them.
@@ -38,16 +47,21 @@ struct Plan {
 
 impl Plan {
     fn of(vacuum: &Vacuum<'_>, facts: &TableFacts) -> Self {
-        // Under format 1, a session may still be running a library that has no signals.
-        let are_heeded = Format::of(vacuum.table) >= Some(Format::Two)
-            && has_bitmap_scan_fix()
-            && !testing::is_mode("no_signals");
-        let signals = facts.signals.filter(|_| are_heeded);
-        let is_large = vacuum.outgrows_cache() || testing::is_mode("large");
+        let table = vacuum.table;
+        let is_restricted = mode::restriction(table).is_some();
+        let is_large = table.blocks() > (cache_size() / 4).min(1024) || testing::is_mode("large");
         Self {
-            signals,
-            // Freezing must neither wait for our part nor fail with it.
-            server_goes_first: signals.is_none() || vacuum.is_aggressive(),
+            others: match is_restricted {
+                _ if vacuum.has_exclusive_lock() => Others::Nothing,
+                true => Others::IgnoreSignals,
+                false if suspension::is_in_force(table.oid()) => Others::Scan,
+                false => Others::Link,
+            },
+            signals: facts.signals,
+            is_large,
+            // Freezing must neither wait for our part nor fail with it. And a server that is too
+            // old may prune with other arguments.
+            server_goes_first: vacuum.is_aggressive() || is_restricted,
             map_ages: (is_large && !testing::is_disabled("mapping")).then(|| ages(vacuum)),
             maps_only_frozen: false,
         }
@@ -65,7 +79,7 @@ impl Plan {
 }
 
 fn ages(vacuum: &Vacuum<'_>) -> Ages {
-    let mut ages = vacuum.ages();
+    let mut ages = vacuum.cutoffs().ages;
     if testing::is_disabled("map_horizon") {
         ages.oldest_xmin = next_xid();
     }
@@ -107,8 +121,8 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
     // The last pass will take the few pages that we have left for a sample of the table.
     let is_estimated = plan.map_ages.is_some() && !plan.server_goes_first;
     let survey = with_context(context, || {
-        let survey = is_estimated.then(|| vacuum.survey());
-        if let Some(survey) = survey.as_ref().filter(|_| vacuum.are_oldest_ids_overdue()) {
+        let survey = is_estimated.then(|| survey(vacuum));
+        if let Some(survey) = survey.as_ref().filter(|_| are_oldest_ids_overdue(vacuum)) {
             plan.let_oldest_ids_advance(survey);
         }
         work::run(vacuum, facts, plan, arm, report);
@@ -118,15 +132,42 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
 
     testing::reach("vacuum_before_last_pass");
     let has_freed = report.pointers_freed + report.notes_removed > 0;
-    if !plan.server_goes_first || report.is_complete && (has_freed || vacuum.may_truncate()) {
+    let truncates = vacuum.may_truncate() && has_empty_end(vacuum);
+    if !plan.server_goes_first || report.is_complete && (has_freed || truncates) {
         let before = table.blocks();
-        vacuum.last_pass(plan.server_goes_first);
+        vacuum.last_pass(plan.server_goes_first, truncates);
         report.truncated = Some((before, table.blocks())).filter(|(before, after)| after < before);
     }
     match first_count.or(estimate) {
         Some(rows) => vacuum.record(report.pages, rows, report.census.dead),
         None => vacuum.record(Block::MAX, vacuum.recorded_rows(), report.census.dead),
     }
+}
+
+/// Whether the table's oldest ids are half as old again as those that are due to be frozen.
+fn are_oldest_ids_overdue(vacuum: &Vacuum<'_>) -> bool {
+    let (cutoffs, (xid, multi)) = (vacuum.cutoffs(), vacuum.oldest_ids);
+    let is_overdue = |id: Xid, newest: Xid, limit: Xid| {
+        follows(limit.wrapping_sub(newest.wrapping_sub(limit) / 2), id)
+    };
+    is_overdue(
+        xid.into(),
+        cutoffs.ages.oldest_xmin,
+        cutoffs.ages.freeze_limit,
+    ) || is_overdue(multi.into(), cutoffs.oldest_multi, cutoffs.multi_limit)
+}
+
+/// Whether truncating may gain what the server thinks worth an exclusive lock. Its own pass can't
+/// tell, as it takes the pages that it skips for empty.
+fn has_empty_end(vacuum: &Vacuum<'_>) -> bool {
+    let is_empty = |block| {
+        let pinned = Pinned::read(vacuum.table, block, vacuum.strategy);
+        let lock = pinned.share();
+        (lock.page().pointers()).all(|(_, pointer)| pointer == Pointer::Unused)
+    };
+    let blocks = vacuum.table.blocks();
+    let ends = [1, (blocks / 16).clamp(1, 1000)];
+    (ends.into_iter()).all(|back| blocks.checked_sub(back).is_some_and(is_empty))
 }
 
 /// The table's rows, from the pages that we have read.

@@ -1,12 +1,39 @@
 //! What our part of a VACUUM has done, and its entry in the log.
 
+use crate::pg::buffer::Locked;
 use crate::pg::relation::Rel;
-use crate::pg::vacuum::{Census, Vacuum};
+use crate::pg::vacuum::Vacuum;
+use crate::pg::visibility::Fate;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::IndexBulkDeleteResult;
 use pgrx::pg_sys::panic::ErrorReport;
 use std::time::Instant;
 use warm_format::Block;
+
+/// The versions on some pages, counted as the statistics count them.
+#[derive(Default)]
+pub struct Census {
+    pub live: usize,
+    /// Those that are yet to be pruned.
+    pub dead: usize,
+    /// Those with a successor on a noted page, whether or not that has committed.
+    pub linked: usize,
+}
+
+impl Census {
+    /// Adds the versions of a page.
+    pub fn add<Mode>(&mut self, vacuum: &Vacuum<'_>, lock: &Locked<'_, Mode>, block: Block) {
+        let is_noted = !lock.page().note().is_empty();
+        for version in lock.page().versions() {
+            self.linked += usize::from(is_noted && version.is_hot_updated());
+            match vacuum.fate(lock, block, version) {
+                Fate::Live | Fate::Deleting => self.live += 1,
+                Fate::RecentlyDead | Fate::Dead => self.dead += 1,
+                Fate::Inserting => {}
+            }
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Report {

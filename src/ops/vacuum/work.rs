@@ -1,17 +1,17 @@
 //! Our part of a VACUUM: rounds of collecting, sweeping and freeing.
 
-use super::prints::Printer;
+use super::fingerprints::Fingerprinter;
 use super::report::Report;
-use super::round::{self, Links, Round};
-use super::{Plan, collect, free, sweep};
+use super::{Plan, Round, collect, free, sweep};
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::lockers::lockers_against;
 use crate::pg::relation::Open;
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
-use crate::signals::Claim;
+use crate::signals;
 use crate::stats::{self, Counter};
 use crate::testing;
 use pgrx::pg_sys;
+use warm_protocol::vacuum::{Links, MOST_BYTES, Others};
 
 /// Dead pointers on fewer than one page in so many are, as on heap, not worth
 /// reading every index for.
@@ -21,7 +21,7 @@ const BYPASS_RATIO: usize = 50;
 pub struct Target<'a> {
     pub index: OpenIndex<'a>,
     /// Present if the index can hold stale entries.
-    pub printer: Option<Printer<'a>>,
+    pub fingerprinter: Option<Fingerprinter<'a>>,
     pub stats: IndexStats,
     /// What is left of the estimate of its stale entries with which this VACUUM began.
     unswept: usize,
@@ -59,7 +59,10 @@ pub fn run(
         };
         Target {
             index,
-            printer: index.facts.may_hold_stale().then(|| Printer::new(index)),
+            fingerprinter: index
+                .facts
+                .may_hold_stale()
+                .then(|| Fingerprinter::new(vacuum, index)),
             stats: IndexStats::NONE,
             unswept: stats::stale_in(index.facts.oid),
         }
@@ -72,7 +75,7 @@ pub fn run(
         report,
         memory_limit: match testing::is_mode("short_rounds") {
             true => 4 * 1024,
-            false => vacuum.memory_limit().min(round::MOST_BYTES),
+            false => vacuum.memory_limit().min(MOST_BYTES),
         },
         arm,
     };
@@ -91,14 +94,19 @@ impl Work<'_> {
     /// False if the failsafe stopped it.
     fn run_rounds(&mut self) -> bool {
         let (mut next, pages) = (0, self.report.pages);
-        // Without a ledger the sweep reads table pages, which is cheap if they are cached.
-        let is_large = self.vacuum.outgrows_cache() || testing::is_mode("large");
-        let signals =
-            (self.plan.signals).filter(|_| is_large && !testing::is_disabled("recent_entries"));
-        let claim = signals.and_then(|signals| Claim::take(signals, pages));
+        let Plan {
+            others,
+            signals,
+            is_large,
+            ..
+        } = self.plan;
+        // Without recent entries the sweep reads table pages, which is cheap if they are cached.
+        let records = others == Others::Link && is_large && !testing::is_disabled("recent_entries");
+        let claim =
+            (signals.filter(|_| records)).and_then(|signals| signals::claim(signals, pages));
         while next < pages {
             self.progress.phase(Phase::ScanningHeap);
-            let links = Links::from_now(self.vacuum.table, self.plan.signals, claim.as_ref());
+            let links = Links::from_now(others, signals, claim.as_ref());
             let (mut round, is_first) = (Round::new(self.targets.len(), links), next == 0);
             let limit = self.memory_limit - self.spare_bytes();
             let Some(reached) = collect::collect(self, &mut round, next..pages, limit) else {
@@ -126,7 +134,7 @@ impl Work<'_> {
                 return false;
             }
             testing::reach("vacuum_after_sweep");
-            free::free(self, &round, frees_dead);
+            free::free(self, round, frees_dead);
         }
         true
     }
@@ -140,9 +148,15 @@ impl Work<'_> {
     /// About how many pages have stale entries that no version needs. On heap they would have
     /// dead pointers. Pruning leaves no trace of such entries, so the counters help.
     fn pages_with_removable_entries(&self, round: &Round) -> usize {
+        if round.notes.is_empty() {
+            return 0;
+        }
         let stale = self.targets.iter().map(|target| target.unswept).max();
         let unneeded = stale.unwrap_or(0).saturating_sub(self.report.census.linked);
-        let settled = round.noted_pages().filter(|page| page.is_settled).count();
+        let settled = round
+            .noted_pages()
+            .filter(|page| round.may_remove_note(page))
+            .count();
         settled.max(unneeded.min(round.noted_pages().count()))
     }
 
@@ -233,8 +247,10 @@ impl Work<'_> {
             let (index, stats) = (target.index, target.stats);
             self.progress.indexes(at, total);
             // No more can have stayed than old versions did. The rest went with deleted rows.
-            let gone = target.unswept.saturating_sub(self.report.census.linked);
-            index.facts.counters.subtract(Counter::Stale, gone);
+            if self.plan.others != Others::IgnoreSignals {
+                let gone = target.unswept.saturating_sub(self.report.census.linked);
+                index.facts.counters.subtract(Counter::Stale, gone);
+            }
             if let Some(size) = self.vacuum.finish_index(index.rel, stats) {
                 self.report.indexes.push((index.rel.name(), size));
             }

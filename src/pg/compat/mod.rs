@@ -209,22 +209,6 @@ pub fn holds_lock(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool {
     }
 }
 
-/// The xmin of a transaction's oldest snapshot; `None` if it has none, has
-/// ended or is prepared.
-pub fn xmin_of(transaction: pg_sys::VirtualTransactionId) -> Option<Xid> {
-    // SAFETY: the lookup gives null or an entry of the fixed process array.
-    unsafe {
-        let process = cfg_select! {
-            not(since_pg17) => pg_sys::BackendIdGetProc(transaction.backendId),
-            _ => pg_sys::ProcNumberGetProc(transaction.procNumber),
-        };
-        if process.is_null() || local_xid(process) != transaction.localTransactionId {
-            return None;
-        }
-        Some((&raw const (*process).xmin).read_volatile().into()).filter(|&xmin| xmin != 0)
-    }
-}
-
 /// The next value of a sort of datums.
 ///
 /// # Safety

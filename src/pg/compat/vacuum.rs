@@ -182,9 +182,9 @@ pub fn read_each(
     table: Rel<'_>,
     strategy: Strategy,
     mut blocks: &mut dyn Iterator<Item = Block>,
-    mut visit: impl FnMut(Block, &Pinned) -> ControlFlow<()>,
+    mut visit: impl FnMut(Block, &mut Pinned) -> ControlFlow<()>,
 ) {
-    let read = |block| visit(block, &Pinned::read(table, block, strategy));
+    let read = |block| visit(block, &mut Pinned::read(table, block, strategy));
     let _ = Iterator::try_for_each(&mut blocks, read);
 }
 
@@ -194,7 +194,7 @@ pub fn read_each(
     table: Rel<'_>,
     strategy: Strategy,
     mut blocks: &mut dyn Iterator<Item = Block>,
-    mut visit: impl FnMut(Block, &Pinned) -> ControlFlow<()>,
+    mut visit: impl FnMut(Block, &mut Pinned) -> ControlFlow<()>,
 ) {
     use std::ffi::c_void;
     #[pgrx::pg_guard]
@@ -226,8 +226,8 @@ pub fn read_each(
         );
         let next_buffer = || pg_sys::read_stream_next_buffer(stream, std::ptr::null_mut());
         for buffer in std::iter::repeat_with(next_buffer).take_while(|&buffer| buffer != 0) {
-            let page = Pinned::adopt(buffer);
-            if visit(page.block(), &page).is_break() {
+            let mut page = Pinned::adopt(buffer);
+            if visit(page.block(), &mut page).is_break() {
                 break;
             }
         }

@@ -4,32 +4,27 @@ mod indexes;
 mod pages;
 mod parallel;
 mod progress;
-mod survey;
 
 pub use indexes::IndexStats;
-pub use pages::Census;
 pub use parallel::Team;
 pub use progress::{Phase, Progress, set_progress};
-pub use survey::{Survey, Unfrozen};
 
-use super::buffer::{Pinned, Strategy};
-use super::compat::vacuum::{self as compat, Ages, Cutoffs};
+use super::buffer::Strategy;
+use super::compat::vacuum::{self as compat, Cutoffs};
 use super::memory::Context;
 use super::relation::Rel;
-use super::visibility::follows;
 use pgrx::PgLogLevel;
 use pgrx::pg_sys::{self, VacOptValue};
 use std::cell::OnceCell;
 use std::time::Duration;
-use warm_format::page::Pointer;
-use warm_format::{Block, Xid};
+use warm_format::Block;
 
 /// One VACUUM of one table, as it was asked for.
 pub struct Vacuum<'a> {
     pub table: Rel<'a>,
     pub strategy: Strategy,
     params: pg_sys::VacuumParams,
-    oldest_ids: (pg_sys::TransactionId, pg_sys::MultiXactId),
+    pub oldest_ids: (pg_sys::TransactionId, pg_sys::MultiXactId),
     start: pg_sys::TimestampTz,
     /// What the statistics said at the start.
     dead_before: i64,
@@ -67,7 +62,7 @@ impl<'a> Vacuum<'a> {
         }
     }
 
-    fn cutoffs(&self) -> &Cutoffs {
+    pub fn cutoffs(&self) -> &Cutoffs {
         self.cutoffs
             .get_or_init(|| Cutoffs::of(self.table, &self.params))
     }
@@ -79,18 +74,11 @@ impl<'a> Vacuum<'a> {
             || self.params.options & pg_sys::VACOPT_DISABLE_PAGE_SKIPPING != 0
     }
 
-    /// Whether the table's oldest ids are half as old again as those that are due to be frozen.
-    pub fn are_oldest_ids_overdue(&self) -> bool {
-        let (cutoffs, (xid, multi)) = (self.cutoffs(), self.oldest_ids);
-        let is_overdue = |id: Xid, newest: Xid, limit: Xid| {
-            follows(limit.wrapping_sub(newest.wrapping_sub(limit) / 2), id)
-        };
-        let Ages {
-            oldest_xmin,
-            freeze_limit,
-        } = cutoffs.ages;
-        is_overdue(xid.into(), oldest_xmin, freeze_limit)
-            || is_overdue(multi.into(), cutoffs.oldest_multi, cutoffs.multi_limit)
+    /// Whether this backend has the table to itself.
+    pub fn has_exclusive_lock(&self) -> bool {
+        let mode = pg_sys::AccessExclusiveLock as pg_sys::LOCKMODE;
+        // SAFETY: the table is open.
+        unsafe { pg_sys::CheckRelationLockedByMe(self.table.raw(), mode, false) }
     }
 
     pub fn index_cleanup(&self) -> IndexCleanup {
@@ -148,9 +136,9 @@ impl<'a> Vacuum<'a> {
     }
 
     /// The same after our part. It logs nothing if it `is_second`.
-    pub fn last_pass(&self, is_second: bool) {
+    pub fn last_pass(&self, is_second: bool, truncates: bool) {
         let mut params = self.without_indexes();
-        if !self.may_truncate() {
+        if !truncates {
             params.truncate = VacOptValue::VACOPTVALUE_DISABLED;
         }
         if is_second {
@@ -160,20 +148,8 @@ impl<'a> Vacuum<'a> {
         self.run_uncounted(params);
     }
 
-    /// Whether truncating is allowed, and may gain what the server thinks worth an exclusive lock.
-    /// Its own pass can't tell, as it takes the pages that it skips for empty.
     pub fn may_truncate(&self) -> bool {
-        let is_empty = |block| {
-            let pinned = Pinned::read(self.table, block, self.strategy);
-            let lock = pinned.share();
-            lock.page()
-                .pointers()
-                .all(|(_, pointer)| pointer == Pointer::Unused)
-        };
-        let blocks = self.table.blocks();
-        let ends = [1, (blocks / 16).clamp(1, 1000)];
         self.params.truncate != VacOptValue::VACOPTVALUE_DISABLED
-            && (ends.into_iter()).all(|back| blocks.checked_sub(back).is_some_and(is_empty))
     }
 
     /// The table's rows, as the latest of the server's passes has recorded them.
@@ -249,6 +225,12 @@ fn class_row(table: Rel<'_>) -> pg_sys::FormData_pg_class {
         pg_sys::table_close(catalog, mode);
         class
     }
+}
+
+/// `shared_buffers`, in pages.
+pub fn cache_size() -> Block {
+    // SAFETY: set once, when the server starts.
+    unsafe { pg_sys::NBuffers as Block }
 }
 
 fn is_autovacuum() -> bool {

@@ -74,15 +74,15 @@ impl<'a> Team<'a> {
     pub fn run(self, kept: &[usize], mut own: impl FnMut(usize)) -> Vec<Option<IndexStats>> {
         let mut results = vec![std::ptr::null_mut(); self.indexes.len()];
         let rows = self.vacuum.table.class(|class| class.reltuples);
-        // SAFETY: the indexes are open, with routines of our own. The errand outlives the call
+        // SAFETY: the indexes are open, with routines of our own. `leader` outlives the call
         // that uses it, and there is a result for each index.
         unsafe {
             let diverted = kept.iter().map(|&at| Diverted::new(self.indexes[at], at));
-            let mut errand = Errand {
+            let mut leader = LeaderIndexes {
                 diverted: diverted.collect(),
                 own: &mut own,
             };
-            ERRAND.set((&raw mut errand).cast());
+            LEADER.set((&raw mut leader).cast());
             pg_sys::parallel_vacuum_bulkdel_all_indexes(self.state, rows as _, 0);
             pg_sys::parallel_vacuum_end(self.state, results.as_mut_ptr());
         }
@@ -93,13 +93,13 @@ impl<'a> Team<'a> {
     }
 }
 
-struct Errand<'a> {
+struct LeaderIndexes<'a> {
     diverted: Vec<Diverted>,
     own: &'a mut dyn FnMut(usize),
 }
 
-/// The running [`Errand`]. Only a diverted index leads here, and each belongs to it.
-static ERRAND: Local<Cell<*mut c_void>> = Local::new(Cell::new(std::ptr::null_mut()));
+/// The running [`LeaderIndexes`]. Only a diverted index leads here, and each belongs to it.
+static LEADER: Local<Cell<*mut c_void>> = Local::new(Cell::new(std::ptr::null_mut()));
 
 /// An index whose routine leads to [`bulk_delete`] until this is dropped.
 struct Diverted {
@@ -140,18 +140,18 @@ unsafe extern "C-unwind" fn bulk_delete(
     _is_dead: pg_sys::IndexBulkDeleteCallback,
     _dead: *mut c_void,
 ) -> *mut pg_sys::IndexBulkDeleteResult {
-    // SAFETY: the errand is running. The server reads and frees the result.
+    // SAFETY: `Team::run` is calling. The server reads and frees the result.
     unsafe {
-        let errand = &mut *ERRAND.get().cast::<Errand<'_>>();
-        let place = errand
+        let leader = &mut *LEADER.get().cast::<LeaderIndexes<'_>>();
+        let place = leader
             .diverted
             .iter()
             .position(|each| each.index == (*info).index);
-        let at = errand
+        let at = leader
             .diverted
             .swap_remove(place.expect("it was diverted"))
             .at;
-        (errand.own)(at);
+        (leader.own)(at);
         pg_sys::palloc0(size_of::<pg_sys::IndexBulkDeleteResult>()).cast()
     }
 }

@@ -6,7 +6,7 @@ teardown { CALL finish(); }
 
 session victim
 setup { CALL new_session(); }
-step before_promote { CALL at_point('update_before_promote'); }
+step before_link { CALL at_point('update_before_link'); }
 step before_insert { CALL at_point('update_before_insert'); }
 step after_probe { CALL at_point('update_after_probe'); }
 step before_purge { CALL at_point('purge_before_lock'); }
@@ -38,7 +38,7 @@ session control
 step hold { CALL hold(); }
 step cancel { CALL cancel_paused(); }
 
-permutation hold before_promote update cancel go_on vacuum swept
+permutation hold before_link update cancel go_on vacuum swept
 permutation hold before_insert update cancel go_on vacuum swept
 permutation hold after_probe update cancel go_on vacuum swept
 permutation hold before_purge scan cancel go_on vacuum swept

@@ -15,7 +15,7 @@ teardown { CALL finish(); }
 
 session writer
 setup { CALL new_session(); }
-step before_promote { CALL at_point('update_before_promote'); }
+step before_link { CALL at_point('update_before_link'); }
 step before_insert { CALL at_point('update_before_insert'); }
 step after_probe { CALL at_point('update_after_probe'); }
 step w_begin { BEGIN; }
@@ -50,10 +50,10 @@ step found_back { CALL found('BETWEEN 1 AND 19', '19 rows'); }
 step found_away { CALL found('> 100', '20 rows'); }
 
 # The update is paused.
-permutation hold before_promote go_back scan some_deleted resume found_back
+permutation hold before_link go_back scan some_deleted resume found_back
 permutation hold before_insert go_back scan some_deleted resume found_back
 permutation hold after_probe go_back scan some_deleted resume found_back
-permutation hold before_promote go_back vacuum some_deleted resume found_back
+permutation hold before_link go_back vacuum some_deleted resume found_back
 permutation hold before_insert go_back vacuum some_deleted resume found_back
 permutation hold after_probe go_back vacuum some_deleted resume found_back
 

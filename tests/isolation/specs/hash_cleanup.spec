@@ -16,7 +16,7 @@ step scan { SELECT count(*) FROM t WHERE h = 1; }
 
 session writer
 setup { CALL new_session(); }
-step before_promote { CALL at_point('update_before_promote'); }
+step before_link { CALL at_point('update_before_link'); }
 step before_insert { CALL at_point('update_before_insert'); }
 step go_back { CALL cheap('UPDATE t SET h = 1 WHERE id = 7'); }
 
@@ -30,6 +30,6 @@ step found { CALL finds('SELECT id FROM t WHERE h = 1', '7', 'index bitmap'); CA
 # The row's chain has grown since the proof, so its entry alone stays.
 permutation hold before_lock scan go_back resume entries found
 # The paused update keeps the scan out of the bucket.
-permutation hold before_promote go_back scan entries resume found
+permutation hold before_link go_back scan entries resume found
 permutation hold before_insert go_back scan entries resume found
 permutation scan entries go_back entries found

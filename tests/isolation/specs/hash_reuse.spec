@@ -6,12 +6,15 @@ setup {
     CALL yields('(hashint4(1) # hashint4(3)) & 1', '1');
     CALL twins('CREATE TABLE t (h int); CREATE INDEX t_h ON t USING hash (h); INSERT INTO t VALUES (1)');
     CALL cheap('UPDATE t SET h = 3');
+    CALL twins('INSERT INTO t VALUES (NULL); DELETE FROM t WHERE h IS NULL');
 }
+# Leaves a dead pointer, without which VACUUM would see no reason to read the index.
+setup { VACUUM (INDEX_CLEANUP off) t; }
 teardown { CALL finish(); }
 
 session writer
 setup { CALL new_session(); }
-step before_promote { CALL at_point('update_before_promote'); }
+step before_link { CALL at_point('update_before_link'); }
 step before_insert { CALL at_point('update_before_insert'); }
 step begin { BEGIN; }
 step go_back { CALL cheap('UPDATE t SET h = 1'); }
@@ -35,7 +38,7 @@ step found_away { CALL finds('SELECT k FROM generate_series(1, 3) k WHERE (SELEC
 step swept { CALL swept('t'); }
 
 # The paused update has found the entry, and keeps VACUUM out of its bucket.
-permutation hold before_promote go_back vacuum(*) resume_once_vacuum_waits found_back vacuum swept
+permutation hold before_link go_back vacuum(*) resume_once_vacuum_waits found_back vacuum swept
 permutation hold before_insert go_back vacuum(*) resume_once_vacuum_waits found_back vacuum swept
 
 permutation hold after_collect vacuum go_back resume found_back vacuum swept

@@ -22,7 +22,6 @@ step await_vacuum_and_rest {
     CALL await_pin_waiter();
     CALL rest_is('c', '3 5 7 9 11 13 15 17 19 21 23 25 27 29 31 33 35 37 39');
 }
-step idle { SELECT count(*) FROM t WHERE a > 0; }
 step in_recheck { CALL at_point('fetch_before_recheck'); }
 step read { CALL finds('SELECT a FROM t WHERE a BETWEEN 1 AND 40', '19 rows', 'index'); }
 step read_sifted { CALL finds('SELECT a FROM t WHERE a + 0 IN (20, 22, 24, 38, 40, 41) AND b <> 0', '41', 'bitmap'); }
@@ -31,6 +30,7 @@ step commit { COMMIT; }
 session cleaner
 setup { CALL new_session(); }
 step without_signals { SET warm.test_mode = no_signals; }
+step with_signals { RESET warm.test_mode; }
 step as_if_large { SET warm.test_mode = large; }
 step vacuum { VACUUM t; }
 
@@ -56,10 +56,5 @@ permutation add_guarded_index prune update_again hold in_recheck read_sifted vac
 # An index-only cursor pins its leaf, which holds VACUUM up as it does on heap.
 permutation by_index_only open vacuum(*) await_vacuum_and_rest notes_gone commit vacuum swept
 
-# Where scans can't be warned, the notes stay for as long as a cursor can still use its entries.
-permutation without_signals by_index open vacuum still_noted rest commit vacuum swept
-permutation without_signals by_bitmap open_evens vacuum still_noted rest_of_evens commit vacuum swept
-permutation without_signals hold in_recheck read vacuum still_noted resume commit vacuum swept
-permutation without_signals by_index_only open vacuum(*) await_vacuum_and_rest still_noted commit vacuum swept
-# A reader between statements has no scan, and keeps no note.
-permutation without_signals idle vacuum swept commit
+# Where scans can't be warned the notes stay, and VACUUM waits for no cursor.
+permutation without_signals by_index_only open vacuum still_noted rest commit vacuum still_noted with_signals vacuum swept

@@ -12,7 +12,7 @@ teardown { CALL finish(); }
 
 session a
 setup { CALL new_session(); }
-step before_promote { CALL at_point('update_before_promote'); }
+step before_link { CALL at_point('update_before_link'); }
 step before_insert { CALL at_point('update_before_insert'); }
 step a_1_enters { UPDATE jobs SET doing = true WHERE id = 1; }
 step a_2_returns { UPDATE jobs SET doing = true WHERE id = 2; }
@@ -32,12 +32,12 @@ step resume { CALL resume(); }
 step holder { SELECT id FROM jobs WHERE doing; }
 
 # As on heap, a row that hasn't reached the index yet loses to one that gets there first.
-permutation hold before_promote a_1_enters b_3_enters resume holder
+permutation hold before_link a_1_enters b_3_enters resume holder
 permutation hold before_insert a_1_enters b_3_enters resume holder
 permutation hold before_insert a_1_enters b_begin b_3_enters resume b_rollback holder
 # Its old entry must not make the other wait for it: each would then wait for the other.
-permutation hold before_promote a_2_returns b_3_enters resume holder
+permutation hold before_link a_2_returns b_3_enters resume holder
 permutation hold before_insert a_2_returns b_3_enters resume holder
 permutation hold before_insert a_2_returns b_begin b_3_enters resume b_rollback holder
-permutation b_3_enters hold before_promote a_3_leaves b_insert(a_3_leaves) resume holder
+permutation b_3_enters hold before_link a_3_leaves b_insert(a_3_leaves) resume holder
 permutation b_3_enters hold before_insert a_3_leaves b_insert(a_3_leaves) resume holder

@@ -7,7 +7,7 @@ teardown { CALL finish(); }
 
 session writer
 setup { CALL new_session(); }
-step before_promote { CALL at_point('update_before_promote'); }
+step before_link { CALL at_point('update_before_link'); }
 step before_insert { CALL at_point('update_before_insert'); }
 step after_probe { CALL at_point('update_after_probe'); }
 step w_begin { BEGIN; }
@@ -39,15 +39,15 @@ setup { CALL new_session(); SET enable_seqscan = off; }
 step duplicate { INSERT INTO t VALUES (1); }
 step lock_by_old_key { SELECT a FROM t WHERE a IN (1, 111) FOR UPDATE; }
 
-permutation hold before_promote update old_keys neighbours vacuum split old_keys resume new_keys vacuum swept
+permutation hold before_link update old_keys neighbours vacuum split old_keys resume new_keys vacuum swept
 permutation hold before_insert update old_keys neighbours vacuum split old_keys resume new_keys vacuum swept
 permutation hold after_probe update old_keys neighbours vacuum split old_keys resume new_keys vacuum swept
 
-permutation hold before_promote w_begin update vacuum resume w_rollback old_keys vacuum swept
+permutation hold before_link w_begin update vacuum resume w_rollback old_keys vacuum swept
 permutation hold before_insert w_begin update vacuum resume w_rollback old_keys vacuum swept
 permutation hold after_probe w_begin update vacuum resume w_rollback old_keys vacuum swept
 
-permutation hold before_promote update duplicate(update) resume new_keys
+permutation hold before_link update duplicate(update) resume new_keys
 permutation hold before_insert update duplicate(update) resume new_keys
-permutation hold before_promote update lock_by_old_key(update) resume new_keys
+permutation hold before_link update lock_by_old_key(update) resume new_keys
 permutation hold before_insert update lock_by_old_key(update) resume new_keys

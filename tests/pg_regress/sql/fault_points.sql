@@ -6,7 +6,7 @@
 \set scan 'SELECT scan($$warm$$, $$index$$, $$SELECT a FROM t WHERE a > 0$$);'
 
 -- Each of these lines reports one error.
-:prepare CALL at_point('update_before_promote', 'error'); UPDATE t SET a = id, b = -b; :recover :go_on
+:prepare CALL at_point('update_before_link', 'error'); UPDATE t SET a = id, b = -b; :recover :go_on
 :prepare CALL at_point('update_before_insert', 'error'); UPDATE t SET a = id, b = -b; :recover :go_on
 :prepare CALL at_point('update_after_probe', 'error'); UPDATE t SET a = id, b = -b; :recover :go_on
 :prepare CALL at_point('purge_before_lock', 'error'); :scan :recover :go_on
@@ -37,7 +37,7 @@ DO $$
 DECLARE
     point text;
 BEGIN
-    FOREACH point IN ARRAY '{update_before_promote, update_before_insert, update_after_probe, fetch_before_recheck}'::text[] LOOP
+    FOREACH point IN ARRAY '{update_before_link, update_before_insert, update_after_probe, fetch_before_recheck}'::text[] LOOP
         BEGIN
             CALL at_point(point, 'error');
             UPDATE t SET a = id WHERE a > 0;
@@ -57,7 +57,7 @@ COMMIT;
 \set recover 'RESET warm.test_point; CALL finds($$SELECT a FROM t WHERE a > 0$$, $$4 rows$$); CALL sound();'
 SET enable_seqscan = off;
 SET enable_bitmapscan = off;
-:prepare CALL at_point('update_before_promote', 'invalidate'); :work :recover
+:prepare CALL at_point('update_before_link', 'invalidate'); :work :recover
 :prepare CALL at_point('update_before_insert', 'invalidate'); :work :recover
 :prepare CALL at_point('update_after_probe', 'invalidate'); :work :recover
 :prepare CALL at_point('purge_before_lock', 'invalidate'); :work :recover

@@ -51,7 +51,7 @@ CALL sound();
 
 -- An error before the note leaves a chain with two keys, one of which nobody will ever see.
 \set VERBOSITY sqlstate
-\set fail 'CALL at_point($$update_before_promote$$, $$error$$); UPDATE t SET a = 11; RESET warm.test_point;'
+\set fail 'CALL at_point($$update_before_link$$, $$error$$); UPDATE t SET a = 11; RESET warm.test_point;'
 \set check 'CALL finds($$SELECT a FROM t WHERE a > 0$$, $$10$$); CALL sound();'
 CALL fresh_t(); :fail CALL yields($$noted_pages('t')$$, '0'); :check VACUUM t; :check CALL swept('t');
 CALL fresh_t(); :fail REINDEX TABLE t; :check

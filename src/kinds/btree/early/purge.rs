@@ -5,14 +5,18 @@
 
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{Deleter, Scanned};
-use crate::index::stale::{Examiner, HeldLocks, Proof};
+use crate::index::stale::{Examiner, HeldLocks, Proof, tail_now};
 use crate::kinds::btree::server::{Leaf, with_leaf_at};
+use crate::pg::Server;
 use crate::pg::allocation::Growing;
+use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::memory::Scratch;
 use crate::pg::visibility::Conflict;
 use crate::testing;
 use warm_format::index_page::Key;
-use warm_format::{Block, Tid};
+use warm_format::page::VersionId;
+use warm_format::{Block, Offset, Tid};
+use warm_protocol::early;
 
 /// Entries of one btree that are to be deleted.
 #[derive(Default)]
@@ -107,8 +111,7 @@ fn delete_from(
     keys: &[u8],
 ) -> usize {
     const SIEVE: usize = 1024;
-    let mut confirmed = Vec::with_capacity(batch.len());
-    let (mut conflict, mut entries) = (Conflict::default(), 0);
+    let (mut proved, mut entries) = (Vec::with_capacity(batch.len()), 0);
     // Rules out most of the leaf's entries at a glance.
     let slot = |root: Tid| (root.block as usize * 37 + usize::from(root.offset)) % SIEVE;
     let mut may_be_doomed = [false; SIEVE];
@@ -128,25 +131,36 @@ fn delete_from(
                         .proof
                         .filter(|_| doomed.key(keys).same_bytes(item.key))
                 });
-            if let Some(proof) = proof.and_then(|proof| confirm(examiner, item.key, root, proof)) {
-                confirmed.push((item.offset, root));
-                conflict.add(proof.conflict);
-            }
+            proved.extend(proof.map(|proof| ((item.offset, root), proof)));
         }
     }
-    if confirmed.len() == entries && !leaf.may_be_emptied() && !testing::is_disabled("last_entry") {
-        confirmed.pop();
-    }
-    leaf.delete(examiner.maker.table, &confirmed, conflict);
-    confirmed.len()
+    early::delete::<Server>(&mut Purged { leaf, examiner }, &proved, entries)
 }
 
-/// Under the leaf's lock: `proof` if it still holds, else a new one if there is.
-fn confirm(examiner: &mut Examiner<'_>, key: Key<'_>, root: Tid, proof: Proof) -> Option<Proof> {
-    let page = proof.page(examiner.maker.table, root);
-    if proof.holds_on(&page, root) {
-        return Some(proof);
+struct Purged<'p, 'l, 'e> {
+    leaf: &'p mut Leaf<'l>,
+    examiner: &'p mut Examiner<'e>,
+}
+
+impl early::Leaf for Purged<'_, '_, '_> {
+    fn tail(&mut self, root: Tid, proof: Proof) -> Option<VersionId> {
+        tail_now(self.examiner.maker.table, root, proof)
     }
-    let entry = examiner.maker.stored(key);
-    examiner.examine(&page, root, &entry, HeldLocks::IndexPage)
+
+    fn prove(&mut self, (offset, root): (Offset, Tid)) -> Option<Proof> {
+        let page = Pinned::read(self.examiner.maker.table, root.block, Strategy::NORMAL);
+        let entry = self
+            .examiner
+            .maker
+            .stored(self.leaf.page().item(offset)?.key);
+        (self.examiner).examine(&page, root, &entry, HeldLocks::IndexPage)
+    }
+
+    fn may_be_emptied(&self) -> bool {
+        self.leaf.may_be_emptied()
+    }
+
+    fn delete(&mut self, entries: &[(Offset, Tid)], conflict: Conflict) {
+        (self.leaf).delete(self.examiner.maker.table, entries, conflict);
+    }
 }

@@ -4,7 +4,7 @@
 //! in those is not that key's. If only one entry matches it is, since the index has one for the
 //! key. If two match, the chain is *contested* until its whole fingerprint is listed.
 
-use crate::pg::allocation::Growing;
+use crate::{Growing, Memory};
 
 /// How many of a fingerprint's highest bits a chain keeps.
 pub const SHORT_BITS: u32 = 21;
@@ -12,7 +12,7 @@ pub const SHORT_BITS: u32 = 21;
 /// A key that some version has.
 #[derive(Clone, Copy)]
 pub struct Wanted {
-    pub print: u64,
+    pub fingerprint: u64,
     /// The sweep must meet it before it believes that other keys are not needed.
     pub is_awaited: bool,
 }
@@ -25,8 +25,8 @@ enum State {
     Unmet,
     /// The same if it is awaited, with no other entry so far, or one, or several.
     Awaited,
-    Stranger,
-    Strangers,
+    OtherKey,
+    OtherKeys,
     Met,
     /// Its keys are in the list. Until they are, it is contested.
     Listed,
@@ -37,27 +37,27 @@ struct Slot([u8; 3]);
 
 impl Slot {
     #[inline]
-    fn new(state: State, print: u64) -> Self {
-        let [a, b, c, _] = (Self::shorten(print) << 3 | state as u32).to_le_bytes();
+    fn new(state: State, fingerprint: u64) -> Self {
+        let [a, b, c, _] = (Self::shorten(fingerprint) << 3 | state as u32).to_le_bytes();
         Self([a, b, c])
     }
 
     #[inline]
-    fn shorten(print: u64) -> u32 {
-        (print >> (64 - SHORT_BITS)) as u32
+    fn shorten(fingerprint: u64) -> u32 {
+        (fingerprint >> (64 - SHORT_BITS)) as u32
     }
 
     #[inline]
-    fn matches(self, print: u64) -> bool {
+    fn matches(self, fingerprint: u64) -> bool {
         let [a, b, c] = self.0;
-        u32::from_le_bytes([a, b, c, 0]) >> 3 == Self::shorten(print)
+        u32::from_le_bytes([a, b, c, 0]) >> 3 == Self::shorten(fingerprint)
     }
 
     #[inline]
     fn state(self) -> State {
         use State::*;
         [
-            Unknown, NoEntry, Unmet, Awaited, Stranger, Strangers, Met, Listed,
+            Unknown, NoEntry, Unmet, Awaited, OtherKey, OtherKeys, Met, Listed,
         ][usize::from(self.0[0] & 7)]
     }
 
@@ -81,22 +81,31 @@ pub enum Match {
     /// It has none of them, but some witness is missing.
     Unwitnessed,
     /// The same, and the first pass met no other entry of a chain that needs one.
-    LoneStranger,
+    OnlyEntry,
 }
 
-#[derive(Default)]
-pub struct Needed {
+pub struct Needed<M> {
     /// For each remembered page, the slot of its first chain.
-    first_slot: Growing<u32>,
-    slots: Growing<Slot>,
+    first_slot: Growing<u32, M>,
+    slots: Growing<Slot, M>,
     /// In the order of their slots, up to `sorted`. The rest are on their way in.
-    list: Growing<(u32, Wanted)>,
+    list: Growing<(u32, Wanted), M>,
     sorted: usize,
     /// Some chain is contested.
     pub has_contest: bool,
 }
 
-impl Needed {
+impl<M: Memory> Needed<M> {
+    pub fn new() -> Self {
+        Self {
+            first_slot: Growing::new(),
+            slots: Growing::new(),
+            list: Growing::new(),
+            sorted: 0,
+            has_contest: false,
+        }
+    }
+
     /// Begins page number `page` of the round. Each of its chains must follow.
     pub fn begin_page(&mut self, page: usize) {
         self.first_slot.pad(page + 1, self.slots.len() as u32);
@@ -110,10 +119,10 @@ impl Needed {
 
     /// Adds a chain with these different keys.
     #[inline]
-    pub fn push(&mut self, keys: Option<&[Wanted]>) {
-        let slot = match keys {
-            Some(&[key]) if key.is_awaited => Slot::new(State::Awaited, key.print),
-            Some(&[key]) => Slot::new(State::Unmet, key.print),
+    pub fn push(&mut self, keys: Option<&[Wanted]>, may_shorten: bool) {
+        let slot = match keys.filter(|_| may_shorten) {
+            Some(&[key]) if key.is_awaited => Slot::new(State::Awaited, key.fingerprint),
+            Some(&[key]) => Slot::new(State::Unmet, key.fingerprint),
             _ => self.add_to_list(self.slots.len(), keys),
         };
         self.slots.push(slot);
@@ -131,6 +140,7 @@ impl Needed {
         Slot::new(state, 0)
     }
 
+    #[inline]
     fn listed(&mut self, slot: usize) -> &mut [(u32, Wanted)] {
         let list = &mut self.list[..self.sorted];
         let from = list.partition_point(|&(own, _)| (own as usize) < slot);
@@ -143,18 +153,18 @@ impl Needed {
 
     /// Compares an entry with a chain's keys. The first pass also counts it.
     #[inline]
-    pub fn meet(&mut self, slot: usize, print: u64, is_first_pass: bool) -> Match {
+    pub fn meet(&mut self, slot: usize, fingerprint: u64, is_first_pass: bool) -> Match {
         let own = &mut self.slots[slot];
-        let (found, next) = match (own.state(), own.matches(print)) {
+        let (found, next) = match (own.state(), own.matches(fingerprint)) {
             (State::Unknown, _) => return Match::Unknown,
             (State::NoEntry, _) => return Match::NoEntry,
-            (State::Listed, is_match) => return self.meet_listed(slot, print, is_match),
+            (State::Listed, is_match) => return self.meet_listed(slot, fingerprint, is_match),
             (State::Met, true) => (Match::Wanted, State::Listed),
             (_, true) => (Match::Wanted, State::Met),
             (State::Unmet | State::Met, false) => return Match::Other,
-            (State::Awaited, false) => (Match::Unwitnessed, State::Stranger),
-            (State::Stranger, false) if !is_first_pass => return Match::LoneStranger,
-            (State::Stranger | State::Strangers, false) => (Match::Unwitnessed, State::Strangers),
+            (State::Awaited, false) => (Match::Unwitnessed, State::OtherKey),
+            (State::OtherKey, false) if !is_first_pass => return Match::OnlyEntry,
+            (State::OtherKey | State::OtherKeys, false) => (Match::Unwitnessed, State::OtherKeys),
         };
         if is_first_pass {
             own.set(next);
@@ -163,7 +173,8 @@ impl Needed {
         found
     }
 
-    fn meet_listed(&mut self, slot: usize, print: u64, matches_slot: bool) -> Match {
+    #[inline]
+    fn meet_listed(&mut self, slot: usize, fingerprint: u64, matches_slot: bool) -> Match {
         let keys = self.listed(slot);
         if keys.is_empty() {
             return if matches_slot {
@@ -172,7 +183,10 @@ impl Needed {
                 Match::Other
             };
         }
-        if let Some((_, key)) = keys.iter_mut().find(|(_, key)| key.print == print) {
+        if let Some((_, key)) = keys
+            .iter_mut()
+            .find(|(_, key)| key.fingerprint == fingerprint)
+        {
             key.is_awaited = false;
             Match::Wanted
         } else if keys.iter().any(|(_, key)| key.is_awaited) {
@@ -217,21 +231,24 @@ mod tests {
     const B: u64 = 2 << 60;
     const C: u64 = 3 << 60;
 
-    fn keys(prints: &[u64], is_awaited: bool) -> Vec<Key> {
-        Vec::from_iter(prints.iter().map(|&print| Key { print, is_awaited }))
+    fn keys(fingerprints: &[u64], is_awaited: bool) -> Vec<Key> {
+        Vec::from_iter(fingerprints.iter().map(|&fingerprint| Key {
+            fingerprint,
+            is_awaited,
+        }))
     }
 
-    fn chains(all: &[&[u64]], is_awaited: bool) -> Needed {
-        let mut needed = Needed::default();
+    fn chains(all: &[&[u64]], is_awaited: bool) -> Needed<()> {
+        let mut needed = Needed::new();
         all.iter()
-            .for_each(|prints| needed.push(Some(&keys(prints, is_awaited))));
+            .for_each(|fingerprints| needed.push(Some(&keys(fingerprints, is_awaited)), true));
         needed
     }
 
     #[test]
     fn each_chain_has_its_own_keys_or_is_unknown() {
         let mut needed = chains(&[&[A, B], &[], &[B], &[B, C]], false);
-        needed.push(None);
+        needed.push(None, true);
         let found = [0, 1, 2, 3, 4].map(|slot| needed.meet(slot, A, true));
         assert_eq!(found, [Wanted, NoEntry, Other, Other, Unknown]);
         assert_eq!(needed.meet(0, LIKE_A, true), Other);
@@ -239,9 +256,9 @@ mod tests {
     }
 
     #[test]
-    fn a_second_match_is_a_contest_that_the_whole_print_settles() {
+    fn a_second_match_is_a_contest_that_the_whole_fingerprint_settles() {
         let mut needed = chains(&[&[A], &[A], &[B, C]], false);
-        let found = [LIKE_A, A, B].map(|print| needed.meet(0, print, true));
+        let found = [LIKE_A, A, B].map(|fingerprint| needed.meet(0, fingerprint, true));
         assert_eq!(found, [Wanted, Wanted, Other]);
         needed.meet(1, A, true);
         assert_eq!(
@@ -251,11 +268,11 @@ mod tests {
         needed.settle_contest(0, Some(&keys(&[A], true)));
         needed.end_contests();
         assert_eq!(
-            [LIKE_A, A].map(|print| needed.meet(0, print, false)),
+            [LIKE_A, A].map(|fingerprint| needed.meet(0, fingerprint, false)),
             [Other, Wanted]
         );
         assert_eq!(
-            [(1, A), (2, C)].map(|(slot, print)| needed.meet(slot, print, false)),
+            [(1, A), (2, C)].map(|(slot, fingerprint)| needed.meet(slot, fingerprint, false)),
             [Wanted; 2]
         );
         assert!(!needed.is_contested(1));
@@ -264,16 +281,20 @@ mod tests {
     #[test]
     fn an_awaited_key_must_be_met_before_another_is_given_up() {
         let mut needed = chains(&[&[A], &[A], &[A], &[A, C]], true);
-        for (slot, prints) in [&[B, A][..], &[B], &[B, C], &[B, A]]
+        for (slot, fingerprints) in [&[B, A][..], &[B], &[B, C], &[B, A]]
             .into_iter()
             .enumerate()
         {
-            for &print in prints {
-                let expected = if print == A { Wanted } else { Unwitnessed };
-                assert_eq!(needed.meet(slot, print, true), expected);
+            for &fingerprint in fingerprints {
+                let expected = if fingerprint == A {
+                    Wanted
+                } else {
+                    Unwitnessed
+                };
+                assert_eq!(needed.meet(slot, fingerprint, true), expected);
             }
         }
         let found = [0, 1, 2, 3].map(|slot| needed.meet(slot, B, false));
-        assert_eq!(found, [Other, LoneStranger, Unwitnessed, Unwitnessed]);
+        assert_eq!(found, [Other, OnlyEntry, Unwitnessed, Unwitnessed]);
     }
 }

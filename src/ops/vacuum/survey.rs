@@ -3,8 +3,9 @@
 //! It skips them only in long runs, and counts the rows of the others. We skip them all, and so
 //! count a sample: the pages that change are often denser than their neighbours.
 
-use super::{Census, Vacuum};
+use super::report::Census;
 use crate::pg::relation::Rel;
+use crate::pg::vacuum::Vacuum;
 use crate::pg::visibility::VisibilityMap;
 use std::ops::{ControlFlow, Range};
 use warm_format::Block;
@@ -53,31 +54,29 @@ fn runs(table: Rel<'_>) -> impl Iterator<Item = (Range<Block>, bool)> {
     })
 }
 
-impl Vacuum<'_> {
-    pub fn survey(&self) -> Survey {
-        let (mut survey, mut unfrozen, mut read) = (Survey::default(), Unfrozen::Nowhere, 0);
-        let short = runs(self.table).filter_map(|(run, is_frozen)| {
-            let is_short = run.len() < LONG_RUN;
-            unfrozen = unfrozen.max(match (is_frozen, is_short) {
-                (true, _) => Unfrozen::Nowhere,
-                (false, true) => Unfrozen::InShortRuns,
-                (false, false) => Unfrozen::InLongRun,
-            });
-            is_short.then_some(run)
+pub fn survey(vacuum: &Vacuum<'_>) -> Survey {
+    let (mut survey, mut unfrozen, mut read) = (Survey::default(), Unfrozen::Nowhere, 0);
+    let short = runs(vacuum.table).filter_map(|(run, is_frozen)| {
+        let is_short = run.len() < LONG_RUN;
+        unfrozen = unfrozen.max(match (is_frozen, is_short) {
+            (true, _) => Unfrozen::Nowhere,
+            (false, true) => Unfrozen::InShortRuns,
+            (false, false) => Unfrozen::InLongRun,
         });
-        // The last page is seldom full, and stands for no other.
-        let last = self.table.blocks().wrapping_sub(1);
-        let sample = (short.flatten().enumerate())
-            .filter(|(at, _)| *at < IN_FULL || (at + 1 - IN_FULL).is_multiple_of(STRIDE));
-        self.read_each(sample.map(|(_, block)| block), |block, page| {
-            let stands_alone = read < IN_FULL || block == last;
-            let (weight, mut census) = (if stands_alone { 1 } else { STRIDE }, Census::default());
-            self.count(&page.share(), block, &mut census);
-            read += 1;
-            survey.pages += weight as Block;
-            survey.live += weight * census.live;
-            ControlFlow::Continue(())
-        });
-        Survey { unfrozen, ..survey }
-    }
+        is_short.then_some(run)
+    });
+    // The last page is seldom full, and stands for no other.
+    let last = vacuum.table.blocks().wrapping_sub(1);
+    let sample = (short.flatten().enumerate())
+        .filter(|(at, _)| *at < IN_FULL || (at + 1 - IN_FULL).is_multiple_of(STRIDE));
+    vacuum.read_each(sample.map(|(_, block)| block), |block, page| {
+        let stands_alone = read < IN_FULL || block == last;
+        let (weight, mut census) = (if stands_alone { 1 } else { STRIDE }, Census::default());
+        census.add(vacuum, &page.share(), block);
+        read += 1;
+        survey.pages += weight as Block;
+        survey.live += weight * census.live;
+        ControlFlow::Continue(())
+    });
+    Survey { unfrozen, ..survey }
 }

@@ -27,15 +27,15 @@ teardown { CALL finish(); }
 
 session cleaner
 setup { CALL new_session(); CALL at_point('vacuum_after_collect'); SET warm.test_mode = large; }
-step overflowing { SET warm.test_mode = 'large full_ledger'; }
-step without_one { SET warm.test_mode = 'large no_ledger'; }
+step overflowing { SET warm.test_mode = 'large full_recent_entries'; }
+step without_one { SET warm.test_mode = 'large no_recent_entries'; }
 step vacuum { VACUUM t; }
 
 session writer
 setup { CALL new_session(); }
 step hold { CALL hold(); }
 step resume { CALL resume(); }
-step unable_to_record { SET warm.test_mode = no_ledger; }
+step unable_to_record { SET warm.test_mode = no_recent_entries; }
 step go_back { CALL cheap('SELECT set_keys(0, 3)'); }
 step go_on { CALL cheap('SELECT set_keys(200, 3)'); }
 step go_back_padded { CALL cheap($$SELECT set_keys(0, 3, '  ')$$); }

@@ -1,80 +1,25 @@
 //! What one round of VACUUM remembers of the table: dead pointers, notes, and
 //! the chains under each note.
 
+use super::Links;
 use super::needed::Needed;
-use crate::catalog::suspension;
-use crate::pg::allocation::Growing;
-use crate::pg::relation::Rel;
-use crate::signals::{Claim, EntryName, Ledger, Marks, Recorded, Signals};
+use crate::{Growing, Memory};
 use warm_format::columns::Mask;
 use warm_format::{Block, Offset};
 
 /// The most memory that a round uses, which lets it count in 32 bits.
 pub const MOST_BYTES: usize = 8 << 30;
 
-/// What is known of the links made since a round began.
-#[derive(Clone, Copy)]
-pub enum Links {
-    /// There are none: the cheap path is suspended.
-    Suspended,
-    Marked(Marks, Option<Ledger>),
-    Unknown,
-}
-
-impl Links {
-    /// No buffer may be locked.
-    pub fn from_now(table: Rel<'_>, signals: Option<Signals>, claim: Option<&Claim>) -> Self {
-        match signals {
-            _ if suspension::is_in_force(table.oid()) => Self::Suspended,
-            Some(signals) => {
-                let marks = signals.marker().begin_round();
-                Self::Marked(marks, claim.map(|claim| claim.begin_round(marks)))
-            }
-            None => Self::Unknown,
-        }
-    }
-
-    pub fn are_none(self) -> bool {
-        match self {
-            Self::Suspended => true,
-            Self::Marked(marks, _) => !marks.may_be_any(),
-            Self::Unknown => false,
-        }
-    }
-
-    /// Whether a new link on `page` has come with the entry of this `name`.
-    #[inline]
-    pub fn came_with(self, page: &Remembered, name: impl FnOnce() -> EntryName) -> Recorded {
-        match self {
-            // Nobody records a new row's entries.
-            _ if page.may_lose_root => Recorded::Unknown,
-            Self::Marked(marks, Some(ledger)) if marks.may_be_on(page.block) => ledger.has(name()),
-            _ => Recorded::Unknown,
-        }
-    }
-
-    /// Whether `page` has no new link. Every link moves its `lsn`, which is asked for only if
-    /// nothing else can tell.
-    #[inline]
-    pub fn are_none_on(self, page: &Remembered, lsn: impl FnOnce() -> u64) -> bool {
-        match self {
-            Self::Suspended => true,
-            Self::Marked(marks, _) if !marks.may_be_on(page.block) => true,
-            _ => lsn() == page.lsn,
-        }
-    }
-}
-
 /// A page with dead pointers or a note.
 pub struct Remembered {
     pub block: Block,
     pub note: Mask,
     /// So far, nothing speaks against removing the note.
-    pub is_settled: bool,
+    pub(super) is_settled: bool,
     /// A root was a version still being written. A link may put it into another chain, after which
     /// pruning frees its pointer for a new row. Only VACUUM frees that of any other root.
-    pub may_lose_root: bool,
-    lsn: u64,
+    pub(super) may_lose_root: bool,
+    pub(super) lsn: u64,
     /// Where its two sets of offsets begin among the round's bits, and their lengths in words:
     /// the dead pointers, and the roots of the chains under the note.
     first_word: u32,
@@ -88,19 +33,19 @@ impl Remembered {
     }
 }
 
-pub struct Round {
-    pub pages: Growing<Remembered>,
+pub struct Round<H> {
+    pub pages: Growing<Remembered, H>,
     /// For each index, in the order of the table's ready indexes.
-    pub needed: Vec<Needed>,
-    pub links: Links,
-    /// Every note's columns.
+    pub(super) needed: Vec<Needed<H>>,
+    pub(super) links: Option<Links<H>>,
+    /// The columns of every note whose chains are remembered.
     pub notes: Mask,
     pub dead_pages: usize,
     pub dead_pointers: usize,
-    bits: Growing<u32>,
+    bits: Growing<u32, H>,
     /// For each 64 blocks from the first page's: which of them are remembered,
     /// and how many pages come before.
-    directory: Growing<(u64, u32)>,
+    directory: Growing<(u64, u32), H>,
 }
 
 /// An offset's word in a set, and its bit there.
@@ -120,11 +65,11 @@ fn contains(set: &[u32], offset: Offset) -> bool {
     set.get(word).is_some_and(|word| word & bit != 0)
 }
 
-impl Round {
-    pub fn new(indexes: usize, links: Links) -> Self {
+impl<H: Memory> Round<H> {
+    pub fn new(indexes: usize, links: Option<Links<H>>) -> Self {
         Self {
             pages: Growing::new(),
-            needed: (0..indexes).map(|_| Needed::default()).collect(),
+            needed: (0..indexes).map(|_| Needed::new()).collect(),
             links,
             notes: Mask::EMPTY,
             dead_pages: 0,
@@ -135,7 +80,7 @@ impl Round {
     }
 
     /// Adds a page beyond all earlier ones, and returns its place in `pages`. Offsets must ascend.
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         block: Block,
         lsn: u64,
@@ -147,7 +92,6 @@ impl Round {
         let group = distance as usize / 64;
         self.directory.pad(group + 1, (0, self.pages.len() as u32));
         self.directory[group].0 |= 1 << (distance % 64);
-        self.notes = self.notes.union(note);
         self.dead_pages += usize::from(dead.len() > 0);
         self.dead_pointers += dead.len();
         let page = Remembered {
@@ -190,17 +134,17 @@ impl Round {
     }
 
     #[inline]
-    pub fn is_dead(&self, page: &Remembered, offset: Offset) -> bool {
+    pub(super) fn is_dead(&self, page: &Remembered, offset: Offset) -> bool {
         contains(self.sets(page).0, offset)
     }
 
-    pub fn roots(&self, page: &Remembered) -> impl Iterator<Item = Offset> {
+    pub(super) fn roots(&self, page: &Remembered) -> impl Iterator<Item = Offset> {
         offsets_in(self.sets(page).1)
     }
 
     /// How many of a page's chains come before that of `root`, if it is one of them.
     #[inline]
-    pub fn rank(&self, page: &Remembered, root: Offset) -> Option<usize> {
+    pub(super) fn rank(&self, page: &Remembered, root: Offset) -> Option<usize> {
         let (roots, (word, bit)) = (self.sets(page).1, place_of(root));
         let own = roots.get(word).filter(|&own| own & bit != 0)?;
         let before: u32 = roots[..word].iter().map(|word| word.count_ones()).sum();
@@ -231,7 +175,7 @@ mod tests {
     #[test]
     fn blocks_are_found_across_gaps() {
         let blocks = [70, 71, 133, 134, 5000];
-        let mut round = Round::new(0, Links::Unknown);
+        let mut round = Round::<()>::new(0, None);
         for block in blocks {
             round.add(block, 0, Mask::EMPTY, [].into_iter(), [].into_iter());
         }
@@ -247,7 +191,7 @@ mod tests {
     fn each_page_has_its_own_dead_pointers_and_roots() {
         let sets: [(&[Offset], &[Offset]); 3] =
             [(&[1, 32, 291], &[2, 33, 64, 65]), (&[], &[7]), (&[33], &[])];
-        let mut round = Round::new(0, Links::Unknown);
+        let mut round = Round::<()>::new(0, None);
         for (block, (dead, roots)) in (0..).zip(sets) {
             round.add(
                 block,

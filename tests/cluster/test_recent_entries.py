@@ -1,4 +1,4 @@
-"""Entries that VACUUM must keep although its ledger has not heard of them."""
+"""Entries that VACUUM must keep although they are not among the recent ones."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,7 +32,7 @@ def count_by_index(session: Session, condition: str) -> int:
 def test_a_new_row_takes_the_pointer_of_a_version_that_was_not_yet_linked(start: Start) -> None:
     server = start()
     session, second_gate = Session(server), Session(server)
-    writer = pausing_at(server, "update_before_promote")
+    writer = pausing_at(server, "update_before_link")
     cleaner = pausing_at(server, "vacuum_after_collect")
     session.run(
         "CREATE TABLE t (id int PRIMARY KEY, a int) USING warm; CREATE INDEX ON t (a);"

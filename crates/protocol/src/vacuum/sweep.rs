@@ -1,0 +1,199 @@
+//! The passes over one index, which delete dead and stale entries together.
+//!
+//! A second pass takes the entries that came before their witness, and those of contested chains.
+
+use super::collect::keys_of;
+use super::needed::{Match, Needed};
+use super::{Index, Round};
+use crate::signals::Recorded;
+use crate::{Host, Safeguard};
+use warm_format::Tid;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Needed,
+    Stale,
+    /// The entry stays, and so must the note.
+    Doubt,
+    /// The same, and a second look would be wasted: an update has just written it.
+    Fresh,
+    /// The second pass will know more.
+    Later,
+}
+
+pub struct Sweep<'s, H, I> {
+    round: &'s mut Round<H>,
+    /// The index's place among the round's.
+    at: usize,
+    /// Present if the index can hold stale entries.
+    index: Option<&'s mut I>,
+    pub is_first_pass: bool,
+    needs_second_pass: bool,
+    removed: usize,
+}
+
+/// An entry of chain number `rank` on page number `page`, whose key is wanted.
+pub struct Entry<'e, H, I> {
+    round: &'e mut Round<H>,
+    index: &'e mut I,
+    at: usize,
+    page: usize,
+    rank: usize,
+    root: Tid,
+    is_first_pass: bool,
+}
+
+impl<H: Host> Round<H> {
+    /// Sweeps index number `at`, and returns how many stale entries went. `pass` asks about each
+    /// of its entries. Contests may take `spare_bytes`.
+    pub fn sweep<I: Index>(
+        &mut self,
+        at: usize,
+        index: Option<&mut I>,
+        spare_bytes: usize,
+        mut pass: impl FnMut(&mut Sweep<'_, H, I>),
+    ) -> usize {
+        let mut sweep = Sweep {
+            round: self,
+            at,
+            index,
+            is_first_pass: true,
+            needs_second_pass: false,
+            removed: 0,
+        };
+        pass(&mut sweep);
+        if sweep.round.needed[at].has_contest && H::keeps(Safeguard::Contest) {
+            sweep.settle_contests(spare_bytes);
+        }
+        if sweep.needs_second_pass {
+            sweep.is_first_pass = false;
+            pass(&mut sweep);
+        }
+        sweep.removed
+    }
+}
+
+impl<H: Host, I: Index> Sweep<'_, H, I> {
+    /// Whether an entry for `root` is to be deleted. Where its key matters, `with_key` has it
+    /// [judged](Entry::judge) if it can. The entry's page must stay locked until the deletion, so
+    /// that no updater can start reusing it.
+    #[inline]
+    pub fn goes(
+        &mut self,
+        root: Tid,
+        with_key: impl FnOnce(Entry<'_, H, I>) -> Option<Verdict>,
+    ) -> bool {
+        let round = &mut *self.round;
+        let Some(number) = round.find(root.block) else {
+            return false;
+        };
+        let page = &round.pages[number];
+        if round.is_dead(page, root.offset) {
+            return true;
+        }
+        let is_named = |index: &&mut I| page.note.meets(index.traits().mask);
+        let Some(index) = self.index.as_deref_mut().filter(is_named) else {
+            return false;
+        };
+        // Any other root is a new row. Its first entries are needed, and others
+        // come with a link, which keeps the note.
+        let Some(rank) = round
+            .rank(page, root.offset)
+            .filter(|_| H::keeps(Safeguard::Sweep))
+        else {
+            return false;
+        };
+        let (at, page, is_first_pass) = (self.at, number, self.is_first_pass);
+        let verdict = with_key(Entry {
+            round,
+            index,
+            at,
+            page,
+            rank,
+            root,
+            is_first_pass,
+        });
+        match verdict.unwrap_or(Verdict::Doubt) {
+            Verdict::Needed => {}
+            Verdict::Stale => self.removed += 1,
+            Verdict::Later => self.needs_second_pass = true,
+            _ => self.round.pages[number].is_settled &= !H::keeps(Safeguard::Doubt),
+        }
+        verdict == Some(Verdict::Stale)
+    }
+
+    /// Reads the contested chains again, in block order, for their whole fingerprints.
+    ///
+    /// A pass also meets an entry twice when its page is split. On a busy table that is the likely
+    /// cause, and the notes are left to the next VACUUM, which is cheaper than a second pass.
+    fn settle_contests(&mut self, spare_bytes: usize) {
+        let (round, index) = (&mut *self.round, self.index.as_deref_mut());
+        let index = index.expect("only stale entries are contested");
+        let is_quiet = round.links.is_some_and(|links| links.are_none()) && H::uses("contest_pass");
+        let (mut needed, mut wanted) = (
+            std::mem::replace(&mut round.needed[self.at], Needed::new()),
+            Vec::new(),
+        );
+        let most_bytes = needed.bytes().saturating_add(spare_bytes);
+        for number in 0..round.pages.len() {
+            let page = &round.pages[number];
+            if !page.note.meets(index.traits().mask) {
+                continue;
+            }
+            let (block, mut is_settled) = (page.block, true);
+            for (slot, offset) in (needed.slot(number, 0)..).zip(round.roots(page)) {
+                if !needed.is_contested(slot) {
+                    continue;
+                }
+                if !is_quiet || needed.bytes() >= most_bytes {
+                    is_settled = false;
+                    break;
+                }
+                is_settled &= index.with_chain(Tid { block, offset }, |index, chain| {
+                    let (keys, is_plain) = keys_of::<H, I>(index, block, chain, &mut wanted);
+                    needed.settle_contest(slot, keys);
+                    is_plain
+                });
+                self.needs_second_pass = true;
+            }
+            round.pages[number].is_settled &= is_settled;
+        }
+        needed.end_contests();
+        round.needed[self.at] = needed;
+    }
+}
+
+impl<H: Host, I: Index> Entry<'_, H, I> {
+    #[inline]
+    pub fn judge(self, key: I::Key<'_>) -> Verdict {
+        let (needed, is_first) = (&mut self.round.needed[self.at], self.is_first_pass);
+        let slot = needed.slot(self.page, self.rank);
+        match needed.meet(slot, self.index.fingerprint(key), is_first) {
+            // Whatever its key, a row's only entry is the one that it needs.
+            Match::Wanted | Match::OnlyEntry => Verdict::Needed,
+            // Other code may compute the key of a stale entry, so no witness will do.
+            Match::Other | Match::NoEntry if self.index.traits().is_repeatable => self.confirm(key),
+            Match::Unwitnessed if is_first => Verdict::Later,
+            _ => Verdict::Doubt,
+        }
+    }
+
+    /// An entry that the chain did not need is stale, unless a new link has taken it up.
+    fn confirm(self, key: I::Key<'_>) -> Verdict {
+        let (page, index, root) = (&self.round.pages[self.page], self.index, self.root);
+        let links = self.round.links.as_ref().expect("it has collected chains");
+        // Deduplication can give an entry other bytes at any time, even after it has been a witness.
+        let is_other = index.traits().keeps_values || !H::keeps(Safeguard::EqualKeys);
+        let recorded = match is_other {
+            true => links.came_with(page, || index.name(key, root)),
+            false => Recorded::Unknown,
+        };
+        match recorded {
+            Recorded::No => Verdict::Stale,
+            Recorded::Probably => Verdict::Fresh,
+            _ if is_other && links.are_none_on(page, || index.lsn(root.block)) => Verdict::Stale,
+            _ if index.is_proved_stale(key, root) => Verdict::Stale,
+            _ => Verdict::Doubt,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Checks the crate's steps in every interleaving of a few processes on one page.
+//! `docs/design/protocols.md` gives the bounds. `WARM_SOAK=1` widens them.
+
+mod host;
+mod invariants;
+mod process;
+mod purge;
+mod scan;
+mod scenarios;
+mod system;
+mod vacuum;
+mod world;
+mod write;
+
+use stateright::{Checker, HasDiscoveries, Model};
+use system::System;
+use warm_protocol::Safeguard;
+
+/// Returns the steps by which an invariant breaks, if one does.
+fn check(system: System) -> Option<String> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let (name, without) = (system.scenario.name, system.without);
+    let checker = system
+        .checker()
+        .threads(threads)
+        .finish_when(HasDiscoveries::AnyFailures);
+    let checker = checker.spawn_bfs().join();
+    let (states, mut found) = (checker.unique_state_count(), checker.discoveries());
+    for (invariant, _) in invariants::ALL {
+        if let Some(path) = found.remove(invariant) {
+            let mut story = format!("{name}, without {without:?}: {invariant} breaks");
+            for pair in path.into_vec().windows(2) {
+                story += &format!("\n    {:?} {}", pair[0].1.unwrap(), pair[1].0.label);
+            }
+            return Some(story);
+        }
+    }
+    println!("{name}: {states} states");
+    checker.assert_properties();
+    None
+}
+
+#[test]
+fn the_invariants_hold() {
+    let is_deep = std::env::var("WARM_SOAK").is_ok_and(|value| value == "1");
+    let wanted = std::env::var("WARM_SCENARIO").unwrap_or_default();
+    for scenario in scenarios::ALL.iter().filter(|it| it.name.contains(&wanted)) {
+        if let Some(story) = check(System {
+            scenario,
+            without: None,
+            is_deep,
+        }) {
+            panic!("{story}");
+        }
+    }
+}
+
+#[test]
+fn one_breaks_without_any_safeguard() {
+    for &safeguard in Safeguard::ALL {
+        let scenario = scenarios::ALL
+            .iter()
+            .find(|it| it.needs.contains(&safeguard));
+        let story = check(System {
+            scenario: scenario.unwrap_or_else(|| panic!("no scenario needs {safeguard:?}")),
+            without: Some(safeguard),
+            is_deep: false,
+        });
+        println!(
+            "{}",
+            story.unwrap_or_else(|| panic!("nothing breaks without {safeguard:?}"))
+        );
+    }
+}

@@ -1,0 +1,196 @@
+//! Fingerprints of keys, the same for a row's version and for the entry that it needs.
+//!
+//! They are seeded anew for each VACUUM, so no two keys collide every time.
+
+use crate::index::facts::OpenIndex;
+use crate::index::kind::Likeness;
+use crate::index::stale::{Examiner, HeldLocks};
+use crate::pg::buffer::{Locked, Pinned, Share};
+use crate::pg::datum::{Storage, Values};
+use crate::pg::memory::Scratch;
+use crate::pg::vacuum::Vacuum;
+use crate::testing;
+use foldhash::quality::RandomState;
+use std::hash::{BuildHasher, Hasher};
+use warm_format::columns::Column;
+use warm_format::index_page::Key;
+use warm_format::page::Version;
+use warm_format::{Block, Offset, Tid};
+use warm_protocol::signals::EntryName;
+use warm_protocol::vacuum::{self, SHORT_BITS, Traits};
+
+type Member<'p> = vacuum::Member<Version<'p>>;
+
+/// Adds the versions that are physically in the chain of `root`.
+#[inline]
+pub fn add_chain<'p>(
+    members: &mut Vec<Member<'p>>,
+    vacuum: &Vacuum<'_>,
+    lock: &Locked<'p, Share>,
+    block: Block,
+    root: Offset,
+) {
+    for version in lock.page().chain(root) {
+        let fate = vacuum.fate(lock, block, version);
+        members.extend(lock.keep(version.offset).map(|version| Member {
+            root,
+            version,
+            fate,
+        }));
+    }
+}
+
+struct Hashing {
+    seed: RandomState,
+    /// For each key column.
+    likeness: Vec<Likeness>,
+}
+
+#[inline]
+fn finish(hasher: &impl Hasher) -> u64 {
+    hasher.finish() >> (u32::from(testing::is_mode("collisions")) * SHORT_BITS)
+}
+
+impl Hashing {
+    #[inline]
+    fn of_entry(&self, entry: &Values<'_>, scratch: &Scratch) -> u64 {
+        let mut hasher = self.seed.build_hasher();
+        for (at, &likeness) in self.likeness.iter().enumerate() {
+            let value = entry.get(at);
+            hasher.write_u8(value.is_some().into());
+            if let Some(word) = value.and_then(|value| value.word()) {
+                hasher.write_u64(word);
+            } else if let Some(mut content) = value.map(|value| value.content(scratch)) {
+                while let (Likeness::ButForBlanks, [rest @ .., b' ']) = (likeness, content) {
+                    content = rest;
+                }
+                hasher.write_usize(content.len());
+                hasher.write(content);
+            }
+        }
+        finish(&hasher)
+    }
+
+    /// The same for a key of one column that is passed by value, and is not null.
+    #[inline]
+    fn of_word(&self, word: u64) -> u64 {
+        let mut hasher = self.seed.build_hasher();
+        hasher.write_u8(1);
+        hasher.write_u64(word);
+        finish(&hasher)
+    }
+}
+
+/// An index that can hold stale entries, as a round sees it.
+pub struct Fingerprinter<'a> {
+    vacuum: &'a Vacuum<'a>,
+    examiner: Examiner<'a>,
+    hashing: Hashing,
+    traits: Traits,
+    /// The stored key, if it is one word. Such keys are read at a fraction of the server's cost.
+    word: Option<Storage>,
+    /// The table's column, if that word is just a copy of it.
+    column: Option<Column>,
+}
+
+impl<'a> Fingerprinter<'a> {
+    /// No buffer may be locked.
+    pub fn new(vacuum: &'a Vacuum<'a>, index: OpenIndex<'a>) -> Self {
+        let facts = index.facts;
+        let likeness = Vec::from_iter((0..facts.key_count()).map(|at| index.likeness(at)));
+        let word = Some(facts.stored_storages[0]).filter(|key| key.by_value && likeness.len() == 1);
+        let keeps_values = !likeness.contains(&Likeness::Unknown);
+        Self {
+            vacuum,
+            examiner: Examiner::new(index),
+            hashing: Hashing {
+                seed: RandomState::default(),
+                likeness,
+            },
+            traits: Traits {
+                mask: facts.mask,
+                is_repeatable: facts.code.is_repeatable,
+                needs_witness: facts.has_expressions() || !keeps_values,
+                keeps_values,
+            },
+            word,
+            column: word.and(facts.sole_key).map(|key| key.column),
+        }
+    }
+
+    /// Unlike [`Vacuum::read`] it never sleeps, since an index page is locked.
+    fn read(&self, block: Block) -> Pinned {
+        Pinned::read(self.vacuum.table, block, self.vacuum.strategy)
+    }
+}
+
+impl vacuum::Index for Fingerprinter<'_> {
+    type Version<'p> = Version<'p>;
+    type Key<'k> = Key<'k>;
+
+    #[inline]
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    #[inline]
+    fn fingerprints(
+        &mut self,
+        block: Block,
+        member: &vacuum::Member<Self::Version<'_>>,
+        mut found: impl FnMut(u64),
+    ) -> Option<usize> {
+        let hashing = &self.hashing;
+        if let Some(column) = self.column
+            && let Some(value) = self.examiner.row(block, member.version).get(column)
+        {
+            found(hashing.of_word(value.word()?));
+            return Some(1);
+        }
+        let (version, is_live) = (member.version, member.fate.is_live());
+        let add_all = |_: &_, own: &[Values<'_>], scratch: &_| {
+            (own.iter()).for_each(|entry| found(hashing.of_entry(entry, scratch)));
+            own.len()
+        };
+        (self.examiner).with_entries_of(block, version, is_live, HeldLocks::None, add_all)
+    }
+
+    fn with_chain<R>(&mut self, root: Tid, look: impl FnOnce(&mut Self, &[Member<'_>]) -> R) -> R {
+        let (page, mut chain) = (self.vacuum.read(root.block), Vec::new());
+        add_chain(
+            &mut chain,
+            self.vacuum,
+            &page.share(),
+            root.block,
+            root.offset,
+        );
+        look(self, &chain)
+    }
+
+    #[inline]
+    fn fingerprint(&self, key: Key<'_>) -> u64 {
+        match (self.word, key.body().first_chunk()) {
+            (Some(storage), Some(word)) if !key.has_nulls() => self
+                .hashing
+                .of_word(storage.extend(u64::from_le_bytes(*word))),
+            _ => (self.hashing).of_entry(&self.examiner.maker.stored(key), &Scratch::enter()),
+        }
+    }
+
+    fn name(&self, key: Key<'_>, root: Tid) -> EntryName {
+        let maker = &self.examiner.maker;
+        maker.name_of(&maker.stored(key), root, &Scratch::enter())
+    }
+
+    fn lsn(&self, block: Block) -> u64 {
+        self.read(block).share().page().lsn()
+    }
+
+    fn is_proved_stale(&mut self, key: Key<'_>, root: Tid) -> bool {
+        let (page, entry) = (self.read(root.block), self.examiner.maker.stored(key));
+        (self
+            .examiner
+            .examine(&page, root, &entry, HeldLocks::BulkDelete))
+        .is_some()
+    }
+}
