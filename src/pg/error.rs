@@ -102,11 +102,13 @@ fn is_of_class(code: PgSqlErrorCode, first: PgSqlErrorCode) -> bool {
     code as isize & 0xfff == first as isize
 }
 
-/// A cancel, a timeout, a deadlock or a conflict with recovery.
+/// A cancel, a timeout, a deadlock, a conflict with recovery, or a lack of memory or space.
 fn is_interruption(code: PgSqlErrorCode) -> bool {
     use PgSqlErrorCode::*;
     is_of_class(code, ERRCODE_OPERATOR_INTERVENTION)
         || is_of_class(code, ERRCODE_TRANSACTION_ROLLBACK)
+        || is_of_class(code, ERRCODE_INSUFFICIENT_RESOURCES)
+        || code == ERRCODE_LOCK_NOT_AVAILABLE
 }
 
 /// Whether an error is one with which the server's functions turn down their arguments.

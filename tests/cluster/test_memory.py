@@ -83,11 +83,14 @@ def test_a_backend_that_runs_out_of_memory_fails_alone(start: Start) -> None:
         "CREATE TABLE t (id int, a int) USING warm WITH (fillfactor = 90);"
         "INSERT INTO t SELECT n, n FROM generate_series(1, 150000) n;"
         + "CREATE INDEX ON t (a);" * 3
+        + "CREATE TABLE long (word text UNIQUE) USING warm;"
+        "INSERT INTO long SELECT repeat('x', 100000) || n FROM generate_series(1, 20) n"
     )
     outcomes = set()
-    for spare_kb in (0, 300, 1000, 1500, 2500, 50_000):
+    for spare_kb in (0, 100, 200, 300, 1000, 1500, 2500, 50_000):
         bystander.run("UPDATE t SET a = -a WHERE id % 100 = 0")
-        for statement in ("UPDATE t SET a = -a WHERE id = 1", "VACUUM t", "SELECT warm_check('t')"):
+        checks = [f"SELECT warm_check('{table}')" for table in ("t", "long")]
+        for statement in ("UPDATE t SET a = -a WHERE id = 1", "VACUUM t", *checks):
             session = Session(server)
             session.run("SELECT warm_stat_since(), count(*) FROM t")
             pid = session.connection.get_backend_pid()

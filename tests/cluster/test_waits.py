@@ -35,6 +35,7 @@ def test_no_hash_bucket_is_pinned_while_an_index_waits_for_a_lock(start: Start) 
         ("false", "id = 9000", ""),
         ("false", "id % 20 = 0", "(INDEX_CLEANUP on)"),
         ("id = 9000", "false", ""),
+        ("id = 9000", "id % 200 = 1", ""),
     ],
 )
 def test_vacuum_passes_an_idle_cursor_where_heaps_does(
@@ -47,7 +48,8 @@ def test_vacuum_passes_an_idle_cursor_where_heaps_does(
             "CREATE INDEX ON t (a); INSERT INTO t SELECT n, n FROM generate_series(1, 10000) n"
         )
         session.run("VACUUM ANALYZE t")
-        session.run(f"UPDATE t SET a = a + 10000 WHERE {before}")
+        for _ in range(20):
+            session.run(f"UPDATE t SET a = a + 10000 WHERE {before}")
         reader.run("BEGIN")
         force(reader, "Index Only Scan")
         reader.run("DECLARE c CURSOR FOR SELECT a FROM t ORDER BY a; FETCH 10 FROM c")
@@ -57,7 +59,8 @@ def test_vacuum_passes_an_idle_cursor_where_heaps_does(
         reader.run("COMMIT")
         assert vacuum.result() == []
         if method == "warm":
-            assert session.stale_entries() > 0
+            estimate = session.value("SELECT sum(n_stale_estimate) FROM warm_stat_indexes")
+            assert session.stale_entries() == estimate > 0
             session.run("VACUUM t")
             assert session.stale_entries() == 0
         return has_ended

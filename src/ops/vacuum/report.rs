@@ -9,6 +9,7 @@ use pgrx::pg_sys::IndexBulkDeleteResult;
 use pgrx::pg_sys::panic::ErrorReport;
 use std::time::Instant;
 use warm_format::Block;
+use warm_format::page::Pointer;
 
 /// The versions on some pages, counted as the statistics count them.
 #[derive(Default)]
@@ -18,12 +19,16 @@ pub struct Census {
     pub dead: usize,
     /// Those with a successor on a noted page, whether or not that has committed.
     pub linked: usize,
+    /// The noted pages on which a chain has lost its first version.
+    pub pruned_pages: usize,
 }
 
 impl Census {
     /// Adds the versions of a page.
     pub fn add<Mode>(&mut self, vacuum: &Vacuum<'_>, lock: &Locked<'_, Mode>, block: Block) {
         let is_noted = !lock.page().note().is_empty();
+        let is_redirect = |(_, pointer)| matches!(pointer, Pointer::Redirect(_));
+        self.pruned_pages += usize::from(is_noted && lock.page().pointers().any(is_redirect));
         for version in lock.page().versions() {
             self.linked += usize::from(is_noted && version.is_hot_updated());
             match vacuum.fate(lock, block, version) {

@@ -157,7 +157,7 @@ impl Work<'_> {
             .noted_pages()
             .filter(|page| round.may_remove_note(page))
             .count();
-        settled.max(unneeded.min(round.noted_pages().count()))
+        settled.max(unneeded.min(self.report.census.pruned_pages))
     }
 
     /// Whether another session is using an index that a note names.
@@ -247,7 +247,8 @@ impl Work<'_> {
             let (index, stats) = (target.index, target.stats);
             self.progress.indexes(at, total);
             // No more can have stayed than old versions did. The rest went with deleted rows.
-            if self.plan.others != Others::IgnoreSignals {
+            let is_put_off = self.report.rounds == 0 && self.report.notes_left > 0;
+            if self.plan.others != Others::IgnoreSignals && !is_put_off {
                 let gone = target.unswept.saturating_sub(self.report.census.linked);
                 index.facts.counters.subtract(Counter::Stale, gone);
             }
