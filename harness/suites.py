@@ -38,7 +38,7 @@ WITNESSES = {
     "probe": BASICS,
     "sweep": BASICS,
     "note": BASICS,
-    "contest": ("regress", ("vacuum_prints",)),
+    "contest": ("regress", ("vacuum_fingerprints",)),
     "map_horizon": ("regress", ("vacuum_map",)),
     "map_freezing": ("regress", ("vacuum_map",)),
     "stamp": ("isolation", ("vacuum_races",)),

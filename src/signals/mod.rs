@@ -14,8 +14,8 @@ use std::cell::OnceCell;
 use std::ffi::CStr;
 use std::sync::atomic::AtomicU64;
 use warm_format::{Block, Tid};
+use warm_protocol::Host;
 use warm_protocol::signals::{Claim, EntryName, MOST_WORDS, RECENT_TABLES, STAMPS};
-use warm_protocol::{Host, Safeguard};
 
 pub type Signals = warm_protocol::signals::Signals<Server>;
 pub type Watch = warm_protocol::scan::Watch<Server>;
@@ -66,13 +66,8 @@ pub fn entry_name(
 
 impl Host for Server {
     #[inline(always)]
-    fn keeps(safeguard: Safeguard) -> bool {
-        !testing::is_disabled(safeguard.name())
-    }
-
-    #[inline(always)]
-    fn uses(optimisation: &str) -> bool {
-        !testing::is_disabled(optimisation)
+    fn is_disabled(switch: &str) -> bool {
+        testing::is_disabled(switch)
     }
 
     fn stamps() -> Option<&'static [AtomicU64; STAMPS]> {

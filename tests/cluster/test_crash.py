@@ -86,7 +86,7 @@ def test_crash_at_pause_point(start: Start, point: str, sql: str) -> None:
     session.run("BEGIN; INSERT INTO t (id, a) SELECT -n, n FROM generate_series(1, 50) n; ROLLBACK")
     before = contents(session)
 
-    session.run("SET warm.test_mode = 'collisions large'; SET min_parallel_index_scan_size = 0")
+    session.run("SET warm.test_mode = 'witnesses large'; SET min_parallel_index_scan_size = 0")
     session.run(f"SET warm.test_point = {point}; SET warm.test_action = crash")
     with pytest.raises(psycopg2.OperationalError):
         session.run(sql)

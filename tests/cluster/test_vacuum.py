@@ -165,7 +165,7 @@ def test_workers_take_the_indexes_that_only_lose_dead_pointers(start: Start) -> 
     assert "launched" not in report(session, "VERBOSE, PARALLEL 0")
 
 
-@pytest.mark.parametrize("mode", ["large short_rounds", "collisions"])
+@pytest.mark.parametrize("mode", ["large short_rounds", "collisions", "witnesses"])
 def test_rare_paths_under_load(start: Start, mode: str) -> None:
     server = start(min_parallel_index_scan_size=0, **{"warm.test_mode": mode})
     session = workload.create(server)
@@ -174,6 +174,9 @@ def test_rare_paths_under_load(start: Start, mode: str) -> None:
         load.repeat(assert_scans_agree)
         load.repeat(assert_slow_cursor_agrees)
         load.wait(commits=sized(1000, 40_000), runs=5)
-    assert session.counter("n_stale_removed_vacuum") > 0
     assert_sound(session)
+    if mode == "collisions":
+        session.run("SET warm.test_mode = ''")  # Or no VACUUM could tell the entries apart.
+    else:
+        assert session.counter("n_stale_removed_vacuum") > 0
     assert_vacuum_cleans(session)

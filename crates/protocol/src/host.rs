@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 pub trait Host: Memory + Copy + 'static {
-    /// Always true, except in tests.
-    fn keeps(safeguard: Safeguard) -> bool;
+    /// Whether a test has switched this safeguard or optimisation off.
+    fn is_disabled(switch: &str) -> bool;
 
-    /// The same for an optimisation.
-    fn uses(optimisation: &str) -> bool;
+    #[inline(always)]
+    fn keeps(safeguard: Safeguard) -> bool {
+        !Self::is_disabled(safeguard.name())
+    }
 
     /// `None` if this process can't map them. No buffer may be locked.
     fn stamps() -> Option<&'static [AtomicU64; STAMPS]>;

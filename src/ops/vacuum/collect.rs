@@ -1,7 +1,6 @@
 //! The start of a round: pruning the table's pages, and remembering what the sweep must know.
 
 use super::Round;
-use super::fingerprints::add_chain;
 use super::map::offer_to_map;
 use super::work::Work;
 use crate::pg::buffer::Pinned;
@@ -9,6 +8,7 @@ use crate::pg::visibility::{VisibilityMap, unsettled_among};
 use std::ops::{ControlFlow, Range};
 use warm_format::Block;
 use warm_format::page::Pointer;
+use warm_protocol::vacuum::Member;
 
 /// How many pages are read between two looks at the failsafe.
 const FAILSAFE_INTERVAL: Block = 1 << 16;
@@ -60,7 +60,17 @@ fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinne
     }
     let mut members = Vec::with_capacity(page.last_offset().into());
     for root in (1..=page.last_offset()).filter(|_| round.wants_chains(note)) {
-        add_chain(&mut members, work.vacuum, &lock, block, root);
+        for version in page.chain(root) {
+            let (fate, kept) = (
+                work.vacuum.fate(&lock, block, version),
+                lock.keep(version.offset),
+            );
+            members.extend(kept.map(|version| Member {
+                root,
+                version,
+                fate,
+            }));
+        }
     }
     // Read last: setting hint bits above may have logged the page.
     let lsn = lock.page().lsn();

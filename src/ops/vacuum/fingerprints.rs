@@ -5,7 +5,7 @@
 use crate::index::facts::OpenIndex;
 use crate::index::kind::Likeness;
 use crate::index::stale::{Examiner, HeldLocks};
-use crate::pg::buffer::{Locked, Pinned, Share};
+use crate::pg::buffer::Pinned;
 use crate::pg::datum::{Storage, Values};
 use crate::pg::memory::Scratch;
 use crate::pg::vacuum::Vacuum;
@@ -15,30 +15,9 @@ use std::hash::{BuildHasher, Hasher};
 use warm_format::columns::Column;
 use warm_format::index_page::Key;
 use warm_format::page::Version;
-use warm_format::{Block, Offset, Tid};
+use warm_format::{Block, Tid};
 use warm_protocol::signals::EntryName;
 use warm_protocol::vacuum::{self, SHORT_BITS, Traits};
-
-type Member<'p> = vacuum::Member<Version<'p>>;
-
-/// Adds the versions that are physically in the chain of `root`.
-#[inline]
-pub fn add_chain<'p>(
-    members: &mut Vec<Member<'p>>,
-    vacuum: &Vacuum<'_>,
-    lock: &Locked<'p, Share>,
-    block: Block,
-    root: Offset,
-) {
-    for version in lock.page().chain(root) {
-        let fate = vacuum.fate(lock, block, version);
-        members.extend(lock.keep(version.offset).map(|version| Member {
-            root,
-            version,
-            fate,
-        }));
-    }
-}
 
 struct Hashing {
     seed: RandomState,
@@ -110,7 +89,9 @@ impl<'a> Fingerprinter<'a> {
             traits: Traits {
                 mask: facts.mask,
                 is_repeatable: facts.code.is_repeatable,
-                needs_witness: facts.has_expressions() || !keeps_values,
+                needs_witness: facts.has_expressions()
+                    || !keeps_values
+                    || testing::is_mode("witnesses"),
                 keeps_values,
             },
             word,
@@ -118,7 +99,7 @@ impl<'a> Fingerprinter<'a> {
         }
     }
 
-    /// Unlike [`Vacuum::read`] it never sleeps, since an index page is locked.
+    /// It never sleeps, since an index page is locked.
     fn read(&self, block: Block) -> Pinned {
         Pinned::read(self.vacuum.table, block, self.vacuum.strategy)
     }
@@ -153,18 +134,6 @@ impl vacuum::Index for Fingerprinter<'_> {
             own.len()
         };
         (self.examiner).with_entries_of(block, version, is_live, HeldLocks::None, add_all)
-    }
-
-    fn with_chain<R>(&mut self, root: Tid, look: impl FnOnce(&mut Self, &[Member<'_>]) -> R) -> R {
-        let (page, mut chain) = (self.vacuum.read(root.block), Vec::new());
-        add_chain(
-            &mut chain,
-            self.vacuum,
-            &page.share(),
-            root.block,
-            root.offset,
-        );
-        look(self, &chain)
     }
 
     #[inline]

@@ -21,7 +21,7 @@ pub fn sweep(
         &mut target.stats,
     );
     let mut removed_later = 0;
-    let removed = round.sweep(at, target.fingerprinter.as_mut(), spare_bytes, |sweep| {
+    let removed = round.sweep(at, target.fingerprinter.as_mut(), |sweep| {
         if !sweep.is_first_pass {
             testing::reach("vacuum_between_passes");
         }

@@ -9,13 +9,7 @@ use warm_format::Block;
 use warm_format::page::Version;
 
 impl Vacuum<'_> {
-    /// Reads one page, at the pace of this VACUUM. No buffer may be locked.
-    pub fn read(&self, block: Block) -> Pinned {
-        delay_point();
-        Pinned::read(self.table, block, self.strategy)
-    }
-
-    /// Shows `visit` each of `blocks` at that pace, until it breaks off.
+    /// Shows `visit` each of `blocks` at the pace of this VACUUM, until it breaks off.
     pub fn read_each(
         &self,
         mut blocks: impl Iterator<Item = Block>,

@@ -14,7 +14,7 @@ step in_recheck { CALL at_point('fetch_before_recheck'); }
 step after_collect { CALL at_point('vacuum_after_collect'); }
 step after_sweep { CALL at_point('vacuum_after_sweep'); }
 step before_free { CALL at_point('vacuum_before_free'); }
-step between_passes { SET warm.test_mode = collisions; CALL at_point('vacuum_between_passes'); }
+step between_passes { SET warm.test_mode = witnesses; CALL at_point('vacuum_between_passes'); }
 step beside_workers { SET min_parallel_index_scan_size = 0; CALL at_point('vacuum_beside_workers'); }
 step after_page { SET warm.test_mode = large; CALL at_point('vacuum_after_page'); }
 step before_last_pass { SET warm.test_mode = large; CALL at_point('vacuum_before_last_pass'); }

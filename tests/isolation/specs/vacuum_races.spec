@@ -10,11 +10,11 @@ step after_collect { CALL at_point('vacuum_after_collect'); }
 step after_sweep { CALL at_point('vacuum_after_sweep'); }
 step before_free { CALL at_point('vacuum_before_free'); }
 step without_signals { SET warm.test_mode = no_signals; }
-step with_signals { RESET warm.test_mode; }
+step as_usual { RESET warm.test_mode; }
 step without_stamps { SET warm.test_mode = no_stamps; }
 step as_if_large { SET warm.test_mode = large; }
 step with_collisions { SET warm.test_mode = collisions; }
-step between_passes { CALL at_point('vacuum_between_passes'); }
+step between_passes { SET warm.test_mode = witnesses; CALL at_point('vacuum_between_passes'); }
 step before_last_pass { CALL at_point('vacuum_before_last_pass'); }
 step vacuum { VACUUM t; }
 
@@ -51,11 +51,11 @@ permutation as_if_large hold before_last_pass vacuum same_column replace_rows re
 
 # Rows take up the entries that VACUUM is about to delete.
 permutation hold after_collect vacuum back_to_old_keys resume compare vacuum swept
-permutation without_signals hold after_collect vacuum back_to_old_keys resume compare with_signals vacuum swept
+permutation without_signals hold after_collect vacuum back_to_old_keys resume compare as_usual vacuum swept
 permutation without_stamps hold after_collect vacuum back_to_old_keys resume compare vacuum swept
 permutation unable_to_stamp hold after_collect vacuum back_to_old_keys resume compare vacuum swept
-permutation with_collisions hold after_collect vacuum back_to_old_keys resume compare vacuum swept
-permutation with_collisions hold between_passes vacuum back_to_old_keys resume compare vacuum swept
+permutation with_collisions hold after_collect vacuum back_to_old_keys resume compare as_usual vacuum swept
+permutation hold between_passes vacuum back_to_old_keys resume compare vacuum swept
 
 # New roots take the line pointers that pruning has just freed, and no WAL record moves the LSN.
 permutation unlogged hold after_collect vacuum replace_rows resume compare vacuum swept

@@ -14,7 +14,7 @@
 :prepare CALL at_point('vacuum_after_collect', 'error'); VACUUM t; :recover :go_on
 :prepare CALL at_point('vacuum_after_sweep', 'error'); VACUUM t; :recover :go_on
 :prepare CALL at_point('vacuum_before_free', 'error'); VACUUM t; :recover :go_on
-SET warm.test_mode = 'collisions large';
+SET warm.test_mode = 'witnesses large';
 SET min_parallel_index_scan_size = 0;
 :prepare CALL at_point('vacuum_between_passes', 'error'); VACUUM t; :recover :go_on
 :prepare CALL at_point('vacuum_beside_workers', 'error'); VACUUM t; :recover :go_on
@@ -65,7 +65,7 @@ SET enable_bitmapscan = off;
 :prepare CALL at_point('vacuum_after_collect', 'invalidate'); VACUUM t; CALL swept('t'); :recover
 :prepare CALL at_point('vacuum_after_sweep', 'invalidate'); VACUUM t; CALL swept('t'); :recover
 :prepare CALL at_point('vacuum_before_free', 'invalidate'); VACUUM t; CALL swept('t'); :recover
-SET warm.test_mode = 'collisions large';
+SET warm.test_mode = 'witnesses large';
 SET min_parallel_index_scan_size = 0;
 \set delete 'CALL twins($$INSERT INTO t VALUES (5, 5, 5); DELETE FROM t WHERE id = 5$$);'
 :prepare :delete CALL at_point('vacuum_between_passes', 'invalidate'); VACUUM t; CALL swept('t'); :recover

@@ -129,11 +129,6 @@ impl<H: Host> NewStamps<H> {
     }
 
     #[inline]
-    pub(crate) fn may_be_any(&self) -> bool {
-        self.is_new(&self.stamps.signals.slot[LINKED])
-    }
-
-    #[inline]
     fn may_be_anywhere(&self) -> bool {
         self.is_new(&self.stamps.signals.slot[LINKED_SOMEWHERE]) && H::keeps(Safeguard::Unmapped)
     }
@@ -141,6 +136,6 @@ impl<H: Host> NewStamps<H> {
     #[inline]
     pub(crate) fn may_be_on(&self, block: Block) -> bool {
         let is_stamped = || self.stamps.of(block).is_none_or(|stamp| self.is_new(stamp));
-        self.may_be_any() && (self.may_be_anywhere() || is_stamped())
+        self.is_new(&self.stamps.signals.slot[LINKED]) && (self.may_be_anywhere() || is_stamped())
     }
 }

@@ -45,7 +45,7 @@ impl<H: Host> Round<H> {
                 needed.begin_page(number);
                 for chain in chains() {
                     let (keys, is_plain) = keys_of::<H, I>(index, block, chain, &mut wanted);
-                    needed.push(keys, H::uses("short_fingerprints"));
+                    needed.push(keys, !H::is_disabled("short_fingerprints"));
                     page.is_settled &= is_plain;
                 }
             }
@@ -56,7 +56,7 @@ impl<H: Host> Round<H> {
 /// The different keys of a chain, unless some can't be formed. Also whether all its versions are
 /// known to have the same entries, so that the sweep will leave a plain HOT chain.
 #[inline]
-pub(super) fn keys_of<'w, H: Host, I: Index>(
+fn keys_of<'w, H: Host, I: Index>(
     index: &mut I,
     block: Block,
     chain: &[Member<I::Version<'_>>],

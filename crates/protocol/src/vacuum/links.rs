@@ -48,14 +48,11 @@ impl<H: Host> Links<H> {
         })
     }
 
-    pub(super) fn are_none(&self) -> bool {
-        self.stamps.is_none_or(|stamps| !stamps.may_be_any())
-    }
-
     #[inline]
     fn may_be_on(&self, page: &Remembered) -> bool {
-        (self.stamps.as_ref())
-            .is_some_and(|stamps| stamps.may_be_on(page.block) || !H::uses("stamps"))
+        (self.stamps.as_ref()).is_some_and(|stamps| {
+            stamps.may_be_on(page.block) || H::is_disabled("unstamped_blocks")
+        })
     }
 
     /// Whether a new link on `page` has come with the entry of this `name`.

@@ -51,13 +51,6 @@ pub trait Index {
         found: impl FnMut(u64),
     ) -> Option<usize>;
 
-    /// Shows `look` a chain as it is now, with its page unlocked.
-    fn with_chain<R>(
-        &mut self,
-        root: Tid,
-        look: impl FnOnce(&mut Self, &[Member<Self::Version<'_>>]) -> R,
-    ) -> R;
-
     // These are asked under the lock of the entry's page.
 
     fn fingerprint(&self, key: Self::Key<'_>) -> u64;

@@ -2,7 +2,7 @@
 //!
 //! Nearly every chain needs one key, and keeps 21 bits of its fingerprint. An entry that differs
 //! in those is not that key's. If only one entry matches it is, since the index has one for the
-//! key. If two match, the chain is *contested* until its whole fingerprint is listed.
+//! key. If two match, the chain is *contested*, and is left to the next VACUUM, which has another seed.
 
 use crate::{Growing, Memory};
 
@@ -28,7 +28,7 @@ enum State {
     OtherKey,
     OtherKeys,
     Met,
-    /// Its keys are in the list. Until they are, it is contested.
+    /// Its keys are in the list.
     Listed,
 }
 
@@ -70,8 +70,10 @@ impl Slot {
 /// What a chain's keys say of an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Match {
-    /// It is the entry of a key, or a contest is yet to show that it is not.
+    /// It is the entry of a key, unless a later one contests that.
     Wanted,
+    /// It is the second that matches a short fingerprint.
+    Contested,
     /// The chain's keys are not known.
     Unknown,
     /// No version has an entry.
@@ -88,11 +90,8 @@ pub struct Needed<M> {
     /// For each remembered page, the slot of its first chain.
     first_slot: Growing<u32, M>,
     slots: Growing<Slot, M>,
-    /// In the order of their slots, up to `sorted`. The rest are on their way in.
+    /// In the order of their slots.
     list: Growing<(u32, Wanted), M>,
-    sorted: usize,
-    /// Some chain is contested.
-    pub has_contest: bool,
 }
 
 impl<M: Memory> Needed<M> {
@@ -101,8 +100,6 @@ impl<M: Memory> Needed<M> {
             first_slot: Growing::new(),
             slots: Growing::new(),
             list: Growing::new(),
-            sorted: 0,
-            has_contest: false,
         }
     }
 
@@ -120,35 +117,20 @@ impl<M: Memory> Needed<M> {
     /// Adds a chain with these different keys.
     #[inline]
     pub fn push(&mut self, keys: Option<&[Wanted]>, may_shorten: bool) {
-        let slot = match keys.filter(|_| may_shorten) {
-            Some(&[key]) if key.is_awaited => Slot::new(State::Awaited, key.fingerprint),
-            Some(&[key]) => Slot::new(State::Unmet, key.fingerprint),
-            _ => self.add_to_list(self.slots.len(), keys),
+        let slot = match keys {
+            None => Slot::new(State::Unknown, 0),
+            Some([]) => Slot::new(State::NoEntry, 0),
+            Some([key]) if may_shorten => match key.is_awaited {
+                true => Slot::new(State::Awaited, key.fingerprint),
+                false => Slot::new(State::Unmet, key.fingerprint),
+            },
+            Some(keys) => {
+                let slot = self.slots.len() as u32;
+                self.list.extend(keys.iter().map(|&key| (slot, key)));
+                Slot::new(State::Listed, 0)
+            }
         };
         self.slots.push(slot);
-        self.sorted = self.list.len();
-    }
-
-    fn add_to_list(&mut self, slot: usize, keys: Option<&[Wanted]>) -> Slot {
-        self.list
-            .extend(keys.into_iter().flatten().map(|&key| (slot as u32, key)));
-        let state = match keys {
-            None => State::Unknown,
-            Some([]) => State::NoEntry,
-            Some(_) => State::Listed,
-        };
-        Slot::new(state, 0)
-    }
-
-    #[inline]
-    fn listed(&mut self, slot: usize) -> &mut [(u32, Wanted)] {
-        let list = &mut self.list[..self.sorted];
-        let from = list.partition_point(|&(own, _)| (own as usize) < slot);
-        let count = list[from..]
-            .iter()
-            .take_while(|&&(own, _)| own as usize == slot)
-            .count();
-        &mut list[from..from + count]
     }
 
     /// Compares an entry with a chain's keys. The first pass also counts it.
@@ -158,8 +140,8 @@ impl<M: Memory> Needed<M> {
         let (found, next) = match (own.state(), own.matches(fingerprint)) {
             (State::Unknown, _) => return Match::Unknown,
             (State::NoEntry, _) => return Match::NoEntry,
-            (State::Listed, is_match) => return self.meet_listed(slot, fingerprint, is_match),
-            (State::Met, true) => (Match::Wanted, State::Listed),
+            (State::Listed, _) => return self.meet_listed(slot, fingerprint),
+            (State::Met, true) if is_first_pass => return Match::Contested,
             (_, true) => (Match::Wanted, State::Met),
             (State::Unmet | State::Met, false) => return Match::Other,
             (State::Awaited, false) => (Match::Unwitnessed, State::OtherKey),
@@ -168,51 +150,24 @@ impl<M: Memory> Needed<M> {
         };
         if is_first_pass {
             own.set(next);
-            self.has_contest |= next == State::Listed;
         }
         found
     }
 
     #[inline]
-    fn meet_listed(&mut self, slot: usize, fingerprint: u64, matches_slot: bool) -> Match {
-        let keys = self.listed(slot);
-        if keys.is_empty() {
-            return if matches_slot {
-                Match::Wanted
-            } else {
-                Match::Other
-            };
-        }
-        if let Some((_, key)) = keys
-            .iter_mut()
-            .find(|(_, key)| key.fingerprint == fingerprint)
+    fn meet_listed(&mut self, slot: usize, fingerprint: u64) -> Match {
+        let from = self.list.partition_point(|&(own, _)| (own as usize) < slot);
+        let mut found = Match::Other;
+        for (_, key) in (self.list[from..].iter_mut()).take_while(|(own, _)| *own as usize == slot)
         {
-            key.is_awaited = false;
-            Match::Wanted
-        } else if keys.iter().any(|(_, key)| key.is_awaited) {
-            Match::Unwitnessed
-        } else {
-            Match::Other
+            if key.fingerprint == fingerprint {
+                key.is_awaited = false;
+                return Match::Wanted;
+            } else if key.is_awaited {
+                found = Match::Unwitnessed;
+            }
         }
-    }
-
-    pub fn is_contested(&mut self, slot: usize) -> bool {
-        self.slots[slot].state() == State::Listed && self.listed(slot).is_empty()
-    }
-
-    /// Gives a contested chain its keys in full, which count after [`Self::end_contests`]. It has
-    /// had its witness.
-    pub fn settle_contest(&mut self, slot: usize, keys: Option<&[Wanted]>) {
-        let first = self.list.len();
-        self.slots[slot] = self.add_to_list(slot, keys);
-        self.list[first..]
-            .iter_mut()
-            .for_each(|(_, key)| key.is_awaited = false);
-    }
-
-    pub fn end_contests(&mut self) {
-        self.list.sort_unstable_by_key(|&(slot, _)| slot);
-        (self.sorted, self.has_contest) = (self.list.len(), false);
+        found
     }
 
     pub fn bytes(&self) -> usize {
@@ -252,30 +207,17 @@ mod tests {
         let found = [0, 1, 2, 3, 4].map(|slot| needed.meet(slot, A, true));
         assert_eq!(found, [Wanted, NoEntry, Other, Other, Unknown]);
         assert_eq!(needed.meet(0, LIKE_A, true), Other);
-        assert!(!needed.has_contest);
     }
 
     #[test]
-    fn a_second_match_is_a_contest_that_the_whole_fingerprint_settles() {
-        let mut needed = chains(&[&[A], &[A], &[B, C]], false);
+    fn a_second_match_in_the_first_pass_is_a_contest() {
+        let mut needed = chains(&[&[A], &[A]], false);
         let found = [LIKE_A, A, B].map(|fingerprint| needed.meet(0, fingerprint, true));
-        assert_eq!(found, [Wanted, Wanted, Other]);
-        needed.meet(1, A, true);
+        assert_eq!(found, [Wanted, Contested, Other]);
         assert_eq!(
-            [0, 1, 2].map(|slot| needed.is_contested(slot)),
-            [true, false, false]
-        );
-        needed.settle_contest(0, Some(&keys(&[A], true)));
-        needed.end_contests();
-        assert_eq!(
-            [LIKE_A, A].map(|fingerprint| needed.meet(0, fingerprint, false)),
-            [Other, Wanted]
-        );
-        assert_eq!(
-            [(1, A), (2, C)].map(|(slot, fingerprint)| needed.meet(slot, fingerprint, false)),
+            [true, false].map(|is_first| needed.meet(1, A, is_first)),
             [Wanted; 2]
         );
-        assert!(!needed.is_contested(1));
     }
 
     #[test]

@@ -138,10 +138,6 @@ impl<H: Memory> Round<H> {
         contains(self.sets(page).0, offset)
     }
 
-    pub(super) fn roots(&self, page: &Remembered) -> impl Iterator<Item = Offset> {
-        offsets_in(self.sets(page).1)
-    }
-
     /// How many of a page's chains come before that of `root`, if it is one of them.
     #[inline]
     pub(super) fn rank(&self, page: &Remembered, root: Offset) -> Option<usize> {
@@ -204,7 +200,6 @@ mod tests {
         assert_eq!((round.dead_pages, round.dead_pointers), (2, 4));
         for (page, (dead, roots)) in round.pages.iter().zip(sets) {
             assert_eq!(Vec::from_iter(round.dead(page)), dead);
-            assert_eq!(Vec::from_iter(round.roots(page)), roots);
             for offset in 0..2048 {
                 assert_eq!(round.is_dead(page, offset), dead.contains(&offset));
                 assert_eq!(

@@ -1,9 +1,8 @@
 //! The passes over one index, which delete dead and stale entries together.
 //!
-//! A second pass takes the entries that came before their witness, and those of contested chains.
+//! A second pass takes the entries that came before their witness.
 
-use super::collect::keys_of;
-use super::needed::{Match, Needed};
+use super::needed::Match;
 use super::{Index, Round};
 use crate::signals::Recorded;
 use crate::{Host, Safeguard};
@@ -17,6 +16,8 @@ pub enum Verdict {
     Doubt,
     /// The same, and a second look would be wasted: an update has just written it.
     Fresh,
+    /// The same: it or an earlier entry only looks like a key's, or a split has shown it twice.
+    Contested,
     /// The second pass will know more.
     Later,
 }
@@ -45,12 +46,11 @@ pub struct Entry<'e, H, I> {
 
 impl<H: Host> Round<H> {
     /// Sweeps index number `at`, and returns how many stale entries went. `pass` asks about each
-    /// of its entries. Contests may take `spare_bytes`.
+    /// of its entries.
     pub fn sweep<I: Index>(
         &mut self,
         at: usize,
         index: Option<&mut I>,
-        spare_bytes: usize,
         mut pass: impl FnMut(&mut Sweep<'_, H, I>),
     ) -> usize {
         let mut sweep = Sweep {
@@ -62,9 +62,6 @@ impl<H: Host> Round<H> {
             removed: 0,
         };
         pass(&mut sweep);
-        if sweep.round.needed[at].has_contest && H::keeps(Safeguard::Contest) {
-            sweep.settle_contests(spare_bytes);
-        }
         if sweep.needs_second_pass {
             sweep.is_first_pass = false;
             pass(&mut sweep);
@@ -121,46 +118,6 @@ impl<H: Host, I: Index> Sweep<'_, H, I> {
         }
         verdict == Some(Verdict::Stale)
     }
-
-    /// Reads the contested chains again, in block order, for their whole fingerprints.
-    ///
-    /// A pass also meets an entry twice when its page is split. On a busy table that is the likely
-    /// cause, and the notes are left to the next VACUUM, which is cheaper than a second pass.
-    fn settle_contests(&mut self, spare_bytes: usize) {
-        let (round, index) = (&mut *self.round, self.index.as_deref_mut());
-        let index = index.expect("only stale entries are contested");
-        let is_quiet = round.links.is_some_and(|links| links.are_none()) && H::uses("contest_pass");
-        let (mut needed, mut wanted) = (
-            std::mem::replace(&mut round.needed[self.at], Needed::new()),
-            Vec::new(),
-        );
-        let most_bytes = needed.bytes().saturating_add(spare_bytes);
-        for number in 0..round.pages.len() {
-            let page = &round.pages[number];
-            if !page.note.meets(index.traits().mask) {
-                continue;
-            }
-            let (block, mut is_settled) = (page.block, true);
-            for (slot, offset) in (needed.slot(number, 0)..).zip(round.roots(page)) {
-                if !needed.is_contested(slot) {
-                    continue;
-                }
-                if !is_quiet || needed.bytes() >= most_bytes {
-                    is_settled = false;
-                    break;
-                }
-                is_settled &= index.with_chain(Tid { block, offset }, |index, chain| {
-                    let (keys, is_plain) = keys_of::<H, I>(index, block, chain, &mut wanted);
-                    needed.settle_contest(slot, keys);
-                    is_plain
-                });
-                self.needs_second_pass = true;
-            }
-            round.pages[number].is_settled &= is_settled;
-        }
-        needed.end_contests();
-        round.needed[self.at] = needed;
-    }
 }
 
 impl<H: Host, I: Index> Entry<'_, H, I> {
@@ -171,6 +128,8 @@ impl<H: Host, I: Index> Entry<'_, H, I> {
         match needed.meet(slot, self.index.fingerprint(key), is_first) {
             // Whatever its key, a row's only entry is the one that it needs.
             Match::Wanted | Match::OnlyEntry => Verdict::Needed,
+            Match::Contested if H::keeps(Safeguard::Contest) => Verdict::Contested,
+            Match::Contested => Verdict::Needed,
             // Other code may compute the key of a stale entry, so no witness will do.
             Match::Other | Match::NoEntry if self.index.traits().is_repeatable => self.confirm(key),
             Match::Unwitnessed if is_first => Verdict::Later,

@@ -4,7 +4,7 @@ use crate::process::{scenario, step, without};
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use warm_protocol::signals::{STAMPS, Signals, Slot};
-use warm_protocol::{Host, Memory, Safeguard};
+use warm_protocol::{Host, Memory};
 
 /// These only lend their addresses. The values are in the world.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
@@ -53,12 +53,8 @@ impl Memory for Simulated {
 }
 
 impl Host for Simulated {
-    fn keeps(safeguard: Safeguard) -> bool {
-        without() != Some(safeguard)
-    }
-
-    fn uses(_: &str) -> bool {
-        true
+    fn is_disabled(switch: &str) -> bool {
+        without().is_some_and(|safeguard| safeguard.name() == switch)
     }
 
     fn overflows() -> bool {

@@ -55,20 +55,34 @@ fn the_invariants_hold() {
     }
 }
 
-#[test]
-fn one_breaks_without_any_safeguard() {
-    for &safeguard in Safeguard::ALL {
-        let scenario = scenarios::ALL
-            .iter()
-            .find(|it| it.needs.contains(&safeguard));
-        let story = check(System {
-            scenario: scenario.unwrap_or_else(|| panic!("no scenario needs {safeguard:?}")),
-            without: Some(safeguard),
-            is_deep: false,
-        });
-        println!(
-            "{}",
-            story.unwrap_or_else(|| panic!("nothing breaks without {safeguard:?}"))
-        );
-    }
+fn breaks_without(safeguard: Safeguard) {
+    let scenario = scenarios::ALL
+        .iter()
+        .find(|it| it.needs.contains(&safeguard));
+    let story = check(System {
+        scenario: scenario.expect("some scenario needs it"),
+        without: Some(safeguard),
+        is_deep: false,
+    });
+    println!("{}", story.expect("an invariant breaks"));
+}
+
+macro_rules! a_test_for_each {
+    ($($test:ident: $safeguard:ident)*) => {
+        mod an_invariant_breaks_without {
+            $(#[test]
+            fn $test() {
+                super::breaks_without(super::Safeguard::$safeguard);
+            })*
+        }
+        const _: () = assert!([$(Safeguard::$safeguard),*].len() == Safeguard::ALL.len());
+    };
+}
+
+a_test_for_each! {
+    note:Note probe:Probe stamp:Stamp record:Record unmapped:Unmapped gate:Gate sweep:Sweep
+    new_roots:NewRoots equal_keys:EqualKeys contest:Contest witness:Witness doubt:Doubt
+    plain_chains:PlainChains new_links:NewLinks generation:Generation recheck:Recheck
+    bitmap_recheck:BitmapRecheck replay:Replay unique_check:UniqueCheck confirm:Confirm
+    last_entry:LastEntry horizon:Horizon dead_versions:DeadVersions conflict:Conflict
 }

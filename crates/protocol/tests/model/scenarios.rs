@@ -273,7 +273,7 @@ pub static ALL: &[Scenario] = &[
         processes: &[(1, WARM), (1, VACUUM)],
         rows: 2,
         splits: SPLITS,
-        reaches: &[Contested, SecondPass, NoteRemoved],
+        reaches: &[Contested, NoteRemoved],
         ..PLAIN
     },
     Scenario {
@@ -292,7 +292,7 @@ pub static ALL: &[Scenario] = &[
         name: "fingerprints collide",
         processes: &[(2, WARM), (1, VACUUM)],
         has_collisions: true,
-        reaches: &[Contested, SecondPass, NoteRemoved],
+        reaches: &[Contested],
         needs: &[Safeguard::Contest],
         ..PLAIN
     },

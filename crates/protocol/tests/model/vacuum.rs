@@ -27,7 +27,7 @@ pub fn vacuum(others: Others) {
     });
     let mut round = Round::new(1, links);
     if collect(&mut round, &mut index) {
-        round.sweep(0, Some(&mut index), usize::MAX, pass);
+        round.sweep(0, Some(&mut index), pass);
         free(&section(|| round.end()));
     }
     drop(claim);
@@ -100,6 +100,7 @@ fn visit(sweep: &mut Sweep<'_>, leaf: u8) -> bool {
                 match verdict {
                     Verdict::Stale => reach(Branch::Swept),
                     Verdict::Fresh => reach(Branch::KeptAsRecent),
+                    Verdict::Contested => reach(Branch::Contested),
                     _ => {}
                 }
                 Some(verdict)
@@ -183,18 +184,6 @@ impl vacuum::Index for Index {
             .map(|key| fingerprint(key + error))
             .for_each(found);
         Some(keys.count_ones() as usize)
-    }
-
-    fn with_chain<R>(
-        &mut self,
-        root: Tid,
-        look: impl FnOnce(&mut Self, &[Member<Version>]) -> R,
-    ) -> R {
-        let chain = wait("read a contested chain", |world| {
-            Some(world.page()?.read_chain(root.offset as u8))
-        });
-        reach(Branch::Contested);
-        look(self, &chain)
     }
 
     fn fingerprint(&self, (entry, is_respelled): (Entry, bool)) -> u64 {

@@ -1,5 +1,5 @@
 -- VACUUM knows a chain's key by a short fingerprint. It must take the same one from the row and from
--- the entry, for any type, and tell keys apart whose short fingerprints collide.
+-- the entry, for any type, and not mistake keys whose short fingerprints collide.
 CREATE PROCEDURE public.churn_keys() LANGUAGE plpgsql AS $$
 BEGIN
     CALL fresh();
@@ -24,21 +24,32 @@ BEGIN
     CALL cheap($s$UPDATE t SET small = NULL, pair_a = pair_b, pair_b = pair_a WHERE id % 6 = 1$s$);
     CALL cheap($s$UPDATE t SET label = 'm' || id WHERE id % 6 = 3$s$, share => 0.2);
 END $$;
+
 CALL churn_keys();
 VACUUM t;
 CALL swept('t');
 CALL finds($$SELECT id FROM t WHERE code = 'a'$$, '30 rows', 'index bitmap');
-SET warm.test_mode = collisions;
+
+-- Where two entries of a root match, both stay with their note, for a VACUUM with another seed.
 CALL churn_keys();
+SET warm.test_mode = collisions;
+VACUUM t;
+CALL sound();
+CALL at_least(noted_pages('t'), 10);
+RESET warm.test_mode;
 VACUUM t;
 CALL swept('t');
 CALL at_least(counter('t', 'n_stale_removed_vacuum'), 200);
+
 -- Three entries of one root collide, and some rows are gone.
 CALL fresh_t(20);
 CALL cheap('UPDATE t SET a = a + 100', times => 2);
 CALL twins('DELETE FROM t WHERE id > 15');
+SET warm.test_mode = collisions;
+VACUUM t;
+CALL sound();
+RESET warm.test_mode;
 VACUUM t;
 CALL swept('t');
-RESET warm.test_mode;
 DROP PROCEDURE public.churn_keys;
 CALL finish();
