@@ -102,5 +102,7 @@ def assert_sound(session: Session) -> None:
 def assert_vacuum_cleans(session: Session) -> None:
     session.run("CHECKPOINT")  # A running one pins pages, and VACUUM would not prune them.
     session.run("VACUUM t")
+    if session.stale_entries() == 1:  # One in two million has its row's short fingerprint.
+        session.run("VACUUM t")
     assert session.stale_entries() == 0
     assert_sound(session)

@@ -71,9 +71,7 @@ def test_a_large_table_takes_two_passes_and_one_round(start: Start, deletes: boo
     session.run("CHECKPOINT")
     session.run(f"SET maintenance_work_mem = {ROWS * 4 // 1024}")
     warm, heap = (buffers_of_vacuum(session, table) for table in TABLES.values())
-    # A collision of fingerprints would add a pass over one index.
-    index_pages = session.value("SELECT pg_relation_size('t_a_idx') / 8192")
-    assert warm <= 1.05 * heap + index_pages * deletes
+    assert warm <= 1.05 * heap
     assert session.stale_entries() == 0
     assert session.value("SELECT relallvisible = relpages FROM pg_class WHERE relname = 't'")
 
@@ -180,3 +178,20 @@ def test_rare_paths_under_load(start: Start, mode: str) -> None:
     else:
         assert session.counter("n_stale_removed_vacuum") > 0
     assert_vacuum_cleans(session)
+
+
+def test_restricted_vacuum_frees_only_dead_pointers(start: Start) -> None:
+    session = Session(start(autovacuum="off"))
+    create_twins(session, 2000)
+    session.run("UPDATE t SET a = a # 1 WHERE id % 10 = 1; DELETE FROM t WHERE id % 10 = 2")
+    session.run("SET warm.test_mode = no_signals")
+    said = report(session)
+    assert "dead item identifiers: 200 removed, 0 remain" in said
+    assert "stale entries: 0 removed" in said
+    assert re.search(r"notes: 0 removed, [1-9]\d* remain", said)
+    assert session.run("SELECT * FROM warm_check('t')") == []
+
+    session.run("RESET warm.test_mode")
+    said = report(session)
+    assert "stale entries: 200 removed" in said
+    assert re.search(r"notes: [1-9]\d* removed, 0 remain", said)

@@ -7,10 +7,13 @@ use crate::index::kind::Likeness;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::pg::buffer::Pinned;
 use crate::pg::datum::{Storage, Values};
+use crate::pg::local::Local;
 use crate::pg::memory::Scratch;
 use crate::pg::vacuum::Vacuum;
 use crate::testing;
-use foldhash::quality::RandomState;
+use foldhash::SharedSeed;
+use foldhash::quality::SeedableRandomState as Seed;
+use std::cell::Cell;
 use std::hash::{BuildHasher, Hasher};
 use warm_format::columns::Column;
 use warm_format::index_page::Key;
@@ -20,9 +23,18 @@ use warm_protocol::signals::EntryName;
 use warm_protocol::vacuum::{self, SHORT_BITS, Traits};
 
 struct Hashing {
-    seed: RandomState,
+    seed: Seed,
     /// For each key column.
     likeness: Vec<Likeness>,
+}
+
+/// Test builds have the same seeds in every run, so that no test meets a contest by chance.
+fn new_seed() -> Seed {
+    static TAKEN: Local<Cell<u64>> = Local::new(Cell::new(1));
+    match cfg!(feature = "testing") {
+        true => Seed::with_seed(TAKEN.replace(TAKEN.get() + 1), SharedSeed::global_fixed()),
+        false => Seed::random(),
+    }
 }
 
 #[inline]
@@ -83,7 +95,7 @@ impl<'a> Fingerprinter<'a> {
             vacuum,
             examiner: Examiner::new(index),
             hashing: Hashing {
-                seed: RandomState::default(),
+                seed: new_seed(),
                 likeness,
             },
             traits: Traits {
