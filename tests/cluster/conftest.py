@@ -3,6 +3,8 @@
 import re
 import subprocess
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from client import Session
@@ -25,6 +27,11 @@ SETTINGS = {
     "shared_buffers": "32MB",
 }
 
+# With checksums the server logs whole pages more often, which covers for a missing record.
+with_and_without_checksums = pytest.mark.parametrize(
+    "checksums", [True, False], ids=["checksums", "no_checksums"]
+)
+
 # SIGKILL is the only signal that a test sends.
 ALARMS = re.compile(
     r"^.*(TRAP:|PANIC:|panicked at|terminated by signal (?!9:)|inconsistent page|"
@@ -38,12 +45,28 @@ def without_the_extension(cluster: Cluster) -> Installation:
 
 
 @pytest.fixture(scope="session")
-def template() -> Iterator[Cluster]:
-    """A stopped cluster with checksums and the extension, since copying beats initdb."""
-    with Cluster(checksums=True) as cluster:
-        cluster.psql("CREATE EXTENSION warm_am; CREATE EXTENSION amcheck")
-        cluster.stop()
-        yield cluster
+def templates() -> Iterator[Callable[[bool], Cluster]]:
+    """Stopped clusters with the extension, by their checksums, since copying beats initdb."""
+    with ExitStack() as clusters:
+
+        @cache
+        def make(checksums: bool) -> Cluster:
+            cluster = clusters.enter_context(Cluster(checksums=checksums))
+            cluster.psql("CREATE EXTENSION warm_am; CREATE EXTENSION amcheck")
+            cluster.stop()
+            return cluster
+
+        yield make
+
+
+@pytest.fixture
+def checksums() -> bool:
+    return True
+
+
+@pytest.fixture
+def template(templates: Callable[[bool], Cluster], checksums: bool) -> Cluster:
+    return templates(checksums)
 
 
 @pytest.fixture

@@ -8,11 +8,13 @@ import psycopg2.errors
 import pytest
 import workload
 from client import Session, sized
-from conftest import Start
+from conftest import Start, with_and_without_checksums
 from oracle import assert_scans_agree, assert_sound, assert_vacuum_cleans
 from workload import AWAY, BACK, CONSISTENCY_CHECKING, Load, contents, statement
 
 from harness.cluster import wait_until
+
+pytestmark = with_and_without_checksums
 
 
 def commits(session: Session, writers: int) -> list[int]:

@@ -6,7 +6,7 @@ import psycopg2
 import pytest
 import workload
 from client import Session, sized
-from conftest import Start, Watch
+from conftest import Start, Watch, with_and_without_checksums
 from oracle import (
     assert_checker_passes,
     assert_scans_agree,
@@ -18,6 +18,8 @@ from oracle import (
 from workload import AWAY, BACK, CONSISTENCY_CHECKING, Load, contents, statement
 
 from harness.cluster import Cluster
+
+pytestmark = with_and_without_checksums
 
 # Replay waits for a conflicting query, so a wrong answer means a conflict that wasn't logged.
 REPLICATION = {
@@ -168,8 +170,8 @@ def test_standby_cursor_outlives_its_index(start: Start, watch: Watch, command: 
         assert reader.run("FETCH ALL FROM c") == [(n,) for n in range(2, 11)]
 
 
-def test_pg_rewind(start: Start, watch: Watch) -> None:
-    old = start(**REPLICATION)
+def test_pg_rewind(start: Start, watch: Watch, checksums: bool) -> None:
+    old = start(**REPLICATION, wal_log_hints=not checksums)  # It needs one or the other.
     workload.leave_stale_entries(workload.create(old))
     new = watch(old.standby())
     old.wait_for_replay(new)
