@@ -18,7 +18,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import valgrind
+from harness import model_servers, valgrind
 from harness.cluster import Cluster, ClusterError, Settings
 from harness.installation import Installation
 from harness.readme import run_example
@@ -165,12 +165,9 @@ def run_valgrind(names: Sequence[str], results: Path) -> bool:
 
 
 def run_model(args: Sequence[str]) -> bool:
-    with Cluster(settings=SETTINGS) as cluster:
+    with model_servers.serve(SETTINGS) as env:
         command = ["cargo", "test", "--locked", *args]
-        status = subprocess.call(command, cwd=REPO / "tests/model", env=cluster.env())
-        if status != 0:
-            print(f"--- end of the server's log ---\n{cluster.log()[-4000:]}")
-    return status == 0
+        return subprocess.call(command, cwd=REPO / "tests/model", env=env) == 0
 
 
 def run_readme(files: Sequence[str]) -> bool:

@@ -62,10 +62,11 @@ pub const INPUTS: &[&str] = &[
 ];
 
 /// Collations and storage that a type's name can't express. `big` and `doc` go out of line
-/// uncompressed, `packed` is compressed in line.
+/// uncompressed, `packed` is compressed in line, and `pad` takes its full width on the page.
 pub const COLUMN_OPTIONS: &str = "ALTER nocase TYPE text COLLATE ignore_case, \
     ALTER ticket TYPE text COLLATE ignore_case, \
-    ALTER big SET STORAGE EXTERNAL, ALTER doc SET STORAGE EXTERNAL, ALTER packed SET STORAGE MAIN";
+    ALTER big SET STORAGE EXTERNAL, ALTER doc SET STORAGE EXTERNAL, ALTER packed SET STORAGE MAIN, \
+    ALTER pad SET STORAGE PLAIN";
 
 /// What the cheap path does with an index, when it is the only one beside the primary key.
 #[derive(Clone, Copy, PartialEq)]

@@ -34,6 +34,10 @@ impl Coverage {
         self.counters.get(counter).copied().unwrap_or(0)
     }
 
+    pub fn saw(&self, kind: &str, event: &str) -> bool {
+        self.events.contains(&format!("{kind}: {event}"))
+    }
+
     pub fn add_plan(&mut self, lines: Vec<String>) {
         self.plans.extend(
             lines

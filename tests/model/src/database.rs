@@ -10,8 +10,11 @@ pub const TABLESPACES: [&str; 2] = ["near", "far"];
 const SCHEMAS: &str = "
     CREATE EXTENSION IF NOT EXISTS warm_am;
     CREATE EXTENSION IF NOT EXISTS amcheck;
+    CREATE EXTENSION IF NOT EXISTS pg_visibility;
+    CREATE EXTENSION IF NOT EXISTS pageinspect;
     CREATE SCHEMA model; CREATE SCHEMA warm_twin; CREATE SCHEMA heap_twin;
     GRANT ALL ON SCHEMA model, warm_twin, heap_twin TO PUBLIC;
+    SET search_path = model, public;
     DO $$BEGIN
         CREATE COLLATION model.ignore_case
             (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
@@ -43,20 +46,38 @@ const LEAKPROOF: &str = r"
         END LOOP;
     END$$";
 
+/// Runs `command` so many `times` on each row of the cursor `walker`.
+const WALK: &str = "
+    CREATE FUNCTION walk(query text, command text, times int) RETURNS TABLE (id int, version int)
+    LANGUAGE plpgsql AS $$
+    DECLARE walker refcursor := 'walker'; fetched record;
+    BEGIN
+        OPEN walker NO SCROLL FOR EXECUTE query;
+        LOOP
+            FETCH walker INTO fetched;
+            EXIT WHEN NOT FOUND;
+            FOR n IN 1..times LOOP
+                RETURN QUERY EXECUTE command;
+            END LOOP;
+        END LOOP;
+        CLOSE walker;
+    END$$";
+
+/// What a serializable transaction reads, so that its rival can write it.
+const FLAG: &str = "CREATE TABLE flag (); GRANT SELECT ON flag TO PUBLIC";
+
 const PAIR: &str = "CREATE TYPE pair AS (x int, y int)";
 
-/// Statements, to be run one by one in a new cluster.
-pub fn create() -> Vec<String> {
-    let mut statements = vec![
-        format!("{SCHEMAS}; {LEAKPROOF}; {PAIR}; CREATE ROLE {TENANT} LOGIN"),
-        "SET allow_in_place_tablespaces = on".into(),
-    ];
+/// A script for a new cluster.
+pub fn create() -> String {
+    let mut statements = Vec::from([SCHEMAS, LEAKPROOF, WALK, FLAG, PAIR].map(String::from));
+    statements.push(format!("CREATE ROLE {TENANT} LOGIN"));
     for name in TABLESPACES {
         statements.push(format!("CREATE TABLESPACE {name} LOCATION ''"));
         statements.push(format!("GRANT CREATE ON TABLESPACE {name} TO {TENANT}"));
     }
     statements.extend(COLUMNS.iter().map(value_function));
-    statements
+    statements.join(";\n")
 }
 
 /// Undoes what an earlier case did. `is_small` refuses to run as anybody but the new `owner`.

@@ -10,11 +10,13 @@ use proptest::sample::{select, subsequence};
 use proptest::strategy::Union;
 
 use crate::catalog::{Constraint, INDEXES, Index, MIXES_SPELLINGS, index_named};
+use crate::cluster::{Configuration, OUR_RECORDS};
 use crate::database::TABLESPACES;
 use crate::history::{
-    Action, Assignments, Case, Change, Ddl, Isolation, Maintenance, Migration, Pick, Probe,
-    SESSIONS, Schema, Scope, Step, Value, Write,
+    Action, Assignments, Case, Change, Ddl, Edit, Fault, Isolation, Maintenance, Migration, Pick,
+    Probe, Recovery, SESSIONS, Schema, Scope, Step, Value, Write,
 };
+use crate::scans::Scan;
 use crate::settings::{SETTINGS, Settings};
 use crate::survey::{Behaviour, Classes};
 use crate::table::PICKS_PER_COLUMN;
@@ -56,6 +58,64 @@ fn write() -> impl Strategy<Value = Write> {
         1 => (id(), value_number()).prop_map(|(id, k)| Write::Insert { id, k }),
         1 => id().prop_map(|id| Write::Delete { id }),
         1 => id().prop_map(|id| Write::KeyShare { id }),
+        1 => growth(),
+    ]
+}
+
+/// A write that is likely to need another page.
+fn growth() -> impl Strategy<Value = Write> {
+    let width = || select(&[0, 2000, 5000, 5000][..]);
+    prop_oneof![
+        2 => (1..600u32, 0..6u32, width()).prop_map(|(id, more, width)| Write::InsertMany { id, more, width }),
+        1 => (id(), width()).prop_map(|(id, width)| Write::Widen { id, width }),
+    ]
+}
+
+fn failure() -> impl Strategy<Value = Step> {
+    const POINTS: &[&str] = &[
+        "update_before_promote",
+        "update_before_insert",
+        "update_after_probe",
+    ];
+    let update = || {
+        prop_oneof![
+            (id(), assignments()).prop_map(|(id, set)| Write::Update { id, set }),
+            (1..8u32, assignments()).prop_map(|(nth, set)| Write::UpdateEvery { nth, set }),
+        ]
+    };
+    let write = || prop_oneof![4 => growth(), 1 => update()];
+    let oversized = (id(), pick(), assignments()).prop_map(|(id, column, mut set)| {
+        set.insert(0, (column, Value::Oversized));
+        Write::Update { id, set }
+    });
+    let failure = prop_oneof![
+        5 => (write(), Just(Fault::Conflict)),
+        2 => (write(), (1..5u32).prop_map(Fault::AfterRows)),
+        2 => (oversized, Just(Fault::OversizedKey)),
+        3 => (update(), select(POINTS).prop_map(Fault::At)),
+    ];
+    (0..SESSIONS, failure).prop_map(|(session, (write, fault))| Step::Fail(session, write, fault))
+}
+
+fn through_cursor() -> impl Strategy<Value = Action> {
+    const SCANS: &[Scan] = &[
+        Scan::Sequential,
+        Scan::Index,
+        Scan::Bitmap,
+        Scan::Tid,
+        Scan::TidRange,
+    ];
+    // The one that may never see the row that it names.
+    let scan = || prop_oneof![2 => select(SCANS), 1 => Just(Scan::IndexOnly)];
+    let edit = || prop_oneof![7 => assignments().prop_map(Edit::Update), 1 => Just(Edit::Delete)];
+    prop_oneof![
+        (probe(), scan(), edit(), 1..3u32).prop_map(|(probe, scan, edit, times)| Action::Walk {
+            probe,
+            scan,
+            edit,
+            times
+        }),
+        (id(), scan(), edit()).prop_map(|(id, scan, edit)| Action::Revisit { id, scan, edit }),
     ]
 }
 
@@ -67,6 +127,7 @@ fn action() -> impl Strategy<Value = Action> {
     ];
     prop_oneof![
         60 => write().prop_map(Action::Write),
+        6 => through_cursor(),
         6 => probe().prop_map(Action::Compare),
         7 => isolation.prop_map(Action::Begin),
         8 => Just(Action::Commit),
@@ -82,7 +143,13 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn maintenance() -> impl Strategy<Value = Maintenance> {
+const VACUUM_POINTS: &[&str] = &[
+    "vacuum_after_collect",
+    "vacuum_after_sweep",
+    "vacuum_before_free",
+];
+
+fn vacuum() -> impl Strategy<Value = Maintenance> {
     const VACUUMS: &[&str] = &[
         "INDEX_CLEANUP ON",
         "ANALYZE",
@@ -90,8 +157,13 @@ fn maintenance() -> impl Strategy<Value = Maintenance> {
         "INDEX_CLEANUP AUTO",
         "INDEX_CLEANUP OFF",
     ];
+    select(VACUUMS).prop_map(Maintenance::Vacuum)
+}
+
+fn maintenance() -> impl Strategy<Value = Maintenance> {
     prop_oneof![
-        14 => select(VACUUMS).prop_map(Maintenance::Vacuum),
+        14 => vacuum(),
+        2 => select(VACUUM_POINTS).prop_map(Maintenance::VacuumFailing),
         4 => (pick(), any::<bool>())
             .prop_map(|(index, concurrently)| Maintenance::ToggleIndex { index, concurrently }),
         3 => any::<bool>().prop_map(|concurrently| Maintenance::Reindex { concurrently }),
@@ -165,12 +237,7 @@ fn migration() -> impl Strategy<Value = Migration> {
 }
 
 fn vacuum_beside(actions: impl Strategy<Value = Vec<Action>>) -> impl Strategy<Value = Step> {
-    const POINTS: &[&str] = &[
-        "vacuum_after_collect",
-        "vacuum_after_sweep",
-        "vacuum_before_free",
-    ];
-    (select(POINTS), actions)
+    (select(VACUUM_POINTS), actions)
         .prop_map(|(point, actions)| Step::Maintain(Maintenance::VacuumBeside { point, actions }))
 }
 
@@ -181,7 +248,12 @@ fn in_session(action: impl Strategy<Value = Action>) -> impl Strategy<Value = St
 }
 
 fn usual_step() -> impl Strategy<Value = Step> {
-    prop_oneof![12 => in_session(action()), 1 => maintenance().prop_map(Step::Maintain)]
+    prop_oneof![
+        72 => in_session(action()),
+        6 => maintenance().prop_map(Step::Maintain),
+        3 => failure(),
+        1 => Just(Step::Checkpoint),
+    ]
 }
 
 fn odd_step() -> impl Strategy<Value = Step> {
@@ -223,11 +295,67 @@ fn schema(indexes: impl Strategy<Value = Vec<&'static Index>>) -> impl Strategy<
         )
 }
 
+/// Each choice shrinks towards its first value. Few buffers make a table of 17 pages a large one.
+fn configuration() -> impl Strategy<Value = Configuration> {
+    (
+        prop::bool::weighted(0.2),
+        prop::bool::weighted(0.15),
+        select(&["replica", "replica", "logical", "logical", "minimal"][..]),
+        prop::bool::weighted(0.5),
+        select(&["", "", "heap,heap2,btree,hash", OUR_RECORDS][..]),
+        select(&[Configuration::DEFAULT.buffers, 128, 64, 64, 64, 64][..]),
+    )
+        .prop_map(
+            |(
+                checksums,
+                wal_log_hints,
+                wal_level,
+                spares_images,
+                wal_consistency_checking,
+                buffers,
+            )| Configuration {
+                checksums,
+                wal_log_hints,
+                wal_level,
+                // A check of a page whose file has since been removed would end a crash's recovery, on heap too.
+                full_page_writes: !spares_images || !wal_consistency_checking.is_empty(),
+                wal_consistency_checking,
+                buffers,
+            },
+        )
+}
+
+fn recovery() -> impl Strategy<Value = Recovery> {
+    prop_oneof![
+        1 => Just(Recovery::Crash),
+        5 => Just(Recovery::RestoreBackup),
+        2 => Just(Recovery::CombineBackups),
+    ]
+}
+
 fn case(
     schema: impl Strategy<Value = Schema>,
     steps: impl Strategy<Value = Vec<Step>>,
 ) -> impl Strategy<Value = Case> {
-    (schema, steps).prop_map(|(schema, steps)| Case { schema, steps })
+    // Starting a server takes as long as a short history, so many cases share the default one.
+    let server = prop_oneof![
+        3 => Just((Configuration::DEFAULT, None)),
+        1 => (configuration(), prop::option::of(recovery())),
+    ];
+    case_on(server, schema, steps)
+}
+
+fn case_on(
+    server: impl Strategy<Value = (Configuration, Option<Recovery>)>,
+    schema: impl Strategy<Value = Schema>,
+    steps: impl Strategy<Value = Vec<Step>>,
+) -> impl Strategy<Value = Case> {
+    (steps, schema, server).prop_map(|(steps, schema, (configuration, recovery))| Case {
+        configuration,
+        schema,
+        steps,
+        recovery,
+    })
 }
 
 fn listed(count: Range<usize>) -> impl Strategy<Value = Vec<&'static Index>> {
@@ -256,7 +384,8 @@ fn joined<T: Debug>(
 
 pub fn with_indexes(names: &[&str]) -> impl Strategy<Value = Case> + use<> {
     let indexes = names.iter().map(|name| index_named(name)).collect();
-    case(schema(Just(indexes)), vec(usual_step(), 0..140))
+    let server = Just((Configuration::DEFAULT, None));
+    case_on(server, schema(Just(indexes)), vec(usual_step(), 0..140))
 }
 
 pub fn with_any_indexes() -> impl Strategy<Value = Case> {
@@ -302,6 +431,56 @@ pub fn with_migrations() -> impl Strategy<Value = Case> {
     case(schema(indexes), vec(step, 0..80))
 }
 
+/// Steps in which those of `theme` often meet what a VACUUM has left, or a VACUUM what they have.
+fn around_vacuums<S: Strategy<Value = Vec<Step>>>(
+    theme: impl Fn() -> S,
+) -> impl Strategy<Value = Vec<Step>> {
+    let vacuum =
+        prop::option::weighted(0.9, vacuum().prop_map(Step::Maintain)).prop_map(Vec::from_iter);
+    let episode = joined(
+        joined(vec(usual_step(), 0..6), theme()),
+        joined(vacuum, theme()),
+    );
+    vec(episode, 0..14).prop_map(|episodes| episodes.concat())
+}
+
+pub fn with_cursors() -> impl Strategy<Value = Case> {
+    // The same step twice, so that a cursor that has rested is written through.
+    let theme = || {
+        (in_session(through_cursor()), vec(usual_step(), 0..4))
+            .prop_map(|(step, between)| [vec![step.clone()], between, vec![step]].concat())
+    };
+    case(schema(listed(1..4)), around_vacuums(theme))
+}
+
+/// Every case has a server of its own, and recovers it. Its table often outgrows the cache.
+pub fn with_recovery() -> impl Strategy<Value = Case> {
+    let schema = (
+        schema(listed(1..5)),
+        100..260u32,
+        select(&[10, 10, 10, 10, 30, 100][..]),
+    )
+        .prop_map(|(schema, rows, fillfactor)| Schema {
+            rows,
+            fillfactor,
+            ..schema
+        });
+    let step = || {
+        prop_oneof![
+            24 => failure(),
+            3 => select(VACUUM_POINTS).prop_map(Maintenance::VacuumFailing).prop_map(Step::Maintain),
+            2 => in_session(update_every(&[3, 7])),
+            1 => migration().prop_map(Maintenance::Migrate).prop_map(Step::Maintain),
+            2 => Just(Step::Checkpoint),
+        ]
+    };
+    case_on(
+        (configuration(), recovery().prop_map(Some)),
+        schema,
+        around_vacuums(move || vec(step(), 1..4)),
+    )
+}
+
 /// The table fills several short rounds of VACUUM, once most pages have a note.
 pub fn with_rounds() -> impl Strategy<Value = Case> {
     // The first column of the first index, and of the second.
@@ -336,5 +515,5 @@ pub fn with_rounds() -> impl Strategy<Value = Case> {
             vec(in_session(write()), 0..12),
         ),
     );
-    case(schema, steps)
+    case_on(Just((Configuration::DEFAULT, None)), schema, steps)
 }

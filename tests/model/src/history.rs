@@ -4,6 +4,8 @@
 //! an index by a `Pick` among those that the schema has.
 
 use crate::catalog::Index;
+use crate::cluster::Configuration;
+use crate::scans::Scan;
 use crate::settings::Settings;
 
 pub const SESSIONS: usize = 3;
@@ -19,8 +21,21 @@ impl Pick {
 
 #[derive(Clone, Debug)]
 pub struct Case {
+    pub configuration: Configuration,
     pub schema: Schema,
     pub steps: Vec<Step>,
+    /// Follows the steps. The last checks are then made on the recovered server.
+    pub recovery: Option<Recovery>,
+}
+
+/// A server that can't do one of these does the one before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Recovery {
+    Crash,
+    /// From a backup that is older than the twins.
+    RestoreBackup,
+    /// From that one, and an incremental one for each `Checkpoint` step.
+    CombineBackups,
 }
 
 #[derive(Clone, Debug)]
@@ -37,7 +52,21 @@ pub struct Schema {
 #[derive(Clone, Debug)]
 pub enum Step {
     In(usize, Action),
+    Fail(usize, Write, Fault),
     Maintain(Maintenance),
+    Checkpoint,
+}
+
+/// Why a write fails.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// With another serializable transaction.
+    Conflict,
+    /// The write has a `Value::Oversized`. The primary key takes its entry, and a later index refuses.
+    OversizedKey,
+    AfterRows(u32),
+    /// An error at a pause point.
+    At(&'static str),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +98,19 @@ pub enum Action {
         scan: Pick,
     },
     Fetch(u32),
+    /// Rests a cursor on a row or, if the session has one resting, writes through that.
+    Revisit {
+        id: u32,
+        scan: Scan,
+        edit: Edit,
+    },
+    /// Writes each row that a cursor finds: by the probe, or else through the primary key.
+    Walk {
+        probe: Probe,
+        scan: Scan,
+        edit: Edit,
+        times: u32,
+    },
     Compare(Probe),
     CompareOddly(Probe, Settings),
 }
@@ -86,6 +128,15 @@ pub enum Value {
     Numbered(u32),
     /// The present value, in a fresh copy that is not toasted.
     Rewritten,
+    /// Too long for a btree. It goes to a column of type `text`.
+    Oversized,
+}
+
+/// What is done `WHERE CURRENT OF` a cursor.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Update(Assignments),
+    Delete,
 }
 
 pub type Assignments = Vec<(Pick, Value)>;
@@ -118,6 +169,16 @@ pub enum Write {
         id: u32,
         k: u32,
     },
+    /// Rows with `width` bytes of padding, from `id + more` down to `id`.
+    InsertMany {
+        id: u32,
+        more: u32,
+        width: u32,
+    },
+    Widen {
+        id: u32,
+        width: u32,
+    },
     Delete {
         id: u32,
     },
@@ -126,10 +187,19 @@ pub enum Write {
     },
 }
 
+impl Write {
+    /// Which of several obstacles such a write meets first depends on the rows' physical order.
+    pub fn has_many_rows(&self) -> bool {
+        matches!(self, Write::UpdateFound { .. } | Write::UpdateEvery { .. })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Maintenance {
     Vacuum(&'static str),
     VacuumOddly(Settings),
+    /// With an error at this pause point.
+    VacuumFailing(&'static str),
     VacuumBeside {
         point: &'static str,
         actions: Vec<Action>,

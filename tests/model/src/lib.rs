@@ -1,16 +1,19 @@
 //! The model test: a warm table must answer as its heap twin does, after any history.
 //!
-//! It needs a new, throwaway cluster with a test build of the extension installed, named by `PGHOST`, `PGPORT`, `PGUSER`
-//! and `PGDATABASE`. `WARM_SEED` chooses the cases. `WARM_SOAK=1` plays many more, from a new seed.
+//! `make test-model` runs it, beside `harness/model_servers.py`, which makes its throwaway servers.
+//! `WARM_SEED` chooses the cases. `WARM_SOAK=1` plays many more, from a new seed.
 #![cfg(test)]
 
 mod catalog;
+mod cluster;
 mod coverage;
 mod database;
 mod draw;
 mod expressions;
+mod failure;
 mod history;
 mod migration;
+mod recovery;
 mod run;
 mod scans;
 mod server;
@@ -22,16 +25,16 @@ mod vacuum;
 
 use std::cell::RefCell;
 use std::env;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
 use catalog::{Constraint, INDEXES, Path};
+use cluster::{Configuration, OUR_RECORDS};
 use coverage::Coverage;
 use history::Case;
-use server::{Connection, Transcript};
 use survey::{Behaviour, Class};
 
 /// A bound on the cases added in search of a path that the first ones missed.
@@ -41,14 +44,13 @@ struct Model {
     seed: u64,
     scale: u32,
     runner: TestRunner,
-    /// The tests take turns: one's snapshots would keep the other's stale entries alive.
+    /// The tests take turns, since there is one server at a time.
     _turn: MutexGuard<'static, ()>,
 }
 
 impl Model {
     fn new() -> Self {
         static SERVER: Mutex<()> = Mutex::new(());
-        static DATABASE: Once = Once::new();
         let turn = SERVER.lock().unwrap_or_else(PoisonError::into_inner);
         let soak = env::var("WARM_SOAK").is_ok_and(|value| value == "1");
         let seed = match env::var("WARM_SEED") {
@@ -57,15 +59,6 @@ impl Model {
             Err(_) => 1,
         };
         println!("WARM_SEED={seed}");
-        DATABASE.call_once(|| {
-            Connection::open("superuser", &Transcript::default())
-                .and_then(|mut superuser| {
-                    database::create()
-                        .iter()
-                        .try_for_each(|sql| superuser.run(sql).map(drop))
-                })
-                .unwrap_or_else(|error| panic!("{error}"));
-        });
         let runner = TestRunner::new(Config {
             rng_seed: RngSeed::Fixed(seed),
             failure_persistence: None,
@@ -98,9 +91,10 @@ impl Model {
                 run::play(&case, &mut coverage.borrow_mut()).map_err(TestCaseError::fail)
             };
             if let Err(failure) = self.runner.run_one(case, play) {
-                panic!("WARM_SEED={}: {failure}", self.seed);
+                panic!("WARM_SEED={}, case {played}: {failure}", self.seed);
             }
             if played >= cases && missing(&coverage.borrow()).is_empty() {
+                println!("{played} cases");
                 return coverage.into_inner();
             }
         }
@@ -203,8 +197,9 @@ fn indexes_together() {
 fn drawn_expressions() {
     let mut model = Model::new();
     let depth = if model.scale > 1 { 4 } else { 2 };
-    let classes =
-        survey::survey(&mut model.runner, depth).unwrap_or_else(|error| panic!("{error}"));
+    let classes = cluster::provide(Configuration::DEFAULT)
+        .and_then(|()| survey::survey(&mut model.runner, depth))
+        .unwrap_or_else(|error| panic!("{error}"));
     for (class, indexes) in &classes {
         println!(
             "{class:?}: {}, such as {}",
@@ -257,6 +252,76 @@ fn migrations() {
     ];
     Model::new().explore(&draw::with_migrations(), 20, |coverage| {
         unreached(EVENTS, |event| coverage.events.contains(event))
+    });
+}
+
+#[test]
+fn writes_through_cursors() {
+    const NODES: &[&str] = &[
+        "Seq",
+        "Index",
+        "Index Only",
+        "Index Only by the map",
+        "Bitmap Heap",
+        "Tid",
+        "Tid Range",
+    ];
+    Model::new().explore(&draw::with_cursors(), 6, |coverage| {
+        let mut missing = unreached(NODES, |node| coverage.saw("walked", node));
+        missing.extend(unreached(NODES, |node| coverage.saw("revisited", node)));
+        missing.extend(unreached(&["n_idx_writes"], |name| {
+            coverage.count(name) > 0
+        }));
+        missing
+    });
+}
+
+#[test]
+fn failures_and_recovery() {
+    const FAILURES: &[&str] = &[
+        "Conflict",
+        "OversizedKey",
+        "AfterRows",
+        "update_before_promote",
+        "update_before_insert",
+        "update_after_probe",
+        "VACUUM",
+    ];
+    const CIRCUMSTANCES: &[&str] = &[
+        "data_checksums=off",
+        "data_checksums=on",
+        "wal_log_hints=off",
+        "wal_log_hints=on",
+        "wal_level=minimal",
+        "wal_level=replica",
+        "wal_level=logical",
+        "full_page_writes=off",
+        "full_page_writes=on",
+        "wal_consistency_checking=",
+        "two passes",
+        "stale entries",
+        "a failure extended the file",
+        "two passes over a page that the WAL lacks",
+    ];
+    let mut model = Model::new();
+    let mut recoveries = vec!["Crash", "RestoreBackup"];
+    let is_incremental = cluster::provide(Configuration::DEFAULT)
+        .and_then(|()| cluster::can_combine())
+        .unwrap_or_else(|error| panic!("{error}"));
+    recoveries.extend(is_incremental.then_some("CombineBackups"));
+    model.explore(&draw::with_recovery(), 12, |coverage| {
+        let mut missing = unreached(FAILURES, |name| coverage.saw("failed", name));
+        missing.extend(unreached(CIRCUMSTANCES, |name| {
+            coverage.saw("recovered", name)
+        }));
+        let checked = format!("wal_consistency_checking={OUR_RECORDS}");
+        missing.extend(unreached(&[&checked], |name| {
+            coverage.saw("recovered", name)
+        }));
+        missing.extend(unreached(&recoveries, |name| {
+            coverage.saw("map recovered", name)
+        }));
+        missing
     });
 }
 

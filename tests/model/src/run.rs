@@ -1,14 +1,22 @@
 //! Plays one case.
 
+use std::collections::BTreeSet;
+
 use crate::catalog::{Index, MIXES_SPELLINGS, Origin};
+use crate::cluster::{self, Configuration};
 use crate::coverage::Coverage;
 use crate::database::{self, TENANT};
-use crate::history::{Action, Case, Maintenance, Pick, Probe, SESSIONS, Step};
+use crate::history::{Action, Case, Maintenance, Pick, Probe, Recovery, SESSIONS, Schema, Step};
 use crate::server::{self, Checked, Connection, Transcript, expect_same};
 use crate::session::Session;
 use crate::table::{Table, create_index, drop_index};
 
 pub struct Run<'a> {
+    pub configuration: Configuration,
+    pub recovery: Option<Recovery>,
+    pub backups_to_combine: bool,
+    /// What has happened to the warm twin, to be counted as covered once it has been recovered.
+    pub circumstances: BTreeSet<&'static str>,
     pub table: Table<'a>,
     pub sessions: Vec<Session>,
     pub owner: Connection,
@@ -30,7 +38,41 @@ pub fn play(case: &Case, coverage: &mut Coverage) -> Checked {
     let transcript = Transcript::default();
     Run::start(case, coverage, &transcript)
         .and_then(|run| run.play(&case.steps))
-        .map_err(|finding| format!("\n{}\n{finding}\n", transcript.borrow()))
+        .map_err(|finding| {
+            cluster::retire();
+            let log = cluster::request("log", "").unwrap_or_else(|error| error);
+            format!(
+                "\n{}\n{finding}\n--- end of the server's log ---\n{log}",
+                transcript.borrow()
+            )
+        })
+}
+
+/// The superuser's connection, the owner's, and the sessions.
+fn connect(
+    schema: &Schema,
+    transcript: &Transcript,
+) -> Checked<(Connection, Connection, Vec<Session>)> {
+    const TIMEOUT: &str = "SET statement_timeout = '1min'";
+    let user = owner_of(schema)?;
+    let mut superuser = Connection::open("superuser", transcript)?;
+    superuser.run(TIMEOUT)?;
+    let mut owner = Connection::open_as(&user, "owner", transcript)?;
+    owner.run(&format!(
+        "{TIMEOUT} /* this and the sessions log in as {user} */"
+    ))?;
+    let sessions = (0..SESSIONS)
+        .map(|number| Session::open(&user, number, transcript))
+        .collect::<Checked<_>>()?;
+    Ok((superuser, owner, sessions))
+}
+
+fn owner_of(schema: &Schema) -> Checked<String> {
+    if schema.superuser_owns {
+        server::superuser()
+    } else {
+        Ok(TENANT.into())
+    }
 }
 
 impl<'a> Run<'a> {
@@ -39,33 +81,36 @@ impl<'a> Run<'a> {
         coverage: &'a mut Coverage,
         transcript: &'a Transcript,
     ) -> Checked<Self> {
-        let user = if case.schema.superuser_owns {
-            server::superuser()?
-        } else {
-            TENANT.into()
+        let configuration = case.configuration;
+        *transcript.borrow_mut() += &format!("-- {}\n", configuration.settings().join(" "));
+        match case.recovery {
+            Some(_) => cluster::start(configuration)?,
+            None => cluster::provide(configuration)?,
+        }
+        let (superuser, owner, sessions) = connect(&case.schema, transcript)?;
+        let recovery = match case.recovery {
+            Some(_) if !configuration.allows_backups() => Some(Recovery::Crash),
+            Some(Recovery::CombineBackups) if !cluster::can_combine()? => {
+                Some(Recovery::RestoreBackup)
+            }
+            recovery => recovery,
         };
-        let mut superuser = Connection::open("superuser", transcript)?;
-        superuser.run(&format!(
-            "SET statement_timeout = '1min'; {}",
-            database::reset(&user)
-        ))?;
-        let table = Table::new(&case.schema);
-        let mut owner = Connection::open_as(&user, "owner", transcript)?;
-        owner.run(&format!(
-            "SET statement_timeout = '1min' /* this and the sessions log in as {user} */"
-        ))?;
-        owner.run_on_both(&table.create())?;
-        let sessions = (0..SESSIONS)
-            .map(|number| Session::open(&user, number, transcript))
-            .collect::<Checked<_>>()?;
         let mut run = Run {
-            table,
+            configuration,
+            recovery,
+            backups_to_combine: false,
+            circumstances: BTreeSet::new(),
+            table: Table::new(&case.schema),
             sessions,
             owner,
             superuser,
             coverage,
             transcript,
         };
+        let user = owner_of(&case.schema)?;
+        run.superuser.run(&database::reset(&user))?;
+        run.prepare_recovery()?;
+        run.owner.run_on_both(&run.table.create())?;
         run.coverage.events.insert(format!("owner {user}"));
         for index in &case.schema.indexes {
             run.build(index, "")?;
@@ -77,6 +122,8 @@ impl<'a> Run<'a> {
         for step in steps {
             match step {
                 Step::In(session, action) => self.act(*session, action)?,
+                Step::Fail(session, write, fault) => self.fail(*session, write, *fault)?,
+                Step::Checkpoint => self.checkpoint()?,
                 Step::Maintain(maintenance) => {
                     self.check()?;
                     self.maintain(maintenance)?;
@@ -88,6 +135,10 @@ impl<'a> Run<'a> {
             if self.sessions[session].in_transaction() {
                 self.compare(session, steps.len() + session)?;
             }
+        }
+        if let Some(recovery) = self.recovery {
+            self.recover(recovery)?;
+            self.check()?;
         }
         self.end(Blockers::Everyone)?;
         self.compare(0, steps.len())?;
@@ -103,7 +154,26 @@ impl<'a> Run<'a> {
             "SELECT bt_index_check(oid, relname <> '{MIXES_SPELLINGS}') FROM pg_index JOIN pg_class ON oid = indexrelid
              WHERE indrelid = 'warm_twin.t'::regclass AND relam = (SELECT oid FROM pg_am WHERE amname = 'btree')"
         ))?;
-        self.coverage.add_counters(&mut self.owner)
+        // A recovered server may have read the counters that were saved, and added, before.
+        match self.recovery {
+            Some(_) => Ok(()),
+            None => self.coverage.add_counters(&mut self.owner),
+        }
+    }
+
+    pub fn reconnect(&mut self) -> Checked {
+        (self.superuser, self.owner, self.sessions) = connect(self.table.schema, self.transcript)?;
+        Ok(())
+    }
+
+    /// The length of the warm twin.
+    pub fn pages(&mut self) -> Checked<u32> {
+        let rows = self
+            .superuser
+            .read("SELECT pg_relation_size('warm_twin.t') / 8192")?;
+        rows[0]
+            .parse()
+            .map_err(|_| format!("not a count: {rows:?}"))
     }
 
     pub fn act(&mut self, session: usize, action: &Action) -> Checked {
@@ -149,6 +219,7 @@ impl<'a> Run<'a> {
         match maintenance {
             Maintenance::Vacuum(options) => self.vacuum(options),
             Maintenance::VacuumOddly(settings) => self.vacuum_oddly(settings),
+            Maintenance::VacuumFailing(point) => self.vacuum_failing(point),
             Maintenance::VacuumBeside { point, actions } => self.vacuum_beside(point, actions),
             Maintenance::Migrate(migration) => self.migrate(migration),
             Maintenance::ToggleIndex { index, concurrently } => self.toggle_index(*index, *concurrently),

@@ -22,13 +22,16 @@ pub enum Hazard {
 }
 
 /// A way to make the planner choose one kind of scan, where it can.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scan {
     Sequential,
     Index,
     IndexOnly,
     Bitmap,
     Parallel,
+    /// These two need a condition from `Scan::select`.
+    Tid,
+    TidRange,
 }
 
 impl Scan {
@@ -45,6 +48,24 @@ impl Scan {
             self == Scan::Bitmap,
             u8::from(self == Scan::Parallel),
         )
+    }
+
+    pub fn select(self, columns: &str, condition: &str) -> String {
+        let condition = match self {
+            Scan::Tid => format!("ctid = ANY (ARRAY(SELECT ctid FROM $twin.t WHERE {condition}))"),
+            Scan::TidRange => format!("ctid > '(0,0)' AND ({condition})"),
+            _ => condition.into(),
+        };
+        format!("SELECT {columns} FROM $twin.t WHERE {condition}")
+    }
+
+    /// The scan by which a cursor on `twin` finds rows to write. Heap's index-only scan is no oracle:
+    /// after a HOT update and a VACUUM it names a redirect, and the write does nothing.
+    pub fn for_writing(self, twin: Twin) -> Scan {
+        match (self, twin) {
+            (Scan::IndexOnly, Twin::Heap) => Scan::Index,
+            _ => self,
+        }
     }
 }
 
@@ -75,7 +96,7 @@ pub fn query(index: &Index, scan: Scan, condition: &str) -> String {
         Some(sorted) if scan == Scan::IndexOnly => sorted.covers,
         _ => "id, version",
     };
-    format!("SELECT {columns} FROM $twin.t WHERE {condition}")
+    scan.select(columns, condition)
 }
 
 fn reversed(key: &str) -> String {

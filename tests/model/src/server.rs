@@ -3,8 +3,6 @@
 use std::cell::RefCell;
 use std::env;
 use std::rc::Rc;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use postgres::error::DbError;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
@@ -46,6 +44,13 @@ pub struct Refusal {
     fields: Vec<(&'static str, Option<String>)>,
 }
 
+impl Refusal {
+    pub fn says(&self, words: &str) -> bool {
+        let mut texts = self.fields.iter().filter_map(|(_, text)| text.as_ref());
+        texts.any(|text| text.contains(words))
+    }
+}
+
 impl From<&DbError> for Refusal {
     fn from(error: &DbError) -> Self {
         let schema = error.schema().map(|name| name.replace("warm_", "heap_"));
@@ -76,7 +81,7 @@ impl From<&DbError> for Refusal {
     }
 }
 
-fn setting(name: &str) -> Checked<String> {
+pub fn setting(name: &str) -> Checked<String> {
     env::var(name).map_err(|_| format!("{name} is not set"))
 }
 
@@ -96,7 +101,6 @@ impl Connection {
         Self::open_as(&superuser()?, name, transcript)
     }
 
-    /// Waits for a server that a failing case has crashed, so that the case can shrink.
     pub fn open_as(user: &str, name: &str, transcript: &Transcript) -> Checked<Self> {
         let port = setting("PGPORT")?
             .parse()
@@ -108,22 +112,13 @@ impl Connection {
             .user(user)
             .dbname(&setting("PGDATABASE")?)
             .options("-c search_path=model,public -c synchronous_commit=off -c jit=off");
-        let deadline = Instant::now() + Duration::from_secs(60);
-        loop {
-            match config.connect(NoTls) {
-                Ok(client) => {
-                    return Ok(Self {
-                        client,
-                        name: name.into(),
-                        transcript: transcript.clone(),
-                    });
-                }
-                Err(error) if Instant::now() > deadline => {
-                    return Err(format!("can't connect: {error:?}"));
-                }
-                Err(_) => sleep(Duration::from_millis(200)),
-            }
-        }
+        Ok(Self {
+            client: config
+                .connect(NoTls)
+                .map_err(|error| format!("can't connect: {error:?}"))?,
+            name: name.into(),
+            transcript: transcript.clone(),
+        })
     }
 
     /// Runs statements that the server may refuse. Leaves them out of the transcript.

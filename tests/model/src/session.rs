@@ -1,7 +1,7 @@
 //! One client, which does everything to both twins in the same transaction and so in the same snapshot.
 
 use crate::coverage::Coverage;
-use crate::history::{Action, Isolation, Pick, Probe, Write};
+use crate::history::{Action, Edit, Isolation, Pick, Probe};
 use crate::scans::{self, Comparison, Hazard, PLANNER_SETTINGS, Scan};
 use crate::server::{Checked, Connection, Refusal, Rows, Transcript, Twin, expect_same, sorted};
 use crate::settings::Settings;
@@ -15,7 +15,7 @@ const LOCK_TIMEOUT: &str = "SET lock_timeout = '2ms'";
 const EXPECTED_REFUSALS: [&str; 4] = ["23505", "23P01", "40001", "55P03"];
 
 pub struct Session {
-    connection: Connection,
+    pub connection: Connection,
     /// Only one session may: conflicts between two would depend on where rows and entries stand,
     /// in which the twins differ.
     may_be_serializable: bool,
@@ -27,6 +27,14 @@ struct Transaction {
     savepoints: u32,
     locks_table: bool,
     cursor: Option<Cursor>,
+    resting: Option<Resting>,
+}
+
+/// A cursor on the same row of each twin, called `warm_cursor` and `heap_cursor`.
+struct Resting {
+    pins_index: bool,
+    /// The warm twin's.
+    node: String,
 }
 
 struct Cursor {
@@ -74,21 +82,47 @@ impl Session {
                 .connection
                 .run(&Settings(vec![("default_toast_compression", method)]).for_session())
                 .map(drop),
-            Action::Write(write) => self.write(
-                table,
-                &table.write(write),
-                matches!(write, Write::UpdateFound { .. } | Write::UpdateEvery { .. }),
-                coverage,
-            ),
+            Action::Write(write) => {
+                let sql = table.write(write);
+                self.write(table, |_| sql.clone(), write.has_many_rows(), coverage)
+                    .map(drop)
+            }
             Action::Churn {
                 column,
                 rounds,
                 values,
             } => (0..*rounds).try_for_each(|round| {
-                self.write(table, &table.churn(*column, round, *values), true, coverage)
+                self.write(
+                    table,
+                    |_| table.churn(*column, round, *values),
+                    true,
+                    coverage,
+                )
+                .map(drop)
             }),
             Action::OpenCursor { probe, scan } => self.open_cursor(table, *probe, *scan),
             Action::Fetch(count) => self.fetch(&count.to_string()),
+            Action::Revisit { id, scan, edit } => self.revisit(table, *id, *scan, edit, coverage),
+            Action::Walk {
+                probe,
+                scan,
+                edit,
+                times,
+            } => {
+                let query = table.rows_to_walk(*probe, *scan);
+                let node = self.scan_node(*scan, &query)?;
+                let command = table.write_current("walker", edit, true);
+                let sql = |twin| {
+                    format!(
+                        "{} SELECT * FROM walk($q${query}$q$, $q${command}$q$, {times})",
+                        scan.for_writing(twin).settings()
+                    )
+                };
+                if self.write(table, sql, true, coverage)? {
+                    coverage.events.insert(format!("walked: {node}"));
+                }
+                Ok(())
+            }
             Action::Compare(probe) => self.compare(table, *probe, None, coverage),
             Action::CompareOddly(probe, settings) => {
                 self.compare(table, *probe, Some(settings), coverage)
@@ -111,7 +145,7 @@ impl Session {
     }
 
     pub fn end(&mut self, command: &str) -> Checked {
-        self.close_cursor()?;
+        self.close_cursors()?;
         if self.transaction.take().is_some() {
             self.connection.run(command)?;
         }
@@ -133,21 +167,24 @@ impl Session {
             .filter(|transaction| transaction.savepoints > 0)
         {
             transaction.savepoints -= 1;
-            self.close_cursor()?;
+            self.close_cursors()?;
             self.connection.run("ROLLBACK TO mark; RELEASE mark")?;
         }
         Ok(())
     }
 
+    /// True if the statement returned a row.
     fn write(
         &mut self,
         table: &Table,
-        sql: &str,
+        statement: impl Fn(Twin) -> String,
         many_rows: bool,
         coverage: &mut Coverage,
-    ) -> Checked {
+    ) -> Checked<bool> {
+        let sql = &statement(Twin::Warm);
         let warm = self.attempt(&Twin::Warm.resolve(sql))?;
-        let heap = self.attempt(&Twin::Heap.resolve(sql))?;
+        let heap = self.attempt(&Twin::Heap.resolve(&statement(Twin::Heap)))?;
+        let has_written = warm.as_ref().is_ok_and(|rows| !rows.is_empty());
         for refusal in [&warm, &heap]
             .into_iter()
             .filter_map(|outcome| outcome.as_ref().err())
@@ -165,9 +202,90 @@ impl Session {
         }
         if many_rows {
             // Which of several obstacles comes first depends on the rows' physical order.
-            return expect_same(sql, &warm.ok(), &heap.ok());
+            expect_same(sql, &warm.ok(), &heap.ok())?;
+        } else {
+            expect_same(sql, &warm, &heap)?;
         }
-        expect_same(sql, &warm, &heap)
+        Ok(has_written)
+    }
+
+    /// How the warm twin answers a query. An index-only scan is run, to see whether it spares the table.
+    fn scan_node(&mut self, scan: Scan, query: &str) -> Checked<String> {
+        let explain = format!(
+            "{} EXPLAIN (COSTS OFF, ANALYZE {}) {query}",
+            scan.settings(),
+            scan == Scan::IndexOnly
+        );
+        let plan = self.attempt(&Twin::Warm.resolve(&explain))?;
+        let plan = plan.map_err(|refusal| format!("{explain}\nfailed: {refusal:?}"))?;
+        let top = plan
+            .iter()
+            .find(|line| !line.starts_with(' ') && line.contains("Scan"));
+        let node = top
+            .and_then(|line| line.split_once(" Scan"))
+            .unwrap_or_default()
+            .0;
+        let is_spared = plan.iter().any(|line| line.ends_with("Heap Fetches: 0"));
+        Ok(format!(
+            "{node}{}",
+            if is_spared { " by the map" } else { "" }
+        ))
+    }
+
+    /// While the cursors rest, their row may be updated or deleted, and its page pruned.
+    fn revisit(
+        &mut self,
+        table: &Table,
+        id: u32,
+        scan: Scan,
+        edit: &Edit,
+        coverage: &mut Coverage,
+    ) -> Checked {
+        if let Some(Transaction {
+            resting: Some(resting),
+            ..
+        }) = &self.transaction
+        {
+            let event = format!("revisited: {}", resting.node);
+            let sql = |_| table.write_current("$am_cursor", edit, false);
+            if self.write(table, sql, false, coverage)? {
+                coverage.events.insert(event);
+            }
+            return self.close_resting();
+        }
+        self.begin(Isolation::ReadCommitted)?;
+        let query = scan.select("id", &format!("id = {id}"));
+        let node = self.scan_node(scan, &query)?;
+        let [warm, heap] = Twin::BOTH.map(|twin| {
+            self.connection.run(&twin.resolve(&format!(
+                "{} DECLARE $am_cursor NO SCROLL CURSOR FOR {query}; FETCH $am_cursor",
+                scan.for_writing(twin).settings()
+            )))
+        });
+        let (warm, heap) = (warm?, heap?);
+        expect_same(&query, &warm, &heap)?;
+        let pins_index = pins_btree(scan, table);
+        self.transaction.as_mut().expect("one was begun").resting =
+            Some(Resting { pins_index, node });
+        if warm.is_empty() {
+            self.close_resting()?;
+        }
+        Ok(())
+    }
+
+    fn close_resting(&mut self) -> Checked {
+        match self
+            .transaction
+            .as_mut()
+            .and_then(|transaction| transaction.resting.take())
+        {
+            Some(_) => self.connection.run_on_both("CLOSE $am_cursor"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn close_cursors(&mut self) -> Checked {
+        self.close_cursor().and_then(|()| self.close_resting())
     }
 
     /// Runs a statement whose failure leaves the transaction usable.
@@ -210,14 +328,12 @@ impl Session {
             scan.settings()
         );
         self.connection.run(&Twin::Warm.resolve(&declare))?;
-        // A scan keeps its pin between fetches if it is index-only, has no LSN to go by, or reads a bucket.
-        // Even a bitmap scan keeps a bucket in which it found nothing.
+        // A bucket stays pinned between fetches. Even a bitmap scan keeps one in which it found nothing.
         let hashed = table
             .indexes
             .iter()
             .any(|index| index.definition.starts_with("USING hash"));
-        let pins_index =
-            hashed || scan == Scan::IndexOnly || (scan == Scan::Index && table.schema.unlogged);
+        let pins_index = hashed || pins_btree(scan, table);
         let transaction = self.transaction.as_mut().expect("one was begun");
         transaction.cursor = Some(Cursor {
             query,
@@ -242,19 +358,17 @@ impl Session {
     }
 
     pub fn pins_index(&self) -> bool {
-        matches!(
-            self.transaction,
-            Some(Transaction {
-                cursor: Some(Cursor {
-                    pins_index: true,
-                    ..
-                }),
-                ..
-            })
+        self.transaction.as_ref().is_some_and(
+            |Transaction {
+                 cursor, resting, ..
+             }| {
+                cursor.as_ref().is_some_and(|cursor| cursor.pins_index)
+                    || resting.as_ref().is_some_and(|resting| resting.pins_index)
+            },
         )
     }
 
-    pub fn close_cursor(&mut self) -> Checked {
+    fn close_cursor(&mut self) -> Checked {
         self.fetch("ALL")?;
         let Some(cursor) = self
             .transaction
@@ -305,4 +419,9 @@ impl Session {
             .everything(&table.indexes, probe)?;
         self.connection.run(leave).map(drop)
     }
+}
+
+/// A scan keeps its leaf pinned between fetches if it is index-only, or has no LSN to go by.
+fn pins_btree(scan: Scan, table: &Table) -> bool {
+    scan == Scan::IndexOnly || (scan == Scan::Index && table.schema.unlogged)
 }

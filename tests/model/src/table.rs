@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use crate::catalog::{
     COLUMN_OPTIONS, COLUMNS, Constraint, Index, column_definitions, column_named,
 };
-use crate::history::{Assignments, Pick, Probe, Schema, Value, Write};
-use crate::scans::{self, Hazard};
+use crate::history::{Assignments, Edit, Pick, Probe, Schema, Value, Write};
+use crate::scans::{self, Hazard, Scan};
 
 /// Columns that may be unique, and so start with a different value in each row.
 const KEYS: [&str; 4] = ["lock_key", "ticket", "uniq", "slot"];
@@ -21,6 +21,8 @@ const ARBITERS: [&str; 5] = [
     "(lock_key, a) WHERE b IS NULL OR b < 4",
     "(ticket) WHERE state <> 'done'",
 ];
+
+const RETURNING: &str = "RETURNING id, version";
 
 pub struct Table<'a> {
     pub schema: &'a Schema,
@@ -75,25 +77,27 @@ impl<'a> Table<'a> {
     }
 
     pub fn load(&self) -> String {
-        let source = format!("FROM generate_series(1, {}) n", self.schema.rows);
-        self.insert("n", &source, |position, name| {
-            if KEYS.contains(&name) {
-                "2 * n".into()
-            } else {
-                format!("(n + n / {}) % 8", position + 3)
-            }
+        self.insert_series(&format!("1, {}", self.schema.rows), None)
+    }
+
+    fn insert_series(&self, bounds: &str, width: Option<u32>) -> String {
+        let source = format!("FROM generate_series({bounds}) n");
+        self.insert("n", &source, |position, name| match width {
+            Some(width) if name == "pad" => padding(width),
+            _ if KEYS.contains(&name) => format!("{name}_of(2 * n)"),
+            _ => format!("{name}_of((n + n / {}) % 8)", position + 3),
         })
     }
 
     /// Columns that the history doesn't write stay NULL, which keeps rows narrow.
-    fn insert(&self, id: &str, source: &str, number: impl Fn(usize, &str) -> String) -> String {
+    fn insert(&self, id: &str, source: &str, value: impl Fn(usize, &str) -> String) -> String {
         let names = COLUMNS
             .iter()
             .map(|column| column.name)
             .filter(|name| self.columns.contains(name));
         let (names, values): (Vec<&str>, Vec<String>) = names
             .enumerate()
-            .map(|(position, name)| (name, format!("{name}_of({})", number(position, name))))
+            .map(|(position, name)| (name, value(position, name)))
             .unzip();
         format!(
             "INSERT INTO $twin.t (id, {}) SELECT {id}, {} {source}",
@@ -164,10 +168,40 @@ impl<'a> Table<'a> {
         )
     }
 
+    /// A query for a cursor to write through. Drawn code is left out, since the twins' plans may differ.
+    pub fn rows_to_walk(&self, probe: Probe, scan: Scan) -> String {
+        let can_serve = |index: &&Index| {
+            !index.is_drawn() && (scan != Scan::IndexOnly || index.sorted.is_some())
+        };
+        let mut choices = Vec::from_iter(self.indexes.iter().copied().filter(can_serve).map(Some));
+        choices.push(None);
+        match probe
+            .index
+            .of(&choices)
+            .expect("the primary key is always there")
+        {
+            Some(index) => scans::query(index, scan, &scans::condition(index, probe)),
+            None => scan.select("id", &format!("id <= {}", 3 * probe.k)),
+        }
+    }
+
+    pub fn write_current(&self, cursor: &str, edit: &Edit, many_rows: bool) -> String {
+        let command = match edit {
+            Edit::Update(to) if many_rows => format!(
+                "UPDATE $twin.t {}",
+                set_clause(to, &self.unconstrained_columns())
+            ),
+            Edit::Update(to) => format!("UPDATE $twin.t {}", set_clause(to, &self.columns)),
+            Edit::Delete => "DELETE FROM $twin.t".into(),
+        };
+        format!("{command} WHERE CURRENT OF {cursor} {RETURNING}")
+    }
+
     pub fn write(&self, write: &Write) -> String {
-        const RETURNING: &str = "RETURNING id, version";
         let set = |assignments: &Assignments| set_clause(assignments, &self.columns);
-        let insert = |id: &u32, k: &u32| self.insert(&id.to_string(), "", |_, _| k.to_string());
+        let insert = |id: &u32, k: &u32| {
+            self.insert(&id.to_string(), "", |_, name| format!("{name}_of({k})"))
+        };
         match write {
             Write::Update { id, set: to } => {
                 format!("UPDATE $twin.t {} WHERE id = {id} {RETURNING}", set(to))
@@ -211,6 +245,14 @@ impl<'a> Table<'a> {
                 )
             }
             Write::Insert { id, k } => format!("{} {RETURNING}", insert(id, k)),
+            Write::InsertMany { id, more, width } => {
+                let bounds = format!("{}, {id}, -1", id + more);
+                format!("{} {RETURNING}", self.insert_series(&bounds, Some(*width)))
+            }
+            Write::Widen { id, width } => format!(
+                "UPDATE $twin.t SET version = version + 1, pad = {} WHERE id = {id} {RETURNING}",
+                padding(*width)
+            ),
             Write::Delete { id } => format!("DELETE FROM $twin.t WHERE id = {id} {RETURNING}"),
             Write::KeyShare { id } => {
                 format!("SELECT id, version FROM $twin.t WHERE id = {id} FOR KEY SHARE")
@@ -219,15 +261,27 @@ impl<'a> Table<'a> {
     }
 }
 
+fn padding(width: u32) -> String {
+    format!("repeat('.', {width})")
+}
+
 fn set_clause(assignments: &Assignments, columns: &[&'static str]) -> String {
     let mut clause = String::from("SET version = t.version + 1");
     let mut assigned = Vec::new();
     for (pick, value) in assignments {
-        let name = *pick.of(columns).expect("pad is always writable");
+        let is_text = |name: &&str| *name != "pad" && column_named(name).sql_type == "text";
+        let texts = Vec::from_iter(columns.iter().copied().filter(is_text));
+        let name = *match value {
+            Value::Oversized => pick.of(&texts).unwrap_or(&"pad"),
+            _ => pick.of(columns).expect("pad is always writable"),
+        };
         if !assigned.contains(&name) {
             assigned.push(name);
             clause += &match value {
                 Value::Numbered(k) => format!(", {name} = {name}_of({k})"),
+                Value::Oversized => format!(
+                    ", {name} = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 100) n)"
+                ),
                 Value::Rewritten => format!(
                     ", {name} = ('' || t.{name}::text)::{}",
                     column_named(name).sql_type

@@ -1,11 +1,12 @@
-//! VACUUM: plain, under unusual settings, and held at a pause point while a session writes.
+//! VACUUM: plain, under unusual settings, failing, and held at a pause point while a session writes.
 
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
-use crate::history::Action;
+use crate::failure::error_at;
+use crate::history::{Action, Recovery};
 use crate::run::{Blockers, Run};
-use crate::server::{Checked, Connection, Transcript};
+use crate::server::{Checked, Connection, Transcript, Twin};
 use crate::session::Session;
 use crate::settings::Settings;
 
@@ -25,16 +26,52 @@ impl Run<'_> {
         cleaner.run_on_both(&sql)
     }
 
+    /// Heap has no pause points, so its twin is left alone.
+    pub fn vacuum_failing(&mut self, point: &str) -> Checked {
+        let sql = Twin::Warm.resolve(&self.prepare_vacuum("INDEX_CLEANUP ON")?);
+        let mut cleaner = Connection::open("cleaner", self.transcript)?;
+        cleaner.run(&error_at("SESSION", point))?;
+        if let Err(refusal) = cleaner.attempt(&sql)? {
+            if !refusal.says(point) {
+                return Err(format!("{sql}\nfailed: {refusal:?}"));
+            }
+            self.coverage.events.insert("failed: VACUUM".into());
+        }
+        Ok(())
+    }
+
     /// On heap as on warm, VACUUM waits for an idle cursor's pin on an index page, freezing for its
     /// pin on a table page, and truncation for every lock.
     fn prepare_vacuum(&mut self, option: &str) -> Checked<String> {
         for session in &mut self.sessions {
             if option == "FREEZE" || session.pins_index() {
-                session.close_cursor()?;
+                session.close_cursors()?;
             }
+        }
+        if !matches!(option, "FREEZE" | "INDEX_CLEANUP OFF") {
+            self.note_passes()?;
         }
         let truncate = !self.sessions.iter().any(Session::locks_table);
         Ok(format!("VACUUM ({option}, TRUNCATE {truncate}) $twin.t"))
+    }
+
+    /// Records whether our pass, and not the server's, is about to put pages into the visibility map.
+    fn note_passes(&mut self) -> Checked {
+        let pages = self.pages()?;
+        if pages <= self.configuration.small_table() {
+            return Ok(());
+        }
+        self.circumstances.insert("two passes");
+        let unlogged = self.superuser.read(&format!(
+            "SELECT FROM page_header(get_raw_page('warm_twin.t', {pages} - 1)) WHERE lsn = '0/0' AND upper = 8192"
+        ))?;
+        // After a crash or an incremental backup, the page is likely to be in the file.
+        let is_replayed = self.recovery == Some(Recovery::RestoreBackup);
+        if !unlogged.is_empty() && is_replayed && !self.configuration.logs_hints() {
+            self.circumstances
+                .insert("two passes over a page that the WAL lacks");
+        }
+        Ok(())
     }
 
     /// Vacuums the warm twin in short rounds, and plays `actions` each time it reaches `point`.
