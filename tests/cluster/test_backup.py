@@ -6,11 +6,13 @@ import psycopg2.errors
 import pytest
 import workload
 from client import Rows, Session
-from conftest import Start, Watch, without_the_extension
+from conftest import Start, Watch, with_and_without_checksums, without_the_extension
 from oracle import assert_sound, assert_vacuum_cleans
 from workload import CONSISTENCY_CHECKING, contents
 
 from harness.cluster import Cluster
+from harness.installation import Installation
+from harness.model_servers import increments_have_the_map
 
 
 def assert_carries_on(session: Session, expected: list[Rows]) -> None:
@@ -21,6 +23,7 @@ def assert_carries_on(session: Session, expected: list[Rows]) -> None:
     assert_vacuum_cleans(session)
 
 
+@with_and_without_checksums
 def test_point_in_time_recovery_needs_no_library(start: Start, watch: Watch) -> None:
     primary = start(wal_consistency_checking=CONSISTENCY_CHECKING)
     archive = primary.mkdir("archive")
@@ -52,6 +55,58 @@ def test_point_in_time_recovery_needs_no_library(start: Start, watch: Watch) -> 
     restored.stop()
     restored.installation = primary.installation
     assert_carries_on(Session(restored.start()), expected)
+
+
+@with_and_without_checksums
+def test_incremental_backups_combine(start: Start, watch: Watch) -> None:
+    """An increment has only the pages that WAL records name, so no edit may go unlogged."""
+    if Installation().major < 17:
+        pytest.skip("incremental backups came with 17")
+    primary = start(summarize_wal="on")
+    session = workload.create(primary)
+    # So large that an increment holds some of a file's pages, and not the file.
+    session.run(
+        "CREATE TABLE wide (id int PRIMARY KEY, a int) USING warm WITH (fillfactor = 10);"
+        "INSERT INTO wide SELECT n, n FROM generate_series(1, 30000) n; CREATE INDEX ON wide (a)"
+    )
+    workload.leave_stale_entries(session)
+    session.run("UPDATE wide SET a = -a WHERE id % 500 = 0")
+    backups = [watch(primary.backup())]
+
+    def add_increment() -> None:
+        manifest = backups[-1].datadir / "backup_manifest"
+        backups.append(watch(primary.backup(f"--incremental={manifest}")))
+
+    assert_vacuum_cleans(session)
+    session.run("VACUUM wide")
+    add_increment()
+    workload.leave_stale_entries(session)
+    session.run("UPDATE wide SET a = a + 50000 WHERE id % 700 = 0")
+    assert session.counter("n_tup_warm_upd", "wide") == 60 + 42
+    add_increment()
+    directory, _, file = session.value("SELECT pg_relation_filepath('wide')").rpartition("/")
+    assert (backups[-1].datadir / directory / f"INCREMENTAL.{file}").exists()
+
+    combined = watch(Cluster(settings=primary.settings))
+    directories = [backup.datadir for backup in backups]
+    combined.run("pg_combinebackup", "--no-sync", "-o", combined.datadir, *directories)
+    restored = Session(combined.start())
+    for each in (session, restored):
+        each.run("CREATE EXTENSION pg_visibility")
+    bits = "*"
+    if not increments_have_the_map(primary):
+        bits = "blkno, pd_all_visible"
+        restored.run("SELECT pg_truncate_visibility_map(r) FROM unnest('{wide,t}'::regclass[]) r")
+    for query in (
+        f"SELECT {bits} FROM pg_visibility('wide')",
+        f"SELECT {bits} FROM pg_visibility('t')",
+        "SELECT * FROM warm_stale('wide')",
+        "SELECT ctid, * FROM wide",
+    ):
+        assert restored.run(query) == session.run(query), query
+    assert restored.stale_entries("wide") == 42
+    assert restored.run("SELECT * FROM warm_check('wide')") == []
+    assert_carries_on(restored, contents(session))
 
 
 def restore(server: Cluster, dump: str, dbname: str, *options: str) -> Session:
