@@ -12,6 +12,7 @@ from harness.cluster import Cluster
 from harness.installation import Installation
 
 UPGRADE = "ALTER EXTENSION warm_am UPDATE"
+REASON = f"the database needs {UPGRADE}"
 
 
 def _directories(installation: Installation) -> tuple[Path, Path]:

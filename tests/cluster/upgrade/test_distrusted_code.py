@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import pytest
+from psycopg2.errors import IndexCorrupted
 
-from upgrade.releases import UPGRADE, new_session, old_session, only_from, verdict
+from upgrade.releases import UPGRADE, new_session, old_session, only_from, verdict, version
 from upgrade.twins import Twins
 
 pytestmark = only_from("0.1.0")
@@ -21,6 +22,7 @@ class Case:
     also: str = "id = id"  # A second change, which only the release makes.
     before: str = "SELECT"
     after: str = "SELECT"
+    damage: str = ""  # What the checker says until the cure.
 
 
 CASES = {
@@ -62,6 +64,7 @@ CASES = {
         also="p.b = (p).b + 1000",  # A row's two keys become equal.
         before="CREATE TYPE pair AS (a int, b int)",
         after="ALTER TYPE pair DROP ATTRIBUTE b",
+        damage="the keys are out of order",  # So they are in the twin's index.
     ),
 }
 
@@ -101,15 +104,21 @@ def test_it_reads_right_and_has_a_cure(server, move_on, name):
     assert not verdict(session, "t_x")[0]
     assert session.stale_entries() > 0
     assert needs_reindex(session) == (case.cure == "REINDEX")
-    case.twins.assert_sound(session)
+    case.twins.assert_sound(session, case.damage)
+    if case.damage:
+        with pytest.raises(IndexCorrupted, match="order invariant"):
+            session.run("SELECT bt_index_check('twin_x')")
 
     case.twins.run(session, f"UPDATE {{t}} SET {case.change} WHERE id % 10 < 2")
-    case.twins.assert_sound(session)
+    case.twins.assert_sound(session, case.damage)
     session.run("VACUUM t")
-    case.twins.assert_sound(session)
+    case.twins.assert_sound(session, case.damage)
     if case.cure == "REINDEX":
         assert needs_reindex(session) == (session.stale_entries() > 0)
         session.run("REINDEX INDEX t_x")
+    elif version(session) == "0.1.0":
+        session.run(UPGRADE)
+        session.run("VACUUM t")
     assert session.stale_entries() == 0
     assert not needs_reindex(session)
     case.twins.assert_sound(session)

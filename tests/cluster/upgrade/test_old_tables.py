@@ -6,15 +6,8 @@ from client import Session
 from oracle import assert_sound, assert_vacuum_cleans
 from workload import CONSISTENCY_CHECKING, contents
 
-from upgrade.releases import (
-    UPGRADE,
-    current_files,
-    install,
-    new_session,
-    old_session,
-    only_from,
-    version,
-)
+from harness.cluster import Cluster
+from upgrade.releases import UPGRADE, current_files, install, new_session, old_session, version
 
 
 def create_twins(server):
@@ -44,10 +37,8 @@ def widen_a_summary(session, twin):
     assert session.counter("n_tup_warm_upd") == before + 1
 
 
-@pytest.mark.parametrize("upgraded", [False, True], ids=["as_released", "upgraded"])
-@pytest.mark.parametrize("ending", ["stopped", "killed"])
-def test_stale_entries_of_every_kind(server, release, ending, upgraded):
-    server.restart({"wal_consistency_checking": CONSISTENCY_CHECKING})
+def write_with_the_release(server, release):
+    """Returns the indexes in which only some releases leave stale entries."""
     twin, old = create_twins(server), old_session(server)
     widen_a_summary(old, twin)
     churn_both(old, twin, 0.1)
@@ -55,39 +46,71 @@ def test_stale_entries_of_every_kind(server, release, ending, upgraded):
     churn_both(old, twin, 0.2)
     unique = ["t_token"] * (release != "0.1.0")
     assert_stale_entries_everywhere(old, *unique)
+    return unique
 
+
+def assert_carries_on(server, release, unique, next_step):
+    session, twin = Session(server), Session(server, "twin")
+    assert version(session) == release
+    stale = session.stale_entries()
+    session.run("VACUUM t")
+    assert session.stale_entries() == stale
+    assert_stale_entries_everywhere(session, *unique)
+    assert contents(session) == contents(twin)
+    assert_sound(session)
+
+    if next_step == "release":
+        churn_both(session, twin, 0.3)
+        assert session.counter("n_tup_warm_upd") == 0
+        assert_sound(session)
+        session.run("CALL warm_release('t')")
+        assert session.access_method() == "heap"
+        assert_sound(session)
+    else:
+        session.run(UPGRADE)
+        assert_vacuum_cleans(session)
+        assert session.counter("n_stale_removed_vacuum") > 0
+        churn_both(session, twin, 0.3)
+        assert_stale_entries_everywhere(session, "t_token")
+        assert_vacuum_cleans(session)
+    assert contents(session) == contents(twin)
+
+
+@pytest.mark.parametrize("next_step", ["release", "upgrade"])
+@pytest.mark.parametrize("ending", ["stopped", "killed"])
+def test_stale_entries_of_every_kind(server, release, ending, next_step):
+    server.restart({"wal_consistency_checking": CONSISTENCY_CHECKING})
+    unique = write_with_the_release(server, release)
     if ending == "killed":
         server.kill()
     else:
         server.stop()
     install(server.installation, current_files())
-    session, twin = Session(server.start()), Session(server, "twin")
-    assert ("redo starts at" in server.log()) == (ending == "killed")
-    if upgraded:
-        session.run(UPGRADE)
-    assert (version(session) != release) == upgraded
-
-    assert_stale_entries_everywhere(session, *unique)
-    assert contents(session) == contents(twin)
-    assert_sound(session)
-    assert_vacuum_cleans(session)
-    assert session.counter("n_stale_removed_vacuum") > 0
-
-    churn_both(session, twin, 0.3)
-    assert_stale_entries_everywhere(session, *unique, *["t_token"] * upgraded)
-    assert contents(session) == contents(twin)
-    assert_vacuum_cleans(session)
+    assert ("redo starts at" in server.start().log()) == (ending == "killed")
+    assert_carries_on(server, release, unique, next_step)
 
 
-@only_from("0.1.0")
-def test_both_libraries_share_a_table_until_the_upgrade(server):
-    """Each reuses, rechecks and sweeps the entries of the other."""
+def test_pg_upgrade_from_a_server_that_has_the_release(server, release, watch):
+    """It makes the release's SQL objects anew, so each symbol that they name must exist."""
+    unique = write_with_the_release(server, release)
+    server.stop()
+    new = watch(Cluster(settings=server.settings, checksums=True)).initdb()
+    new.configure()
+    old = ("-b", server.installation.bindir, "-d", server.datadir)
+    new.run("pg_upgrade", "--no-sync", "--socketdir", new.root, *old, "-D", new.datadir)
+    assert_carries_on(new.start(), release, unique, "upgrade")
+
+
+def test_both_libraries_share_a_table_until_the_upgrade(server, release):
+    """Each rechecks what the other has written, and vacuums after it."""
     twin, old, new = create_twins(server), old_session(server), new_session(server)
     for turn, (writer, reader) in enumerate([(old, new), (new, old)] * 2):
         churn_both(writer, twin, turn / 10)
-        assert_stale_entries_everywhere(reader)
+        assert reader.stale_entries() > 0
         assert contents(reader) == contents(twin)
         assert_sound(reader)
         if turn >= 2:
-            assert_vacuum_cleans(reader)
-    assert old.counter("n_tup_warm_upd") == new.counter("n_tup_warm_upd") > 0
+            reader.run("VACUUM (INDEX_CLEANUP on) t")
+            assert_sound(writer)
+    assert_vacuum_cleans(old)
+    assert old.counter("n_tup_warm_upd") > 0 == new.counter("n_tup_warm_upd")

@@ -7,9 +7,7 @@ import pytest
 from client import Session
 from psycopg2.errors import UndefinedFunction
 
-from upgrade.releases import UPGRADE, new_session, old_session, only_from, version
-
-pytestmark = only_from("0.1.0")
+from upgrade.releases import UPGRADE, new_session, old_session, version
 
 READS = ["TABLE {}", "SELECT a FROM {} WHERE a = 1", "COPY {} TO STDOUT"]
 WRITES = ["INSERT INTO {} VALUES (2)", "UPDATE {} SET a = 3", "DELETE FROM {}", "VACUUM {}"]
@@ -28,7 +26,7 @@ def old(server):
 
 def assert_refuses(session, statements=READS + WRITES, table="t"):
     for statement in statements:
-        with pytest.raises(UndefinedFunction, match="warm_handler_format_2"):
+        with pytest.raises(UndefinedFunction, match="warm_handler_format_"):
             session.run(statement.format(table))
 
 
@@ -102,10 +100,10 @@ def test_a_table_that_the_upgrade_could_not_see(server, old, becoming_warm):
     assert new.run("TABLE late") == [(1,)]
 
 
-def test_the_old_library_cannot_run_the_upgrade(server, old):
+def test_the_old_library_cannot_run_the_upgrade(server, release, old):
     new = new_session(server)
     assert_refuses(old, [UPGRADE])
-    assert version(new) == "0.1.0"
+    assert version(new) == release
     assert old.run("TABLE t") == [(1,)]
 
 

@@ -4,9 +4,9 @@ import pytest
 from client import Session
 from psycopg2.errors import InsufficientPrivilege
 
-from upgrade.releases import UPGRADE, current_files, new_session, released_files, version
+from upgrade.releases import REASON, UPGRADE, current_files, new_session, released_files, version
 
-# No index is unique: the verdict on such a one is meant to change.
+# No index is unique: the verdict on such a one has changed since 0.1.0.
 TABLES = """
     CREATE TABLE t (id int, a int, EXCLUDE (id WITH =)) USING warm WITH (fillfactor = 40);
     CREATE INDEX t_a ON t (a);
@@ -54,6 +54,7 @@ def create_tables(server):
 def read_all(session, source):
     answers = {name: session.run(f"SELECT * FROM {source(name)}") for name in READS}
     assert [name for name, rows in answers.items() if not rows] == ["warm_check"]
+    answers["warm_stat_tables"] = [row[:16] for row in answers["warm_stat_tables"]]  # No time.
     return answers
 
 
@@ -69,16 +70,21 @@ def test_the_new_library_serves_the_released_sql(server, release):
     old = create_tables(server)
     expected = read_all(old, READS.get)
     session = new_session(server)
-    assert read_all(session, READS.get) == expected
+    answers = read_all(session, READS.get)
+    for name in ("warm_check", "warm_chains", "warm_stale"):
+        assert answers[name] == expected[name]
+    assert answers["warm_stat_counters"] == [([0] * 11,)]
+    assert ("t", "t_a", False, REASON) in answers["warm_indexes"]
+    assert REASON in str(answers["warm_advise"])
 
     session.run("SELECT warm_adopt('plain')")
     assert session.access_method("plain") == "warm"
     session.run("CALL warm_release('t')")
     assert session.access_method("t") == "heap"
     session.run("INSERT INTO plain VALUES (1, 1); UPDATE plain SET a = 2")
-    assert session.counter("n_tup_warm_upd", "plain") == 1
+    assert session.counter("n_ordinary_disabled", "plain") == 1
     session.run("SELECT warm_stat_reset()")
-    assert session.counter("n_tup_warm_upd", "plain") == 0
+    assert session.counter("n_ordinary_disabled", "plain") == 0
 
     assert version(session) == release
     symbols = "SELECT count(fmgr_c_validator(oid)::text) FROM pg_proc WHERE probin LIKE '%warm_am'"
@@ -101,7 +107,9 @@ def test_views_and_grants_survive(server, release):
         "GRANT EXECUTE ON ALL ROUTINES IN SCHEMA public TO monitor;"
         "GRANT SELECT ON ALL TABLES IN SCHEMA public TO monitor"
     )
-    expected, grants = read_all(old, "my_{}".format), old.run(GRANTS)
+    advice, grants = old.run("TABLE my_warm_advise"), old.run(GRANTS)
+    old.run("SELECT warm_stat_reset()")  # The counters begin anew with the new library.
+    expected = {**read_all(old, "my_{}".format), "warm_advise": advice}
 
     session = new_session(server)
     session.run(UPGRADE)

@@ -42,6 +42,6 @@ class Twins:
                     differing.append(scan)
         return differing
 
-    def assert_sound(self, session: Session) -> None:
-        assert session.run("SELECT * FROM warm_check('t')") == []
+    def assert_sound(self, session: Session, but_for: str = "") -> None:
+        assert session.run("SELECT * FROM warm_check('t') WHERE message <> %s", but_for) == []
         assert self.scans_that_differ(session) == []
