@@ -13,7 +13,8 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 .NOTPARALLEL:
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
-	bench-shapes bench-instructions bench-report dev test-dev test-upgrade test-valgrind
+	bench-shapes bench-instructions bench-optimisations bench-report dev test-dev test-upgrade \
+	test-valgrind
 
 all:
 	@scripts/build.sh
@@ -44,6 +45,9 @@ bench-shapes:
 
 bench-instructions:
 	@scripts/with-valgrind.sh $(RELEASE_BUILD) python3 -m bench.instructions $(ARGS)
+
+bench-optimisations:
+	@scripts/with-valgrind.sh scripts/with-server.sh switches python3 -m bench.optimisations $(ARGS)
 
 bench-report:
 	@scripts/bench-report.sh $(ARGS)

@@ -14,6 +14,7 @@ from pathlib import Path
 from bench import headlines, tables
 from bench.instructions import results as instruction_results
 from bench.instructions.catalog import ROWS, works
+from bench.optimisations import results as optimisation_results
 from bench.plots import write_plot
 from bench.results import DEFAULT_FOLDER, Result, load
 from bench.scenarios import SCENARIOS
@@ -103,7 +104,10 @@ def rewrite(folder: Path, readme: Path, page: Path) -> None:
         headlines.manual_table(choose(results), counts)
         for choose in (headlines.gains, headlines.losses)
     )
-    _fill(page, {"gains": gains, "losses": losses})
+    trials = optimisation_results.load(folder)
+    runs = sorted({f"Counted on {trial.date}: {trial.server}." for trial in trials})
+    savings = "\n".join([optimisation_results.savings_table(trials), "", *runs])
+    _fill(page, {"gains": gains, "losses": losses, "optimisations": savings})
     figures = headlines.readme_table(results)
     _fill(readme, {"figures": figures, "shapes": shape_tables.summary_table(shapes)})
 

@@ -6,12 +6,12 @@ import itertools
 import os
 import platform
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from bench.workload import Profile
-from harness.cluster import Cluster, ClusterError
+from harness.cluster import Cluster, ClusterError, Settings
 
 _IN_MEMORY = {
     "shared_buffers": "2GB",
@@ -118,6 +118,19 @@ class Server:
             yield
         finally:
             self.control = self.cluster.start().connect()
+
+    @contextmanager
+    def restarted(self, settings: Settings, launcher: Sequence[str]) -> Iterator[None]:
+        """With further settings, and under a program such as valgrind."""
+        usual = dict(self.cluster.settings)
+        with self.stopped():
+            self.cluster.launcher = launcher
+            try:
+                self.cluster.start(settings)
+                yield
+            finally:
+                self.cluster.stop()
+                self.cluster.launcher, self.cluster.settings = (), usual
 
     def version(self) -> str:
         number = self.control.value("SHOW server_version").split()[0]

@@ -3,5 +3,5 @@
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/lib/common.sh"
 
-need_python_packages bench/requirements.txt
+need_python_packages {harness,bench}/requirements.txt
 python3 -m bench.report "$@"

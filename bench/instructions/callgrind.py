@@ -12,8 +12,24 @@ from bench.workload import PREWARM, Variant
 from harness.cluster import ClusterError
 from harness.session import statements
 
-# Callgrind writes a profile each time that the server enters this function.
-_MARKER = "pg_sleep"
+# Callgrind writes a profile at each mark, so the second has what lies between two of them.
+MARK = "SELECT pg_sleep(0)"
+
+
+def command(profile: Path) -> list[str]:
+    return [
+        "valgrind",
+        "--tool=callgrind",
+        "--dump-before=pg_sleep",
+        f"--callgrind-out-file={profile}",
+    ]
+
+
+def total(profile: Path, log: str) -> int:
+    found = re.search(r"^totals: (\d+)", profile.read_text(), re.M) if profile.exists() else None
+    if found is None:
+        raise ClusterError(f"callgrind counted nothing:\n{log[-2000:]}")
+    return int(found[1])
 
 
 def _commands(*scripts: str) -> str:
@@ -23,28 +39,21 @@ def _commands(*scripts: str) -> str:
 
 def count(server: Server, work: Work, variant: Variant, profiles: Path | None) -> int:
     """The instructions of the counted part. Its profile is kept in `profiles`, if given."""
-    cluster, mark = server.cluster, f"SELECT {_MARKER}(0)"
+    cluster = server.cluster
     profile = cluster.root / "callgrind.out"
     with server.copy_of(server.load(work.table.script(variant))) as dbname:
         cluster.psql(work.before, dbname)
         with server.stopped():
             done = cluster.run(
-                "valgrind",
-                *(
-                    "--tool=callgrind",
-                    f"--dump-before={_MARKER}",
-                    f"--callgrind-out-file={profile}",
-                ),
+                *command(profile),
                 cluster.installation.program("postgres"),
                 *("--single", "-j", "-D", cluster.datadir, "-c", "exit_on_error=on", dbname),
-                input=_commands(PREWARM, work.warm_up, mark, work.counted, mark),
+                input=_commands(PREWARM, work.warm_up, MARK, work.counted, MARK),
             )
     counted = Path(f"{profile}.2")
-    total = re.search(r"^totals: (\d+)", counted.read_text(), re.M) if counted.exists() else None
-    if total is None:
-        raise ClusterError(f"callgrind counted nothing for '{work.name}':\n{done.stderr[-2000:]}")
+    instructions = total(counted, done.stderr)
     if profiles:
         profiles.mkdir(parents=True, exist_ok=True)
         shutil.copy(counted, profiles / f"{work.name}.{variant}")
     counted.unlink()
-    return int(total[1])
+    return instructions

@@ -23,7 +23,7 @@ class Work:
     warm_up: str = ""
 
 
-def _loop(statement: str, rows: int, times: int, seed: float = 0.5) -> str:
+def loop(statement: str, rows: int, times: int, seed: float = 0.5) -> str:
     """Each statement sees a random row number in `target`, and a random `delta`."""
     return f"""SELECT setseed({seed});
         DO $$ DECLARE target bigint; delta int; BEGIN
@@ -40,7 +40,7 @@ def _update(*assignments: str) -> str:
     return f"UPDATE pgbench_accounts SET {', '.join(assignments)} WHERE aid = target"
 
 
-def _only(*allowed: str) -> str:
+def only(*allowed: str) -> str:
     return "".join(f"SET enable_{kind} = {kind in allowed};" for kind in SCAN_TYPES)
 
 
@@ -56,7 +56,7 @@ def works(rows: int) -> list[Work]:
     every = _update("aid = -aid", balance, *a.new_fillers(4)).replace(
         "= target", "IN (target, -target)"
     )
-    churn, fifth = _loop(_update(balance), rows, rows, seed=0.1), f"CALL update_a_fifth({rows})"
+    churn, fifth = loop(_update(balance), rows, rows, seed=0.1), f"CALL update_a_fifth({rows})"
     bump = "UPDATE counters SET n = n + delta WHERE id = target"
     insert = "INSERT INTO pgbench_accounts VALUES (nextval('new_aid'), 1, target)"
     new_ids = f"CREATE SEQUENCE new_aid START {rows + 1}"
@@ -69,7 +69,7 @@ def works(rows: int) -> list[Work]:
 
     def scan(kind: str, condition: str = "abalance >= 0") -> str:
         result, *allowed = scans[kind]
-        return f"{_only(*allowed)} SELECT {result} FROM pgbench_accounts WHERE {condition};"
+        return f"{only(*allowed)} SELECT {result} FROM pgbench_accounts WHERE {condition};"
 
     def steady(name: str, title: str, table: Table, statement: str) -> Work:
         """The statement, on a table that it has already run on for a while."""
@@ -77,9 +77,9 @@ def works(rows: int) -> list[Work]:
             name,
             title,
             table,
-            before=_loop(statement, rows, rows, seed=0.1),
-            warm_up=_loop(statement, rows, rows // 100, seed=0.2),
-            counted=_loop(statement, rows, rows // 10),
+            before=loop(statement, rows, rows, seed=0.1),
+            warm_up=loop(statement, rows, rows // 100, seed=0.2),
+            counted=loop(statement, rows, rows // 10),
         )
 
     return [

@@ -36,23 +36,25 @@ def _queue(scale: float) -> list[Case]:
     return [Case("polled queue", table, [step], rounds=5)]
 
 
+WORKERS = Table(
+    name="workers",
+    columns="id int, name text, host text, started timestamptz, last_seen timestamptz",
+    key="id",
+    rows=200,
+    load="SELECT i, md5(i::text), 'host' || i % 20, now(), now()",
+    changed=("(last_seen)",),
+    unchanged=("(name)", "(host)", "(started)"),
+)
+
+
 def _heartbeat(_scale: float) -> list[Case]:
-    table = Table(
-        name="workers",
-        columns="id int, name text, host text, started timestamptz, last_seen timestamptz",
-        key="id",
-        rows=200,
-        load="SELECT i, md5(i::text), 'host' || i % 20, now(), now()",
-        changed=("(last_seen)",),
-        unchanged=("(name)", "(host)", "(started)"),
-    )
     beat = "\\set id random(1, :rows)\nUPDATE workers SET last_seen = now() WHERE id = :id;"
     oldest = "SELECT id FROM workers ORDER BY last_seen LIMIT 10;"
     steps = [
         Step("heartbeats", beat, seconds=2, clients=4),
         Step("ten oldest", oldest, clients=1, unit="scan", cheap=False),
     ]
-    return [Case("200 workers", table, steps)]
+    return [Case("200 workers", WORKERS, steps)]
 
 
 def _trigram(scale: float) -> list[Case]:

@@ -13,11 +13,11 @@ from bench.shapes.shape import Shape
 from harness.cluster import ClusterError
 from harness.session import Session
 
-_MEASURED = range(1, 7)
-_CHECKPOINT_BEFORE = (1, 4)
-_VACUUM_AFTER = (2, 4, 6)
+MEASURED = range(1, 7)
+CHECKPOINT_BEFORE = (1, 4)
+VACUUM_AFTER = (2, 4, 6)
 # One round comes before the measured ones. Another leaves stale entries for the verification.
-_ROUNDS = len(_MEASURED) + 2
+ROUNDS = len(MEASURED) + 2
 
 _BLOCKS = (
     f"coalesce({part}_blks_hit + {part}_blks_read, 0)" for part in ("heap", "idx", "toast", "tidx")
@@ -43,11 +43,11 @@ def _read(session: Session, expressions: dict[str, str]) -> dict[str, int]:
 
 def _measure(session: Session, clients: Clients, shape: Shape) -> Cost:
     before = _read(session, _COUNTERS)
-    for number in _MEASURED:
-        if number in _CHECKPOINT_BEFORE:
+    for number in MEASURED:
+        if number in CHECKPOINT_BEFORE:
             session.run("CHECKPOINT")
         clients.run_round()
-        if number in _VACUUM_AFTER:
+        if number in VACUUM_AFTER:
             session.run("VACUUM subject")
     counted = {name: value - before[name] for name, value in _read(session, _COUNTERS).items()}
     state = {
@@ -79,7 +79,7 @@ def _run_copy(
 
 def compare(server: Server, shape: Shape, clients: int) -> Comparison:
     """Raises if the twin gives a wrong answer, or never made a cheap update."""
-    script = sql.script(shape, _ROUNDS)
+    script = sql.script(shape, ROUNDS)
     server.unload_all_but([script])
     template = server.load(script)
     heap, heap_rows, _ = _run_copy(server, template, shape, clients, adopt=False)

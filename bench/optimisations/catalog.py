@@ -1,0 +1,60 @@
+"""Every optimisation that `warm.test_disable` can switch off, and the work that should show it."""
+
+from __future__ import annotations
+
+import re
+
+from harness.cluster import ClusterError
+from harness.suites import REPO, WITNESSES
+
+# What each does, and the names of its workloads.
+OPTIMISATIONS = {
+    "no_gain": ("An update of nearly all indexes is ordinary", "5-of-6 6-of-6"),
+    "full_leaf_deletion": ("Stale entries go before a leaf splits", "balances heartbeats"),
+    "suspects": (
+        "The entries that updates left are tried first",
+        "balances balances-uncached queue heartbeats-uncached",
+    ),
+    "room_inserts": ("Inserted rows leave room", "oban pgmq"),
+    "room_moves": ("Moved rows leave room", "multica relstorage"),
+    "room_vacated": ("Pages that rows have left are found before VACUUM", "multica shellhub"),
+    "room_growth": ("The table grows for room", "pgvector pgmq"),
+    "room_churn": ("It grows further if rows keep moving", "oban pgmq"),
+    "room_advance": ("It grows further in the first large batch", "multica"),
+    "room_emptiest": ("Failing that, the emptiest pages fill first", "multica oban"),
+    "masked_columns": ("Heap links the new version itself", "1-of-6"),
+    "remembered_root": (
+        "An update starts from the root that was just fetched",
+        "1-of-6 heartbeats",
+    ),
+    "remembered_page": ("It pins that page without a lookup", "1-of-6 heartbeats"),
+    "unique_cleanup": ("A unique check deletes the stale entries that it meets", "token"),
+    "key_glance": ("Scans compare a one-column key in place", "ordered-index ordered-index-only"),
+    "key_first": ("They do so before looking for the note", "ordered-index index-scans"),
+    "remembered_note": ("Scans remember the last page's note", "ordered-index clean-scan"),
+    "scan_workspace": ("Scans reuse one workspace", "lookups"),
+    "scan_patience": ("Scans stop examining entries that are still needed", "held-snapshot"),
+    "bitmap_sources": ("Bitmaps of unchanged indexes need no recheck", "other-bitmap"),
+    "scan_deletion": ("Scans delete the stale entries that they meet", "queue index-scans"),
+    "tallies": ("Autovacuum counts each stale entry once", "autovacuum"),
+    "mapping": ("VACUUM sets the visibility map as notes go", "vacuum-large"),
+    "short_fingerprints": ("VACUUM keeps three bytes of each key", "vacuum-tight"),
+    "unstamped_blocks": ("VACUUM rereads only pages that updaters have stamped", "vacuum-small"),
+    "recent_entries": ("Updaters record their entries for VACUUM", "vacuum-busy"),
+    "parallel_vacuum": ("Workers vacuum the unchanged indexes", "vacuum-parallel"),
+}
+
+
+def workloads_of(optimisation: str) -> list[str]:
+    return OPTIMISATIONS[optimisation][1].split()
+
+
+def check_against_source() -> None:
+    """A switch is either a safeguard that a test must miss, or an optimisation that is measured."""
+    files = (*REPO.glob("src/**/*.rs"), *REPO.glob("crates/*/src/**/*.rs"))
+    source = "".join(path.read_text(encoding="utf-8") for path in files)
+    switches = set(re.findall(r'is_disabled\(\s*"(\w+)"', source))
+    if unlisted := switches - OPTIMISATIONS.keys() - WITNESSES.keys():
+        raise ClusterError(f"neither {__file__} nor harness/suites.py lists {sorted(unlisted)}")
+    if gone := OPTIMISATIONS.keys() - switches:
+        raise ClusterError(f"{__file__} lists {sorted(gone)}, but the source has no such switch")
