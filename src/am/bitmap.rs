@@ -1,7 +1,9 @@
 //! The table's callbacks for bitmap scans, which changed in 18.
 
 use crate::ops::scan::bitmap::enter_page;
+use crate::pg::guarded;
 use crate::pg::heap::heap;
+use crate::pg::scan::BitmapPage;
 use pgrx::pg_sys::{self, HeapScanDescData, TableScanDesc};
 
 #[cfg(not(since_pg18))]
@@ -16,7 +18,7 @@ pub fn install(routine: &mut pg_sys::TableAmRoutine) {
             let has_rows = heap!(scan_bitmap_next_block)(scan, block);
             let heap = &*scan.cast::<HeapScanDescData>();
             if has_rows && heap.rs_cbuf != 0 && heap.rs_cblock == (*block).blockno {
-                (*block).recheck |= enter_page(scan);
+                (*block).recheck |= guarded(|| enter_page(&BitmapPage::of(scan)));
             }
             has_rows
         }
@@ -38,7 +40,7 @@ pub fn install(routine: &mut pg_sys::TableAmRoutine) {
         unsafe {
             let found = heap!(scan_bitmap_next_tuple)(scan, slot, recheck, lossy, exact);
             if found && (*scan.cast::<HeapScanDescData>()).rs_cindex == 1 {
-                *recheck |= enter_page(scan);
+                *recheck |= guarded(|| enter_page(&BitmapPage::of(scan)));
             }
             found
         }

@@ -1,13 +1,15 @@
-//! The callbacks of an armed index.
+//! The callbacks of an hooked index.
 
-use super::arming::original;
+use super::fetch;
+use super::hooking::original;
 use crate::catalog::format::is_warm;
 use crate::index::facts::IndexFacts;
-use crate::ops::scan::{self, hidden, sifting, standby};
+use crate::ops::scan::{Fetch, bitmap};
 use crate::ops::{cache, unique};
 use crate::pg::datum::Values;
-use crate::pg::relation::Rel;
-use crate::pg::{ServerTid, guarded};
+use crate::pg::relation::{Open, Rel};
+use crate::pg::scan::{Bitmap, IndexScan};
+use crate::pg::{ServerTid, guarded, index_row};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{
     self, IndexAmRoutine, IndexInfo, IndexScanDesc, Relation, ScanDirection, ScanKey,
@@ -52,21 +54,35 @@ unsafe extern "C-unwind" fn rescan(
     unsafe {
         let rescan = original((*scan).indexRelation).amrescan;
         rescan.expect("every index can be scanned")(scan, keys, key_count, order, order_count);
-        scan::attach(scan);
+        fetch::attach(scan);
     }
 }
 
+/// An index-only scan fetches nothing from an all-visible page, so on a standby we check its entries.
 unsafe extern "C-unwind" fn get_tuple(scan: IndexScanDesc, direction: ScanDirection::Type) -> bool {
     // SAFETY: the server's own arguments.
     unsafe {
-        if let Some(found) = hidden::next(scan, direction) {
-            return found;
+        let mut is_checked = false;
+        if let Some(mut fetch) = fetch::of(scan) {
+            if fetch.detour.is_some() {
+                let next = guarded(|| fetch.next_on_detour(direction));
+                next.inspect(|tid| ((*scan).xs_heaptid, (*scan).xs_recheck) = (tid.raw(), true));
+                return next.is_some();
+            }
+            is_checked = (*scan).xs_want_itup && fetch.replayed.is_some();
         }
+        let check = || {
+            Fetch::from_raw((*scan).xs_heapfetch).ask_about(scan, |entry| {
+                let is_served = entry.leads_to_row();
+                entry.clear();
+                is_served
+            })
+        };
         let next = original((*scan).indexRelation)
             .amgettuple
             .expect("it returns tuples");
         while next(scan, direction) {
-            if standby::admits_entry(scan) {
+            if !is_checked || guarded(check) {
                 return true;
             }
         }
@@ -74,13 +90,19 @@ unsafe extern "C-unwind" fn get_tuple(scan: IndexScanDesc, direction: ScanDirect
     }
 }
 
-unsafe extern "C-unwind" fn get_bitmap(scan: IndexScanDesc, bitmap: *mut pg_sys::TIDBitmap) -> i64 {
+unsafe extern "C-unwind" fn get_bitmap(scan: IndexScanDesc, raw: *mut pg_sys::TIDBitmap) -> i64 {
     // SAFETY: the server's own arguments.
     unsafe {
         let own = original((*scan).indexRelation)
             .amgetbitmap
             .expect("we replaced it");
-        guarded(|| sifting::make_bitmap(scan, bitmap)).unwrap_or_else(|| own(scan, bitmap))
+        let fill = || {
+            // The query has the table locked, which may have gone back to heap since the index was hooked.
+            let scan = IndexScan::from_raw(scan);
+            let open = Open::unlocked(index_row::table_of(scan.index()))?;
+            is_warm(open.rel()).then(|| bitmap::fill(Bitmap::new(open.rel(), scan, raw)))?
+        };
+        guarded(fill).unwrap_or_else(|| own(scan, raw))
     }
 }
 

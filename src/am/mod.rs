@@ -5,9 +5,10 @@
 
 #![allow(unsafe_code, reason = "the server calls it")]
 
-mod arming;
 mod bitmap;
 mod cascade;
+mod fetch;
+mod hooking;
 mod hooks;
 mod index;
 mod table;

@@ -1,27 +1,31 @@
 //! The table's routine: heap's, with the callbacks that differ replaced.
 
-use super::arming::ensure_armed;
+use super::fetch;
+use super::hooking::ensure_hooked;
 use crate::kinds;
-use crate::ops::build::{self, Request, cluster, hiding, validate};
+use crate::ops::build::{self, cluster, hiding, validate};
 use crate::ops::update::{self, Update};
-use crate::ops::{analyze, cache, dead_count, room, scan, vacuum};
-use crate::pg::buffer::{Pinned, Strategy, lock_may_be_held};
+use crate::ops::{analyze, cache, dead_count, room, vacuum};
+use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::build::{BuildScan, Source, sorted_addresses};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
-use crate::pg::hot_columns::Narrowed;
+use crate::pg::masked_columns::Masked;
 use crate::pg::placement::stored_size;
 use crate::pg::relation::Rel;
 use crate::pg::row::Row;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{ServerTid, guarded};
+use crate::testing;
 use pgrx::pg_guard;
 use pgrx::pg_sys::TM_Result::TM_Ok;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{
-    self, BulkInsertStateData, CommandId, IndexFetchTableData, IndexInfo, ItemPointer, Relation,
-    Snapshot, TableAmRoutine, TableScanDesc, TransactionId, TupleTableSlot,
+    self, BulkInsertStateData, CommandId, IndexInfo, ItemPointer, Relation, Snapshot,
+    TableAmRoutine, TableScanDesc, TransactionId, TupleTableSlot,
 };
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use warm_format::columns::Column;
 use warm_format::page::Pointer;
 use warm_format::{Block, Tid};
@@ -33,9 +37,9 @@ pub fn routine() -> TableAmRoutine {
         scan_end: Some(scan_end),
         scan_analyze_next_tuple: Some(scan_analyze_next_tuple),
         parallelscan_initialize: Some(parallelscan_initialize),
-        index_fetch_begin: Some(index_fetch_begin),
-        index_fetch_tuple: Some(index_fetch_tuple),
-        index_fetch_end: Some(index_fetch_end),
+        index_fetch_begin: Some(fetch::begin),
+        index_fetch_tuple: Some(fetch::tuple),
+        index_fetch_end: Some(fetch::end),
         index_delete_tuples: Some(index_delete_tuples),
         tuple_get_latest_tid: Some(tuple_get_latest_tid),
         tuple_insert: Some(tuple_insert),
@@ -58,7 +62,7 @@ pub fn routine() -> TableAmRoutine {
 unsafe extern "C-unwind" fn slot_callbacks(table: Relation) -> *const pg_sys::TupleTableSlotOps {
     // SAFETY: the server's own argument.
     unsafe {
-        ensure_armed(table);
+        ensure_hooked(table);
         heap!(slot_callbacks)(table)
     }
 }
@@ -96,11 +100,19 @@ unsafe extern "C-unwind" fn scan_analyze_next_tuple(
     dead: *mut f64,
     slot: *mut TupleTableSlot,
 ) -> bool {
-    // SAFETY: the server's own arguments.
+    // SAFETY: the server's own arguments. Heap keeps the page share-locked from its first row
+    // until it has no more.
     unsafe {
-        analyze::sample(scan, dead, || {
-            heap!(scan_analyze_next_tuple)(scan, oldest_xmin, live, dead, slot)
-        })
+        let heap = scan.cast::<pg_sys::HeapScanDescData>();
+        if (*heap).rs_cindex == 1 {
+            let page = Pinned::borrow((*heap).rs_cbuf);
+            *dead += guarded(|| analyze::correction(&ManuallyDrop::new(page.already_locked())));
+        }
+        let found = heap!(scan_analyze_next_tuple)(scan, oldest_xmin, live, dead, slot);
+        if !found {
+            *dead = analyze::end_page(*dead);
+        }
+        found
     }
 }
 
@@ -112,37 +124,6 @@ unsafe extern "C-unwind" fn parallelscan_initialize(
     unsafe {
         guarded(|| hiding::before_parallel_scan(Rel::from_raw(table)));
         heap!(parallelscan_initialize)(table, scan)
-    }
-}
-
-unsafe extern "C-unwind" fn index_fetch_begin(table: Relation) -> *mut IndexFetchTableData {
-    // SAFETY: the server's own argument.
-    unsafe {
-        ensure_armed(table);
-        scan::begin(Rel::from_raw(table))
-    }
-}
-
-unsafe extern "C-unwind" fn index_fetch_tuple(
-    state: *mut IndexFetchTableData,
-    tid: ItemPointer,
-    snapshot: Snapshot,
-    slot: *mut TupleTableSlot,
-    call_again: *mut bool,
-    all_dead: *mut bool,
-) -> bool {
-    // SAFETY: the server's own arguments.
-    unsafe { scan::fetch(state, tid, snapshot, slot, call_again, all_dead) }
-}
-
-unsafe extern "C-unwind" fn index_fetch_end(state: *mut IndexFetchTableData) {
-    // SAFETY: the server's own argument.
-    unsafe {
-        let (table, may_be_deferred_check) = ((*state).rel, scan::end(state));
-        heap!(index_fetch_end)(state);
-        if may_be_deferred_check && !lock_may_be_held() {
-            guarded(|| super::arming::arm_deferrable(Rel::from_raw(table)));
-        }
     }
 }
 
@@ -192,7 +173,7 @@ unsafe fn place(table: Relation, slot: *mut TupleTableSlot, bulk: *mut BulkInser
     }
 }
 
-/// Inserts are heap's. They arm the indexes, for the uniqueness checks that follow.
+/// Inserts are heap's. They hook the indexes, for the uniqueness checks that follow.
 unsafe extern "C-unwind" fn tuple_insert(
     table: Relation,
     slot: *mut TupleTableSlot,
@@ -204,7 +185,7 @@ unsafe extern "C-unwind" fn tuple_insert(
     unsafe {
         place(table, slot, bulk);
         heap!(tuple_insert)(table, slot, command, options, bulk);
-        ensure_armed(table);
+        ensure_hooked(table);
     }
 }
 
@@ -220,7 +201,7 @@ unsafe extern "C-unwind" fn tuple_insert_speculative(
     unsafe {
         place(table, slot, bulk);
         heap!(tuple_insert_speculative)(table, slot, command, options, bulk, token);
-        ensure_armed(table);
+        ensure_hooked(table);
     }
 }
 
@@ -235,7 +216,7 @@ unsafe extern "C-unwind" fn multi_insert(
     // SAFETY: the server's own arguments.
     unsafe {
         heap!(multi_insert)(table, slots, count, command, options, bulk);
-        ensure_armed(table);
+        ensure_hooked(table);
     }
 }
 
@@ -264,7 +245,7 @@ unsafe extern "C-unwind" fn tuple_update(
         };
         let finish = |hidden: &[Column]| {
             let facts = cache::facts(rel);
-            super::arming::arm(&facts);
+            super::hooking::hook(&facts);
             let update = Update {
                 table: rel,
                 facts: &facts,
@@ -280,10 +261,13 @@ unsafe extern "C-unwind" fn tuple_update(
         let prepare = || {
             let facts = cache::facts(rel);
             let is_watched = room::before_update(rel, &facts, old_tid, || stored_size(slot));
-            let hidden = update::columns_to_hide(&facts);
-            let done = Narrowed::hide(rel, hidden).map(|narrowed| {
+            let hidden = match testing::is_disabled("masked_columns") {
+                true => &[][..],
+                false => update::columns_to_hide(&facts),
+            };
+            let done = Masked::new(rel, hidden).map(|masked| {
                 let result = pg_guard_ffi_boundary(by_heap);
-                drop(narrowed);
+                drop(masked);
                 if result == TM_Ok {
                     finish(hidden);
                 }
@@ -318,26 +302,22 @@ unsafe extern "C-unwind" fn index_build_range_scan(
     blocks: Block,
     callback: pg_sys::IndexBuildCallback,
     callback_state: *mut c_void,
-    given_scan: TableScanDesc,
+    given: TableScanDesc,
 ) -> f64 {
     let callback = callback.expect("a build has a callback");
     let blocks = (!allow_sync).then_some((first_block, blocks));
-    let request = Request {
-        info,
-        given_scan,
-        blocks,
-        beside_writers,
-        reports_progress,
-    };
+    let source = Source::Build { given, blocks };
     // SAFETY: the server's own arguments; the inner closure holds nothing to drop.
     unsafe {
-        let emit = |root: Tid, datums, nulls, is_alive| {
+        let sink = |root: Tid, datums, nulls, is_alive| {
             let mut root = root.raw();
             pg_guard_ffi_boundary(|| {
                 callback(index, &mut root, datums, nulls, is_alive, callback_state)
             });
         };
-        build::scan(Rel::from_raw(table), Rel::from_raw(index), request, emit)
+        let (table, index) = (Rel::from_raw(table), Rel::from_raw(index));
+        let scan = BuildScan::begin(table, info, source, reports_progress, &sink);
+        build::scan(scan, index, beside_writers)
     }
 }
 
@@ -349,15 +329,36 @@ unsafe extern "C-unwind" fn index_validate_scan(
     snapshot: Snapshot,
     state: *mut pg_sys::ValidateIndexState,
 ) {
-    // SAFETY: the server's own arguments.
+    use pg_sys::IndexUniqueCheck::{UNIQUE_CHECK_NO, UNIQUE_CHECK_YES};
+    // SAFETY: the server's own arguments. It has sorted the index's addresses, and locked both relations.
     unsafe {
-        validate::scan(
+        let check = if (*info).ii_Unique {
+            UNIQUE_CHECK_YES
+        } else {
+            UNIQUE_CHECK_NO
+        };
+        let sink = |root: Tid, datums, nulls, _| {
+            pg_sys::index_insert(
+                index,
+                datums,
+                nulls,
+                &mut root.raw(),
+                table,
+                check,
+                false,
+                info,
+            );
+        };
+        let scan = BuildScan::begin(
             Rel::from_raw(table),
-            Rel::from_raw(index),
             info,
-            snapshot,
-            &mut *state,
-        )
+            Source::InOrder(snapshot),
+            true,
+            &sink,
+        );
+        let (rows, added) = validate::scan(scan, sorted_addresses((*state).tuplesort));
+        (*state).htups += rows;
+        (*state).tups_inserted += added;
     }
 }
 
@@ -402,7 +403,7 @@ unsafe extern "C-unwind" fn relation_vacuum(
 ) {
     // SAFETY: the server's own arguments.
     let request = unsafe { Vacuum::new(Rel::from_raw(table), params, strategy) };
-    vacuum::run(&request, super::arming::arm_index);
+    vacuum::run(&request, super::hooking::hook_index);
 }
 
 /// The planner asks this before it looks at the table's indexes.

@@ -209,7 +209,7 @@ pub struct TableFacts {
     pub signals: Option<Signals>,
     pub readers: Pool<RowReader>,
     /// Our hooks are in all its indexes. Should one lose them, these facts are dropped.
-    pub is_armed: Cell<bool>,
+    pub is_hooked: Cell<bool>,
     /// Above zero while recent updates suggest that the next is a WARM one.
     pub forecast: Cell<i8>,
     /// The page that this backend is filling, and the room that it leaves there.
@@ -250,7 +250,7 @@ impl TableFacts {
             counters: Counters::of(table.oid()),
             signals: signals::of(table.oid()),
             readers: Pool::new(),
-            is_armed: Cell::new(false),
+            is_hooked: Cell::new(false),
             forecast: Cell::new(0),
             filling: Cell::new(None),
         }

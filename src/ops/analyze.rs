@@ -6,17 +6,12 @@
 //! to the count so far, or to the [tally](dead_count) of updates. Where that may have
 //! been lost too, we add what noted pages show.
 
-#![allow(unsafe_code, reason = "it takes raw pointers")]
-
 use crate::ops::{cache, dead_count};
-use crate::pg::buffer::{Locked, Pinned, Share};
+use crate::pg::buffer::{Locked, Share};
 use crate::pg::compat;
-use crate::pg::guarded;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
-use pgrx::pg_sys::{HeapScanDescData, TableScanDesc};
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
 use warm_format::page::Pointer;
 
 #[derive(Clone, Copy)]
@@ -58,57 +53,32 @@ pub fn start_sample(table: Rel<'_>) {
     }));
 }
 
-/// Lets heap sample the `next` row of a page, and adds to its count of the `dead`.
-///
-/// # Safety
-/// `scan` and `dead` must be those of the running sample, and the caller's frame
-/// hold nothing to drop.
-pub unsafe fn sample(scan: TableScanDesc, dead: *mut f64, next: impl FnOnce() -> bool) -> bool {
-    let Some(mut sample) = SAMPLE.get() else {
-        return next();
+/// What to add to heap's count of the dead for a page, which takes its note for a dead tuple.
+pub fn correction(lock: &Locked<'_, Share>) -> f64 {
+    let page = lock.page();
+    let Some(mut sample) = SAMPLE.get().filter(|_| !page.note().is_empty()) else {
+        return 0.0;
     };
-    // SAFETY: heap keeps the page share-locked from its first row until it has no more.
-    let found = unsafe {
-        let heap = scan.cast::<HeapScanDescData>();
-        if (*heap).rs_cindex == 1 {
-            *dead += guarded(|| {
-                let pinned = Pinned::borrow((*heap).rs_cbuf);
-                sample.correction(&ManuallyDrop::new(pinned.already_locked()))
-            });
-        }
-        let found = next();
-        if !found {
-            *dead = sample.end_page(*dead);
-        }
-        found
-    };
+    sample.per_page = sample.per_page_if_noted;
     SAMPLE.set(Some(sample));
-    found
+    if sample.is_tally_whole {
+        // The note need not stand in for a version that is still there.
+        -f64::from(page.versions().any(|version| version.is_hot_updated()))
+    } else {
+        // Each pruned chain may have left a stale entry, and has no dead version to count.
+        let is_pruned = |(_, pointer): &(_, Pointer)| matches!(pointer, Pointer::Redirect(_));
+        page.pointers().filter(is_pruned).count() as f64
+    }
 }
 
-impl Sample {
-    /// What to add to heap's count for a page, which takes its note for a dead tuple.
-    fn correction(&mut self, lock: &Locked<'_, Share>) -> f64 {
-        let page = lock.page();
-        if page.note().is_empty() {
-            return 0.0;
-        }
-        self.per_page = self.per_page_if_noted;
-        if self.is_tally_whole {
-            // The note need not stand in for a version that is still there.
-            -f64::from(page.versions().any(|version| version.is_hot_updated()))
-        } else {
-            // Each pruned chain may have left a stale entry, and has no dead version to count.
-            let is_pruned = |(_, pointer): &(_, Pointer)| matches!(pointer, Pointer::Redirect(_));
-            page.pointers().filter(is_pruned).count() as f64
-        }
-    }
-
-    /// The count to go on with, should this page be the last.
-    fn end_page(&mut self, dead: f64) -> f64 {
-        let seen = dead - self.raised_by;
-        self.pages += 1.0;
-        self.raised_by = (self.pages * self.per_page - seen).max(0.0);
-        seen + self.raised_by
-    }
+/// The count to go on with, should this page be the last.
+pub fn end_page(dead: f64) -> f64 {
+    let Some(mut sample) = SAMPLE.get() else {
+        return dead;
+    };
+    let seen = dead - sample.raised_by;
+    sample.pages += 1.0;
+    sample.raised_by = (sample.pages * sample.per_page - seen).max(0.0);
+    SAMPLE.set(Some(sample));
+    seen + sample.raised_by
 }

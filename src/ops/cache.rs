@@ -99,7 +99,7 @@ fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
     facts
 }
 
-/// An index's invalidation counts as its table's: it may have disarmed the index.
+/// An index's invalidation counts as its table's: it may have unhooked the index.
 pub fn forget(relation: Oid) {
     LATEST.set(None);
     let mut cache = CACHE.borrow_mut();

@@ -8,23 +8,22 @@
 //! that comes too late for that is passed over, and judged once the entry is in. If it is in the
 //! way, the btree checks again, as it does for a deferred constraint.
 
-#![allow(unsafe_code, reason = "it takes raw pointers")]
-
-use super::scan::Recheck;
+use super::scan::Answer;
 use crate::index::entry::RowEntries;
 use crate::index::facts::OpenIndex;
 use crate::index::stale::{Examiner, HeldLocks};
+use crate::pg::Server;
 use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
-use crate::pg::local::Local;
+use crate::pg::local::{Borrowing, Local, OnLoan};
 use crate::pg::memory::Scratch;
 use crate::pg::snapshot::may_stay;
 use crate::testing;
 use pgrx::pg_sys::IndexUniqueCheck::{self, UNIQUE_CHECK_EXISTING, UNIQUE_CHECK_PARTIAL};
-use std::cell::Cell;
 use warm_format::Tid;
 use warm_format::page::{Version, VersionId};
+use warm_protocol::scan::is_conflict;
 
 struct Check<'a> {
     examiner: Examiner<'a>,
@@ -39,16 +38,11 @@ struct Check<'a> {
     rivals: Vec<Tid>,
 }
 
-static RUNNING: Local<Cell<*mut Check<'static>>> = Local::new(Cell::new(std::ptr::null_mut()));
-
-/// Puts the outer check back, also after an error.
-struct Running(*mut Check<'static>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        RUNNING.set(self.0);
-    }
+impl Borrowing for Check<'static> {
+    type For<'a> = Check<'a>;
 }
+
+static RUNNING: Local<OnLoan<Check<'static>>> = Local::new(OnLoan::new());
 
 /// Runs the index's own `insert` of `entry` for `root`, and returns its answer.
 pub fn around_insert(
@@ -81,15 +75,15 @@ pub fn around_insert(
             check.judge(rival);
         }
     }
-    let mut is_unique = scratch.outside(|| check.run(|| insert(mode)));
+    let mut is_unique = scratch.outside(|| RUNNING.lend(&mut check, || insert(mode)));
     while is_unique && !check.unjudged.is_empty() {
         let unjudged = std::mem::take(&mut check.unjudged);
         check.rivals = Vec::from_iter(unjudged.iter().copied().filter(|&root| check.judge(root)));
         is_unique = check.rivals.is_empty()
             || mode != UNIQUE_CHECK_PARTIAL
-                && scratch.outside(|| check.run(|| insert(UNIQUE_CHECK_EXISTING)));
+                && scratch.outside(|| RUNNING.lend(&mut check, || insert(UNIQUE_CHECK_EXISTING)));
     }
-    if check.stale.len() >= WORTH_DELETING {
+    if check.stale.len() >= WORTH_DELETING && !testing::is_disabled("unique_cleanup") {
         for &root in check.stale.iter() {
             kind.make_way(check.row(root, &Scratch::enter()), &check.entry);
         }
@@ -104,11 +98,6 @@ impl Check<'_> {
             root,
             scratch,
         }
-    }
-
-    fn run(&mut self, insert: impl FnOnce() -> bool) -> bool {
-        let _running = Running(RUNNING.replace((&raw mut *self).cast()));
-        insert()
     }
 
     /// Judges the versions of a chain that a check would see now, and says whether one is in the
@@ -147,31 +136,31 @@ impl Check<'_> {
 /// Whether a check is being repeated, and so must hear of rows on any page.
 #[inline]
 pub fn is_repeating() -> bool {
-    // SAFETY: the pointer is null, or the check of the `insert` that is calling us.
-    unsafe { RUNNING.get().as_ref() }.is_some_and(|check| !check.rivals.is_empty())
+    RUNNING.with(|check| !check.rivals.is_empty()) == Some(true)
 }
 
 /// Whether a uniqueness check gets a version, given that heap found one.
 ///
 /// With no check of ours running, the index is one that holds no stale entries.
-pub fn filter(fetch: Recheck<'_>) -> bool {
-    // SAFETY: the pointer is null, or the check of the `insert` that is calling us.
-    let running = unsafe { RUNNING.get().as_mut() };
-    let Some(check) = running.filter(|check| check.examiner.maker.table.oid() == fetch.table.oid())
-    else {
+pub fn filter(fetch: Answer<'_>) -> bool {
+    RUNNING.with(|check| has_conflict(check, fetch)) != Some(false)
+}
+
+fn has_conflict(check: &mut Check<'_>, mut fetch: Answer<'_>) -> bool {
+    if check.examiner.maker.table.oid() != fetch.table().oid() {
         return true;
-    };
-    let (root, mut is_judged) = (fetch.root, true);
+    }
+    let (root, mut is_judged) = (fetch.root(), true);
     if !check.rivals.is_empty() && !check.rivals.contains(&root) {
         return fetch.skip_to_match(|_| false).is_ok();
     }
-    let is_noted = (fetch.page.peek_note()).meets(check.examiner.maker.facts.mask);
+    let is_noted = (fetch.page().peek_note()).meets(check.examiner.maker.facts.mask);
     let conflicts = |version: Version<'_>| {
         let verdict = check.verdict(root, version);
         is_judged &= verdict.is_some();
         verdict == Some(true)
     };
-    let found = !is_noted || fetch.skip_to_match(conflicts).is_ok();
+    let found = is_conflict::<Server>(is_noted, || fetch.skip_to_match(conflicts).is_ok());
     match (found, is_judged) {
         (true, _) => {}
         (false, true) => check.stale.push(root),

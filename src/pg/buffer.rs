@@ -10,6 +10,7 @@ use super::unguarded;
 use pgrx::pg_sys::{self, Buffer, ForkNumber::MAIN_FORKNUM};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use warm_format::page::{Page, Version};
 use warm_format::{Block, Offset, PAGE_SIZE, Xid};
 
@@ -80,11 +81,14 @@ impl Pinned {
     /// Uses a pin that stays the caller's.
     ///
     /// # Safety
-    /// `buffer` must stay pinned while the result is in use.
+    /// `buffer` must stay pinned for `'a`.
     #[inline]
-    pub unsafe fn borrow(buffer: Buffer) -> ManuallyDrop<Self> {
+    pub unsafe fn borrow<'a>(buffer: Buffer) -> Borrowed<'a> {
         // SAFETY: the result never releases the pin.
-        ManuallyDrop::new(unsafe { Self::adopt(buffer) })
+        Borrowed(
+            ManuallyDrop::new(unsafe { Self::adopt(buffer) }),
+            PhantomData,
+        )
     }
 
     pub fn raw(&self) -> Buffer {
@@ -155,6 +159,18 @@ impl Drop for Pinned {
             // SAFETY: gives back our one pin.
             unsafe { unguarded::ReleaseBuffer(self.buffer) }
         }
+    }
+}
+
+/// A pin that another holds for `'a`.
+pub struct Borrowed<'a>(ManuallyDrop<Pinned>, PhantomData<&'a ()>);
+
+impl Deref for Borrowed<'_> {
+    type Target = Pinned;
+
+    #[inline]
+    fn deref(&self) -> &Pinned {
+        &self.0
     }
 }
 

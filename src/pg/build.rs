@@ -1,6 +1,8 @@
 //! The table scan behind an index build.
 
-use super::buffer::Pinned;
+use super::buffer::{Borrowed, Pinned};
+use super::compat;
+use super::datum::Values;
 use super::error::in_no_chain;
 use super::memory::Scratch;
 use super::relation::Rel;
@@ -8,7 +10,7 @@ use super::row::TableSlot;
 use super::vacuum::set_progress;
 use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, Datum, HeapScanDescData, ScanOptions};
-use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
 use warm_format::page::MAX_POINTERS;
 use warm_format::{Block, Offset, Tid};
 
@@ -16,8 +18,12 @@ const MAX_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
 /// A sequential scan that knows each version's root and can form its entry.
 pub struct BuildScan<'a> {
-    table: Rel<'a>,
+    pub table: Rel<'a>,
+    /// The server has given it as this process's part of a parallel scan.
+    pub is_parallel: bool,
     scan: pg_sys::TableScanDesc,
+    own_snapshot: Option<pg_sys::Snapshot>,
+    sink: Sink<'a>,
     slot: TableSlot,
     info: *mut pg_sys::IndexInfo,
     state: *mut pg_sys::EState,
@@ -34,57 +40,69 @@ pub struct Found {
     pub is_first_of_page: bool,
 }
 
-/// Begins a scan of a whole table, perhaps starting where others are reading.
-///
-/// # Safety
-/// `snapshot` must outlive the scan.
-pub unsafe fn begin_scan(
-    table: Rel<'_>,
-    snapshot: pg_sys::Snapshot,
-    allow_sync: bool,
-) -> pg_sys::TableScanDesc {
-    let sync = if allow_sync {
-        ScanOptions::SO_ALLOW_SYNC
-    } else {
-        0
-    };
-    let flags = ScanOptions::SO_TYPE_SEQSCAN
-        | ScanOptions::SO_ALLOW_PAGEMODE
-        | ScanOptions::SO_ALLOW_STRAT
-        | sync;
-    // SAFETY: the table is open and laid out as a heap.
-    unsafe {
-        pg_sys::heap_beginscan(
-            table.raw(),
-            snapshot,
-            0,
-            std::ptr::null_mut(),
-            std::ptr::null_mut(),
-            flags,
-        )
-    }
+/// Takes an entry's root and columns, and whether its row is alive.
+type Sink<'a> = &'a dyn Fn(Tid, *mut Datum, *mut bool, bool);
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    Build {
+        /// A fresh scan, which becomes ours to end; or null.
+        given: pg_sys::TableScanDesc,
+        /// The first block and their number. Without, the scan may start where others are reading.
+        blocks: Option<(Block, Block)>,
+    },
+    /// What a snapshot sees, from block zero on.
+    InOrder(pg_sys::Snapshot),
 }
 
 impl<'a> BuildScan<'a> {
     /// # Safety
-    /// `scan` must be a fresh scan of `table`, which `finish` ends, and `info`
-    /// describe one of its indexes for as long.
-    pub unsafe fn new(
+    /// `source` must be of `table`, and `info` describe one of its indexes. Both, and the current
+    /// memory context, must last for `'a`.
+    pub unsafe fn begin(
         table: Rel<'a>,
-        scan: pg_sys::TableScanDesc,
         info: *mut pg_sys::IndexInfo,
+        source: Source,
         reports_progress: bool,
+        sink: Sink<'a>,
     ) -> Self {
-        let slot = TableSlot::new(table);
-        // SAFETY: the caller's promise.
-        let (state, predicate) = unsafe {
-            let state = pg_sys::CreateExecutorState();
+        // SAFETY: the caller's promise. The table is laid out as a heap.
+        let (scan, own_snapshot, slot, state, predicate) = unsafe {
+            let begin = |snapshot, may_sync: bool| {
+                let flags = ScanOptions::SO_TYPE_SEQSCAN
+                    | ScanOptions::SO_ALLOW_PAGEMODE
+                    | ScanOptions::SO_ALLOW_STRAT
+                    | (u32::from(may_sync) * ScanOptions::SO_ALLOW_SYNC);
+                pg_sys::heap_beginscan(table.raw(), snapshot, 0, null_mut(), null_mut(), flags)
+            };
+            let own_snapshot = (matches!(source, Source::Build { given, .. } if given.is_null())
+                && (*info).ii_Concurrent)
+                .then(|| pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot()));
+            let scan = match source {
+                Source::InOrder(snapshot) => begin(snapshot, false),
+                Source::Build { given, blocks } => {
+                    let snapshot = own_snapshot.unwrap_or(&raw mut pg_sys::SnapshotAnyData);
+                    let scan = if given.is_null() {
+                        begin(snapshot, blocks.is_none())
+                    } else {
+                        given
+                    };
+                    blocks
+                        .inspect(|&(first, count)| pg_sys::heap_setscanlimits(scan, first, count));
+                    scan
+                }
+            };
+            let (slot, state) = (TableSlot::new(table), pg_sys::CreateExecutorState());
             (*pg_sys::MakePerTupleExprContext(state)).ecxt_scantuple = slot.raw();
-            (state, pg_sys::ExecPrepareQual((*info).ii_Predicate, state))
+            let predicate = pg_sys::ExecPrepareQual((*info).ii_Predicate, state);
+            (scan, own_snapshot, slot, state, predicate)
         };
         let this = Self {
             table,
+            is_parallel: matches!(source, Source::Build { given, .. } if !given.is_null()),
             scan,
+            own_snapshot,
+            sink,
             slot,
             info,
             state,
@@ -120,15 +138,17 @@ impl<'a> BuildScan<'a> {
 
     pub fn next(&mut self) -> Option<Found> {
         super::check_for_interrupts();
+        let last = self.block.take();
         // SAFETY: the slot is of the scanned table.
         let tid: Tid = unsafe {
             let slot = self.slot.raw();
             pg_sys::heap_getnextslot(self.scan, pg_sys::ScanDirection::ForwardScanDirection, slot)
                 .then(|| Tid::of((*slot).tts_tid))?
         };
-        let is_first_of_page = self.block.replace(tid.block) != Some(tid.block);
+        self.block = Some(tid.block);
+        let is_first_of_page = last != self.block;
         if is_first_of_page {
-            self.roots = self.page().share().page().roots();
+            self.find_roots();
             let (start, total) = self.extent();
             self.report(
                 pg_sys::PROGRESS_SCAN_BLOCKS_DONE,
@@ -146,10 +166,15 @@ impl<'a> BuildScan<'a> {
     }
 
     /// The page of the version last found.
-    pub fn page(&self) -> ManuallyDrop<Pinned> {
+    pub fn page(&self) -> Borrowed<'_> {
         assert!(self.block.is_some());
         // SAFETY: the scan keeps it pinned until it moves on.
         unsafe { Pinned::borrow((*self.scan.cast::<HeapScanDescData>()).rs_cbuf) }
+    }
+
+    fn find_roots(&mut self) {
+        let roots = self.page().share().page().roots();
+        self.roots = roots;
     }
 
     /// The root of a version on the current page.
@@ -157,7 +182,7 @@ impl<'a> BuildScan<'a> {
         let at = usize::from(tid.offset);
         if self.roots[at] == 0 {
             // Summarising runs beside updates, so the version may be a new one.
-            self.roots = self.page().share().page().roots();
+            self.find_roots();
         }
         match self.roots[at] {
             0 => in_no_chain(self.table, tid),
@@ -165,9 +190,27 @@ impl<'a> BuildScan<'a> {
         }
     }
 
-    /// Gives `take` the index's columns for the version last found, if that meets
-    /// the predicate, and says whether it did.
-    pub fn with_columns(&mut self, take: impl FnOnce(*mut Datum, *mut bool)) -> bool {
+    /// Whether it finds every version, or only those that a snapshot sees.
+    pub fn sees_all(&self) -> bool {
+        // SAFETY: the scan has a snapshot.
+        unsafe { (*(*self.scan).rs_snapshot).snapshot_type == pg_sys::SnapshotType::SNAPSHOT_ANY }
+    }
+
+    /// Has the server hide a new index from older snapshots.
+    pub fn report_broken_chain(&mut self) {
+        // SAFETY: it is the build's own `IndexInfo`.
+        unsafe { (*self.info).ii_BrokenHotChain = true }
+    }
+
+    /// Gives the index these values for a version that is no longer alive.
+    pub fn add_older(&self, root: Tid, values: &Values<'_>) {
+        let (datums, nulls) = values.raw();
+        (self.sink)(root, datums, nulls, false);
+    }
+
+    /// Gives the index the version last found, if that meets the predicate, and says whether it did.
+    pub fn add(&mut self, root: Tid, is_alive: bool) -> bool {
+        assert!(self.block.is_some());
         let (mut datums, mut nulls) = ([Datum::from(0usize); MAX_COLUMNS], [true; MAX_COLUMNS]);
         // SAFETY: the slot holds a row, and results last until the next reset.
         unsafe {
@@ -186,7 +229,7 @@ impl<'a> BuildScan<'a> {
                 nulls.as_mut_ptr(),
             );
         }
-        take(datums.as_mut_ptr(), nulls.as_mut_ptr());
+        (self.sink)(root, datums.as_mut_ptr(), nulls.as_mut_ptr(), is_alive);
         true
     }
 
@@ -196,8 +239,21 @@ impl<'a> BuildScan<'a> {
         unsafe {
             pg_sys::heap_endscan(self.scan);
             pg_sys::FreeExecutorState(self.state);
-            (*self.info).ii_ExpressionsState = std::ptr::null_mut();
-            (*self.info).ii_PredicateState = std::ptr::null_mut();
+            (*self.info).ii_ExpressionsState = null_mut();
+            (*self.info).ii_PredicateState = null_mut();
+            self.own_snapshot
+                .inspect(|&own| pg_sys::UnregisterSnapshot(own));
         }
     }
+}
+
+/// # Safety
+/// `sort` must be a finished sort of addresses, each packed in an int8, and outlive the result.
+pub unsafe fn sorted_addresses(sort: *mut pg_sys::Tuplesortstate) -> impl Iterator<Item = Tid> {
+    // SAFETY: the caller's promise.
+    let packed = std::iter::from_fn(move || unsafe { compat::next_sorted(sort) }).fuse();
+    packed.map(|datum| Tid {
+        block: (datum.value() >> 16) as Block,
+        offset: datum.value() as u16,
+    })
 }

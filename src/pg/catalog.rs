@@ -21,6 +21,11 @@ pub fn is_hidden_from(index: Rel<'_>, xmin: pg_sys::TransactionId) -> bool {
     }
 }
 
+pub fn is_index(oid: pg_sys::Oid) -> bool {
+    // SAFETY: takes any oid.
+    unsafe { pg_sys::get_rel_relkind(oid) as u8 == pg_sys::RELKIND_INDEX }
+}
+
 /// Whether this transaction has hidden an open index.
 pub fn is_newly_hidden(index: Rel<'_>) -> bool {
     // SAFETY: an open index keeps its row of `pg_index`.

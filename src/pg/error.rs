@@ -136,14 +136,6 @@ pub fn with_context<R>(line: String, work: impl FnOnce() -> R) -> R {
         // SAFETY: called while an error is being built, with the string below.
         unsafe { errcontext_msg(c"%s".as_ptr(), line) };
     }
-    struct Restore(*mut pg_sys::ErrorContextCallback);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // SAFETY: this was the top of the stack when `work` began.
-            unsafe { pg_sys::error_context_stack = self.0 }
-        }
-    }
-
     let line = CString::new(line).unwrap_or_default();
     // SAFETY: `restore` unlinks the callback before it and its line go.
     unsafe {
@@ -152,7 +144,8 @@ pub fn with_context<R>(line: String, work: impl FnOnce() -> R) -> R {
             callback: Some(add_line),
             arg: line.as_ptr().cast_mut().cast(),
         };
-        let _restore = Restore(callback.previous);
+        let previous = callback.previous;
+        let _restore = super::Finally(|| pg_sys::error_context_stack = previous);
         pg_sys::error_context_stack = &raw mut callback;
         work()
     }

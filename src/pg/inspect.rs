@@ -5,6 +5,7 @@ use super::compat;
 use super::datum::{Storage, Value, Values};
 use super::error::attempt_isolated;
 use super::relation::{Open, Rel};
+use super::snapshot::Snapshot;
 use super::visibility::{FIRST_NORMAL_XID, follows, is_own};
 use pgrx::pg_sys;
 use std::ops::Range;
@@ -176,7 +177,7 @@ pub fn is_visible(
     version: Version<'_>,
 ) -> bool {
     // SAFETY: a function called from SQL has an active snapshot.
-    unsafe { super::snapshot::sees(pg_sys::GetActiveSnapshot(), table, page, block, version) }
+    unsafe { Snapshot::from_raw(pg_sys::GetActiveSnapshot()) }.sees(table, page, block, version)
 }
 
 /// Whether `xid` is another's, and had not ended when the active snapshot was taken.
@@ -205,12 +206,9 @@ pub fn serves_snapshot(index: Rel<'_>) -> bool {
 /// Locks an index of a locked table for reading, unless it is gone: on a standby,
 /// the table's lock does not hold up a concurrent drop.
 pub fn lock_index(oid: pg_sys::Oid) -> Option<Open> {
-    // SAFETY: any oid can be locked and looked up.
-    let exists = unsafe {
-        pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as pg_sys::LOCKMODE);
-        pg_sys::get_rel_relkind(oid) as u8 == pg_sys::RELKIND_INDEX
-    };
-    exists.then(|| Open::index(oid, pg_sys::AccessShareLock))
+    // SAFETY: any oid can be locked.
+    unsafe { pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as pg_sys::LOCKMODE) };
+    super::catalog::is_index(oid).then(|| Open::index(oid, pg_sys::AccessShareLock))
 }
 
 /// Gives back one reader's lock on a relation that is no longer open.

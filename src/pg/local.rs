@@ -1,6 +1,6 @@
 //! State that belongs to one backend.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::{Deref, DerefMut};
 
 /// A static of a server process.
@@ -24,6 +24,40 @@ impl<T> Deref for Local<T> {
     #[inline]
     fn deref(&self) -> &T {
         &self.0
+    }
+}
+
+/// A type with one lifetime, named without it.
+pub trait Borrowing {
+    type For<'a>;
+}
+
+/// A value on the stack, for the callbacks to which the server gives no argument for it.
+pub struct OnLoan<T: Borrowing>(Cell<*mut T>);
+
+impl<T: Borrowing> OnLoan<T> {
+    pub const fn new() -> Self {
+        Self(Cell::new(std::ptr::null_mut()))
+    }
+
+    pub fn lend<R>(&self, value: &mut T::For<'_>, work: impl FnOnce() -> R) -> R {
+        self.holding((&raw mut *value).cast(), work)
+    }
+
+    /// `None` unless a value is on loan, and not in use already.
+    #[inline]
+    pub fn with<R>(&self, work: impl for<'a> FnOnce(&mut T::For<'a>) -> R) -> Option<R> {
+        // SAFETY: `lend` is still running and has the value borrowed, and nobody else gets it
+        // meanwhile. `work` suits any lifetime, so it can put nothing shorter-lived in.
+        let value = unsafe { self.0.get().cast::<T::For<'_>>().as_mut() }?;
+        Some(self.holding(std::ptr::null_mut(), || work(value)))
+    }
+
+    #[inline]
+    fn holding<R>(&self, value: *mut T, work: impl FnOnce() -> R) -> R {
+        let outer = self.0.replace(value);
+        let _restore = super::Finally(|| self.0.set(outer));
+        work()
     }
 }
 

@@ -21,15 +21,23 @@ impl Context {
     }
 
     /// Runs `work` with server allocations going here.
+    #[inline]
     pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
-        // SAFETY: the context outlives the call. After an error the server
-        // chooses the current context itself.
-        unsafe {
-            let outer = pg_sys::MemoryContextSwitchTo(self.0);
-            let result = work();
-            pg_sys::MemoryContextSwitchTo(outer);
-            result
-        }
+        // SAFETY: the context outlives the call.
+        unsafe { run_in(self.0, work) }
+    }
+}
+
+/// # Safety
+/// `context` must outlive the call.
+#[inline]
+unsafe fn run_in<R>(context: pg_sys::MemoryContext, work: impl FnOnce() -> R) -> R {
+    // SAFETY: the caller's promise. After an error the server chooses the current context itself.
+    unsafe {
+        let outer = pg_sys::MemoryContextSwitchTo(context);
+        let result = work();
+        pg_sys::MemoryContextSwitchTo(outer);
+        result
     }
 }
 
@@ -101,34 +109,25 @@ impl Drop for Scratch {
     }
 }
 
-/// A Rust value kept inside a server structure. It is dropped by `free`, or
-/// with the structure's memory context if an error prevents that.
-pub struct Attached<T> {
-    context: pg_sys::MemoryContext,
-    value: *mut T,
+/// Runs `work` with server allocations going where `owner` is.
+///
+/// # Safety
+/// `owner` must come from `palloc`.
+pub(super) unsafe fn in_context_of<R>(owner: *mut c_void, work: impl FnOnce() -> R) -> R {
+    // SAFETY: the caller's promise.
+    unsafe { run_in(pg_sys::GetMemoryChunkContext(owner), work) }
 }
 
-impl<T> Attached<T> {
-    /// # Safety
-    /// `owner` must come from `palloc`, and the result be kept in it alone.
-    pub unsafe fn to(owner: *mut c_void, value: T) -> Self {
-        // SAFETY: the value is dropped once, when the new context is deleted.
-        unsafe {
-            let context = create(pg_sys::GetMemoryChunkContext(owner), c"warm scan", 1024);
-            let value = Box::into_raw(Box::new(value));
-            on_reset(context, move || drop(Box::from_raw(value)));
-            Self { context, value }
-        }
-    }
-
-    pub fn get(&mut self) -> &mut T {
-        // SAFETY: the value lives as long as the owner, which holds `self`.
-        unsafe { &mut *self.value }
-    }
-
-    pub fn free(self) {
-        // SAFETY: the context is ours, and `self` is consumed.
-        unsafe { pg_sys::MemoryContextDelete(self.context) }
+/// A context whose deletion drops `value`. It goes with the context of `owner` at the latest.
+///
+/// # Safety
+/// `owner` must come from `palloc`, hold `value`, and not be freed before the result is.
+pub(super) unsafe fn drop_with<T>(owner: *mut c_void, value: *mut T) -> pg_sys::MemoryContext {
+    // SAFETY: a context's children go before its own memory does.
+    unsafe {
+        let context = create(pg_sys::GetMemoryChunkContext(owner), c"warm scan", 1024);
+        on_reset(context, move || value.drop_in_place());
+        context
     }
 }
 

@@ -15,19 +15,21 @@ pub mod datum;
 pub mod dropping;
 pub mod error;
 pub mod expr;
+pub mod fetch;
 pub mod heap;
-pub mod hot_columns;
 pub mod index_row;
 pub mod inspect;
 pub mod local;
 pub mod lock_order;
 pub mod lockers;
+pub mod masked_columns;
 pub mod memory;
 pub mod object_lock;
 pub mod peek;
 pub mod placement;
 pub mod relation;
 pub mod row;
+pub mod scan;
 pub mod scoped;
 pub mod serializable;
 pub mod shmem;
@@ -62,6 +64,16 @@ const _: () = assert!(
 pub unsafe fn guarded<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: the caller's promise.
     unsafe { pg_sys::panic::pgrx_extern_c_guard(work) }
+}
+
+/// Runs its closure when it is dropped, also by an error. That must raise none.
+pub struct Finally<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0();
+    }
 }
 
 /// An address as the server writes it, and back.

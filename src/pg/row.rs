@@ -119,7 +119,7 @@ impl KeyColumn {
     /// # Safety
     /// Heap must have fetched a version of the column's table into `slot`.
     #[inline]
-    pub unsafe fn starts(self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
+    pub(super) unsafe fn starts(self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
         // SAFETY: such a slot points at the version, and keeps its page pinned.
         unsafe {
             let tuple = &*(*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple;
@@ -192,7 +192,9 @@ impl RowReader {
 pub struct TableSlot(*mut pg_sys::TupleTableSlot);
 
 impl TableSlot {
-    pub fn new(table: Rel<'_>) -> Self {
+    /// # Safety
+    /// The current memory context must outlive the result.
+    pub(super) unsafe fn new(table: Rel<'_>) -> Self {
         // SAFETY: the table is open.
         Self(unsafe { pg_sys::table_slot_create(table.raw(), std::ptr::null_mut()) })
     }
@@ -215,10 +217,12 @@ impl Drop for TableSlot {
 ///
 /// # Safety
 /// `slot` must be valid.
-pub unsafe fn clear_slot(slot: *mut pg_sys::TupleTableSlot) {
+pub(super) unsafe fn clear_slot(slot: *mut pg_sys::TupleTableSlot) {
     // SAFETY: every kind of slot has this method.
     unsafe {
-        let clear = (*(*slot).tts_ops).clear.expect("slots can be cleared");
-        pg_sys::ffi::pg_guard_ffi_boundary(|| clear(slot));
+        if u32::from((*slot).tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0 {
+            let clear = (*(*slot).tts_ops).clear.expect("slots can be cleared");
+            pg_sys::ffi::pg_guard_ffi_boundary(|| clear(slot));
+        }
     }
 }

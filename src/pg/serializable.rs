@@ -2,6 +2,7 @@
 
 use super::buffer::Pinned;
 use super::relation::Rel;
+use super::snapshot::Snapshot;
 use super::visibility::heap_tuple;
 use pgrx::pg_sys;
 use warm_format::Offset;
@@ -13,21 +14,19 @@ pub fn is_running() -> bool {
     unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
 }
 
+/// Records a read of every row.
+pub fn read_whole(table: Rel<'_>, snapshot: Snapshot<'_>) {
+    // SAFETY: the table is open.
+    unsafe { pg_sys::PredicateLockRelation(table.raw(), snapshot.0) }
+}
+
 /// Records a conflict with the writer of each version after the `visible` ones.
 ///
 /// On heap such a version has its own entries, which lead a reader to it. Here
 /// they lead to the root, and the walk from there ends at the visible version.
-///
-/// # Safety
-/// `snapshot` must be valid, and `page` not locked.
-pub unsafe fn read_past(
-    table: Rel<'_>,
-    page: &Pinned,
-    visible: impl IntoIterator<Item = Offset>,
-    snapshot: pg_sys::Snapshot,
-) {
+pub fn read_past(table: Rel<'_>, page: &Pinned, visible: &[Offset], snapshot: Snapshot<'_>) {
     let (block, lock) = (page.block(), page.share());
-    for offset in visible {
+    for &offset in visible {
         for later in lock.page().chain_from(lock.page().version(offset)).skip(1) {
             let mut tuple = heap_tuple(table, block, later);
             // SAFETY: the version is on the locked page. The server ignores any
@@ -38,7 +37,7 @@ pub unsafe fn read_past(
                     table.raw(),
                     &mut tuple,
                     page.raw(),
-                    snapshot,
+                    snapshot.0,
                 )
             };
         }

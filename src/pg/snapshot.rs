@@ -3,32 +3,76 @@
 use super::buffer::{Locked, Share};
 use super::relation::Rel;
 use super::visibility::heap_tuple;
-use pgrx::pg_sys::{self, Snapshot, SnapshotType};
-use warm_format::Block;
+use pgrx::pg_sys::{self, SnapshotType};
+use std::marker::PhantomData;
 use warm_format::page::Version;
+use warm_format::{Block, Xid};
 
-/// # Safety
-/// `snapshot` must be valid.
-#[inline]
-pub unsafe fn is_mvcc(snapshot: Snapshot) -> bool {
-    // SAFETY: the caller's promise. Other kinds may have no other field set.
-    unsafe { (*snapshot).snapshot_type == SnapshotType::SNAPSHOT_MVCC }
-}
+/// A snapshot that stays valid for `'a`.
+#[derive(Clone, Copy)]
+pub struct Snapshot<'a>(pub(super) pg_sys::Snapshot, PhantomData<&'a ()>);
 
-/// Whether `snapshot` sees a version on the locked `page`.
-///
-/// # Safety
-/// `snapshot` must be valid.
-pub unsafe fn sees(
-    snapshot: Snapshot,
-    table: Rel<'_>,
-    page: &Locked<'_, Share>,
-    block: Block,
-    version: Version<'_>,
-) -> bool {
-    let mut tuple = heap_tuple(table, block, version);
-    // SAFETY: the version is on the page, whose lock allows setting hint bits.
-    unsafe { pg_sys::HeapTupleSatisfiesVisibility(&mut tuple, snapshot, page.pinned().raw()) }
+impl Snapshot<'_> {
+    /// # Safety
+    /// `raw` must stay valid for the lifetime chosen.
+    #[inline]
+    pub unsafe fn from_raw(raw: pg_sys::Snapshot) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    #[inline]
+    pub fn kind(self) -> SnapshotType::Type {
+        // SAFETY: it is valid. Only an MVCC snapshot is sure to have any other field set.
+        unsafe { (*self.0).snapshot_type }
+    }
+
+    #[inline]
+    pub fn is_mvcc(self) -> bool {
+        self.kind() == SnapshotType::SNAPSHOT_MVCC
+    }
+
+    #[inline]
+    pub fn is_of_recovery(self) -> bool {
+        // SAFETY: it is an MVCC one.
+        self.is_mvcc() && unsafe { (*self.0).takenDuringRecovery }
+    }
+
+    /// An MVCC snapshot's `xmin` and `xmax`.
+    #[inline]
+    pub fn bounds(self) -> (Xid, Xid) {
+        assert!(self.is_mvcc());
+        // SAFETY: it has them.
+        unsafe { ((*self.0).xmin.into(), (*self.0).xmax.into()) }
+    }
+
+    /// Whether it sees a version on the locked `page`.
+    pub fn sees(
+        self,
+        table: Rel<'_>,
+        page: &Locked<'_, Share>,
+        block: Block,
+        version: Version<'_>,
+    ) -> bool {
+        let mut tuple = heap_tuple(table, block, version);
+        // SAFETY: the version is on the page, whose lock allows setting hint bits.
+        unsafe { pg_sys::HeapTupleSatisfiesVisibility(&mut tuple, self.0, page.pinned().raw()) }
+    }
+
+    /// Runs `work` if it can read catalogs and evaluate expressions. A scan may be
+    /// ended in a failed subtransaction, or with no snapshot active but its own.
+    pub fn if_able_to_evaluate(self, work: impl FnOnce()) {
+        // SAFETY: what is pushed is popped here, or by the abort after an error.
+        unsafe {
+            if !super::is_in_transaction() {
+            } else if pg_sys::ActiveSnapshotSet() {
+                work();
+            } else if self.is_mvcc() {
+                pg_sys::PushActiveSnapshot(self.0);
+                work();
+                pg_sys::PopActiveSnapshot();
+            }
+        }
+    }
 }
 
 /// Whether a version on the locked `page` is live or may yet be, which is all that a constraint
@@ -44,28 +88,7 @@ pub fn may_stay(
         ..Default::default()
     };
     // SAFETY: such a snapshot needs no other field.
-    unsafe { sees(&mut dirty, table, page, block, version) }
-}
-
-/// # Safety
-/// `scan` must be valid.
-#[inline]
-pub unsafe fn may_meet_replay(scan: pg_sys::IndexScanDesc) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let snapshot = (*scan).xs_snapshot;
-        (*scan).xactStartedInRecovery || is_mvcc(snapshot) && (*snapshot).takenDuringRecovery
-    }
-}
-
-/// For a scan that replay may overtake, how far replay has come.
-///
-/// # Safety
-/// `scan` must be valid.
-#[inline]
-pub unsafe fn replay_position(scan: pg_sys::IndexScanDesc) -> Option<u64> {
-    // SAFETY: the caller's promise.
-    unsafe { may_meet_replay(scan).then(|| pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut())) }
+    unsafe { Snapshot::from_raw(&mut dirty) }.sees(table, page, block, version)
 }
 
 /// Runs `work` under a snapshot of this moment, in place of the calling query's.
@@ -76,24 +99,5 @@ pub fn with_latest<R>(work: impl FnOnce() -> R) -> R {
         let result = work();
         pg_sys::PopActiveSnapshot();
         result
-    }
-}
-
-/// Runs `work` if it can read catalogs and evaluate expressions. A scan may be
-/// ended in a failed subtransaction, or with no snapshot active but its own.
-///
-/// # Safety
-/// `snapshot` must be valid.
-pub unsafe fn if_able_to_evaluate(snapshot: Snapshot, work: impl FnOnce()) {
-    // SAFETY: what is pushed is popped here, or by the abort after an error.
-    unsafe {
-        if !super::is_in_transaction() {
-        } else if pg_sys::ActiveSnapshotSet() {
-            work();
-        } else if is_mvcc(snapshot) {
-            pg_sys::PushActiveSnapshot(snapshot);
-            work();
-            pg_sys::PopActiveSnapshot();
-        }
     }
 }

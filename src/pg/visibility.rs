@@ -147,11 +147,11 @@ impl VisibilityMap {
         has(pg_sys::VISIBILITYMAP_ALL_VISIBLE).then(|| has(pg_sys::VISIBILITYMAP_ALL_FROZEN))
     }
 
-    /// Whether the page is all-visible, and was so already at `lsn`.
-    pub fn is_all_visible_since(&mut self, table: Rel<'_>, block: Block, lsn: u64) -> bool {
-        // SAFETY: a set bit was read from a map page, which is then pinned.
-        self.is_all_visible(table, block)
-            && (lsn == u64::MAX || unsafe { Pinned::borrow(self.0) }.share().page().lsn() <= lsn)
+    /// The LSN of the map's page from which a set bit has just been read.
+    pub fn lsn(&self) -> u64 {
+        assert_ne!(self.0, 0);
+        // SAFETY: the pin is ours.
+        unsafe { Pinned::borrow(self.0) }.share().page().lsn()
     }
 
     /// Pins the map's page for `block`, and makes it if need be. No buffer may be locked.

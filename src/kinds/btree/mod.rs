@@ -10,12 +10,12 @@ mod shape;
 mod write;
 
 use crate::index::facts::OpenIndex;
-use crate::index::kind::{Deleter, HoldsStale, Kind, Scan, Scanned, Sweep, Upkeep};
+use crate::index::kind::{Deleter, HoldsStale, Kind, Scan, Sweep, Upkeep};
 use crate::pg::datum::Values;
 use crate::pg::memory::Scratch;
 use crate::vetting::contents::Contents;
 use early::{Cleanup, Purge};
-use pgrx::pg_sys::{self, IndexScanDesc};
+use pgrx::pg_sys;
 use warm_format::Tid;
 use warm_format::index_page::{IndexPage, ReadPage};
 
@@ -46,22 +46,6 @@ impl HoldsStale for Btree {
 }
 
 impl Scan for Btree {
-    unsafe fn begin_scan(&self, scan: IndexScanDesc) {
-        // SAFETY: the caller's promise.
-        unsafe { server::keep_entries(scan) }
-    }
-
-    unsafe fn end_scan(&self, scan: IndexScanDesc) {
-        // SAFETY: the caller's promise.
-        unsafe { server::drop_entries(scan) }
-    }
-
-    unsafe fn scanned<'a>(&self, scan: IndexScanDesc) -> Scanned<'a> {
-        // SAFETY: the caller's promise.
-        let (key, leaf) = unsafe { server::current_entry(scan) };
-        Scanned::Key(key, leaf)
-    }
-
     fn cleanup(&self) -> Box<dyn Deleter> {
         Box::new(Cleanup::default())
     }

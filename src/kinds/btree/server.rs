@@ -8,11 +8,13 @@ use crate::pg::datum::{Value, Values};
 use crate::pg::local::Local;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::{Rel, key_at};
+use crate::pg::scan::{ScanState, Scanned};
 use crate::pg::tree::Function;
 use crate::pg::unguarded::bare;
 use crate::pg::visibility::Conflict;
 use crate::pg::wal::Record;
 use crate::pg::{compat, lock_order};
+use crate::testing;
 use pgrx::pg_sys;
 use std::cell::{Cell, UnsafeCell};
 use std::cmp::Ordering;
@@ -315,59 +317,46 @@ static WORKSPACE: Local<Workspace> = Local::new(Workspace(UnsafeCell::new([[0; P
 /// outlives its transaction.
 static LENT_IN: Local<Cell<Option<u32>>> = Local::new(Cell::new(None));
 
-/// Makes a btree scan keep a copy of each entry that it returns. Asking through
-/// `xs_want_itup` would also keep leaves pinned, so an idle cursor would block VACUUM.
-///
-/// # Safety
-/// `scan` must be a btree scan that has returned nothing since its rescan, and that is given to
-/// [`drop_entries`] before its end. The caller's frames must hold nothing to drop.
-#[inline]
-pub unsafe fn keep_entries(scan: pg_sys::IndexScanDesc) {
-    // SAFETY: this is the workspace that an index-only scan gets, and the scan's
-    // end frees an allocated one likewise.
-    unsafe {
-        let state = (*scan).opaque.cast::<pg_sys::BTScanOpaqueData>();
-        if (*state).currTuples.is_null() {
-            let now = Some(compat::own_local_xid());
-            (*state).currTuples = if LENT_IN.replace(now) != now {
-                WORKSPACE.0.get().cast()
-            } else {
-                let context = pg_sys::GetMemoryChunkContext(state.cast());
-                bare::MemoryContextAlloc(context, size_of::<Workspace>()).cast()
-            };
-            (*state).markTuples = (*state).currTuples.add(PAGE_SIZE);
+impl ScanState for super::Btree {
+    /// Makes the scan keep a copy of each entry that it returns. Asking through
+    /// `xs_want_itup` would also keep leaves pinned, so an idle cursor would block VACUUM.
+    unsafe fn begin(&self, scan: pg_sys::IndexScanDesc) {
+        // SAFETY: this is the workspace that an index-only scan gets, and the scan's
+        // end frees an allocated one likewise.
+        unsafe {
+            let state = (*scan).opaque.cast::<pg_sys::BTScanOpaqueData>();
+            if (*state).currTuples.is_null() {
+                let now = Some(compat::own_local_xid());
+                let is_free = LENT_IN.replace(now) != now;
+                (*state).currTuples = if is_free && !testing::is_disabled("scan_workspace") {
+                    WORKSPACE.0.get().cast()
+                } else {
+                    let context = pg_sys::GetMemoryChunkContext(state.cast());
+                    bare::MemoryContextAlloc(context, size_of::<Workspace>()).cast()
+                };
+                (*state).markTuples = (*state).currTuples.add(PAGE_SIZE);
+            }
         }
     }
-}
 
-/// Takes the backend's own workspace back from a scan, whose end would free it.
-///
-/// # Safety
-/// `scan` must be a btree scan that is about to end.
-#[inline]
-pub unsafe fn drop_entries(scan: pg_sys::IndexScanDesc) {
-    // SAFETY: the caller's promise.
-    let state = unsafe { &mut *(*scan).opaque.cast::<pg_sys::BTScanOpaqueData>() };
-    if state.currTuples == WORKSPACE.0.get().cast() {
-        (state.currTuples, state.markTuples) = (std::ptr::null_mut(), std::ptr::null_mut());
-        LENT_IN.set(None);
+    /// Takes the backend's own workspace back from the scan, whose end would free it.
+    unsafe fn end(&self, scan: pg_sys::IndexScanDesc) {
+        // SAFETY: a btree scan's state has this type.
+        let state = unsafe { &mut *(*scan).opaque.cast::<pg_sys::BTScanOpaqueData>() };
+        if state.currTuples == WORKSPACE.0.get().cast() {
+            (state.currTuples, state.markTuples) = (std::ptr::null_mut(), std::ptr::null_mut());
+            LENT_IN.set(None);
+        }
     }
-}
 
-/// The entry that a scan last returned, and the leaf that it came from.
-///
-/// # Safety
-/// [`keep_entries`] must have been called, and the scan stand on that entry for `'a`.
-#[inline]
-pub unsafe fn current_entry<'a>(scan: pg_sys::IndexScanDesc) -> (Key<'a>, Block) {
-    // SAFETY: each item of the position says where its copy is; a posting list's
-    // copy has the key alone.
-    unsafe {
-        let state = &*(*scan).opaque.cast::<pg_sys::BTScanOpaqueData>();
-        let item = &state.currPos.items[state.currPos.itemIndex as usize];
-        (
-            key_at(state.currTuples.add(item.tupleOffset.into()).cast()),
-            state.currPos.currPage,
-        )
+    unsafe fn scanned<'a>(&self, scan: pg_sys::IndexScanDesc) -> Scanned<'a> {
+        // SAFETY: each item of the position says where its copy is; a posting list's
+        // copy has the key alone.
+        unsafe {
+            let state = &*(*scan).opaque.cast::<pg_sys::BTScanOpaqueData>();
+            let item = &state.currPos.items[state.currPos.itemIndex as usize];
+            let key = key_at(state.currTuples.add(item.tupleOffset.into()).cast());
+            Scanned::Key(key, state.currPos.currPage)
+        }
     }
 }

@@ -1,7 +1,5 @@
 //! Hash indexes. An entry is the value's hash code, and a null has none.
 
-#![allow(unsafe_code, reason = "it takes raw pointers")]
-
 mod check;
 mod cleanup;
 mod server;
@@ -9,7 +7,7 @@ mod server;
 use crate::index::entry::{EntrySet, RowEntries};
 use crate::index::facts::OpenIndex;
 use crate::index::kind::{
-    Deleter, HoldsStale, Kind, Reservation, Scan, Scanned, Sweep, Upkeep, Write, Written,
+    Deleter, HoldsStale, Kind, Reservation, Scan, Sweep, Upkeep, Write, Written,
 };
 use crate::index::refusal::Refusal;
 use crate::pg::datum::Values;
@@ -19,7 +17,6 @@ use crate::pg::row::Row;
 use crate::testing;
 use crate::vetting::contents::Contents;
 use crate::vetting::index_file::IndexFile;
-use pgrx::pg_sys::IndexScanDesc;
 use warm_format::index_page::{IndexPage, Key, ReadPage};
 use warm_format::{Tid, read_u32};
 
@@ -107,27 +104,12 @@ impl Write for Hash {
 }
 
 impl Scan for Hash {
-    unsafe fn scanned<'a>(&self, scan: IndexScanDesc) -> Scanned<'a> {
-        // SAFETY: the caller's promise.
-        Scanned::Word(unsafe { server::scanned_code(scan) }.into())
-    }
-
     fn cleanup(&self) -> Box<dyn Deleter> {
         Box::new(cleanup::Cleanup::default())
     }
 
     fn can_detour(&self) -> bool {
         true
-    }
-
-    unsafe fn aim(&self, scan: IndexScanDesc) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { server::prepare_code(scan) }
-    }
-
-    unsafe fn unpin(&self, scan: IndexScanDesc) {
-        // SAFETY: the caller's promise.
-        unsafe { server::unpin(scan) }
     }
 }
 

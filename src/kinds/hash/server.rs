@@ -7,6 +7,7 @@ use crate::pg::compat;
 use crate::pg::datum::{Value, Values};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
+use crate::pg::scan::{ScanState, Scanned};
 use crate::pg::visibility::Conflict;
 use crate::pg::wal::Record;
 use pgrx::pg_sys;
@@ -23,34 +24,35 @@ pub fn code(index: Rel<'_>, value: Value<'_>) -> u32 {
     unsafe { pg_sys::_hash_datum2hashkey(index.raw(), value.datum()) }
 }
 
-/// The code that a hash scan is looking for.
-///
-/// # Safety
-/// `scan` must be a hash scan that has returned an entry.
-pub unsafe fn scanned_code(scan: pg_sys::IndexScanDesc) -> u32 {
-    // SAFETY: a hash scan's state has this type.
-    unsafe { (*(*scan).opaque.cast::<pg_sys::HashScanOpaqueData>()).hashso_sk_hash }
-}
-
-/// Does what a hash scan does before it reads the index: works out the code to look
-/// for. False if no row can match.
-///
-/// # Safety
-/// `scan` must be a hash scan that has been given its keys.
-pub unsafe fn prepare_code(scan: pg_sys::IndexScanDesc) -> bool {
-    // SAFETY: a hash scan has a key, and its state has this type.
-    unsafe {
-        let (index, key) = ((*scan).indexRelation, &*(*scan).keyData);
-        if key.sk_flags & pg_sys::SK_ISNULL as i32 != 0 {
-            return false;
-        }
-        (*(*scan).opaque.cast::<pg_sys::HashScanOpaqueData>()).hashso_sk_hash = match key.sk_subtype
-        {
-            pg_sys::InvalidOid => pg_sys::_hash_datum2hashkey(index, key.sk_argument),
-            given => pg_sys::_hash_datum2hashkey_type(index, key.sk_argument, given),
-        };
+impl ScanState for super::Hash {
+    /// The code that the scan is looking for.
+    unsafe fn scanned<'a>(&self, scan: pg_sys::IndexScanDesc) -> Scanned<'a> {
+        // SAFETY: a hash scan's state has this type.
+        let state = unsafe { &*(*scan).opaque.cast::<pg_sys::HashScanOpaqueData>() };
+        Scanned::Word(state.hashso_sk_hash.into())
     }
-    true
+
+    /// Works that code out, as the scan does before it reads the index.
+    unsafe fn aim(&self, scan: pg_sys::IndexScanDesc) -> bool {
+        // SAFETY: a hash scan has a key, and its state has this type.
+        unsafe {
+            let (index, key) = ((*scan).indexRelation, &*(*scan).keyData);
+            if key.sk_flags & pg_sys::SK_ISNULL as i32 != 0 {
+                return false;
+            }
+            let state = (*scan).opaque.cast::<pg_sys::HashScanOpaqueData>();
+            (*state).hashso_sk_hash = match key.sk_subtype {
+                pg_sys::InvalidOid => pg_sys::_hash_datum2hashkey(index, key.sk_argument),
+                given => pg_sys::_hash_datum2hashkey_type(index, key.sk_argument, given),
+            };
+        }
+        true
+    }
+
+    unsafe fn unpin(&self, scan: pg_sys::IndexScanDesc) {
+        // SAFETY: with no keys given, the scan keeps those that it has.
+        unsafe { pg_sys::hashrescan(scan, null_mut(), 0, null_mut(), 0) }
+    }
 }
 
 /// Shows `visit` every item in the bucket of `code`, and returns the bucket's
@@ -79,15 +81,6 @@ pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) 
         next = visit_page(Pinned::read(index, block, Strategy::NORMAL).share());
     }
     Some(first)
-}
-
-/// Gives up the scan's pins, and its position.
-///
-/// # Safety
-/// `scan` must be a hash scan.
-pub unsafe fn unpin(scan: pg_sys::IndexScanDesc) {
-    // SAFETY: with no keys given, the scan keeps those that it has.
-    unsafe { pg_sys::hashrescan(scan, null_mut(), 0, null_mut(), 0) }
 }
 
 /// Deletes those entries of the bucket of `code` for which `stale`, asked under their page's lock,

@@ -3,23 +3,20 @@
 //! Heap's own refuses any table but a heap, and passes over versions whose keys
 //! a warm table may need.
 
-#![allow(unsafe_code, reason = "it takes raw pointers")]
-
 pub mod cluster;
 pub mod hiding;
 pub mod reuse;
 mod superseded;
 pub mod validate;
 
-use crate::pg::build::{BuildScan, begin_scan};
+use crate::pg::build::BuildScan;
 use crate::pg::catalog::is_being_rebuilt;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, is_own};
 use crate::stats::{self, Counter, Counters};
 use crate::testing;
-use pgrx::pg_sys::{self, Datum};
 use superseded::Superseded;
-use warm_format::{Block, Tid};
+use warm_format::Tid;
 
 /// What a build does with one version.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,58 +32,9 @@ enum Treatment {
     Superseded,
 }
 
-/// What the server asks of one scan.
-pub struct Request {
-    pub info: *mut pg_sys::IndexInfo,
-    /// This process's part of a parallel scan, or null.
-    pub given_scan: pg_sys::TableScanDesc,
-    /// The first block and their number. Without, the scan may start anywhere.
-    pub blocks: Option<(Block, Block)>,
-    pub beside_writers: bool,
-    pub reports_progress: bool,
-}
-
-/// Gives `emit` the root and the columns of each entry, and whether its row is alive.
-/// Returns the number of rows.
-///
-/// # Safety
-/// The request must be the server's, for this table and index.
-pub unsafe fn scan(
-    table: Rel<'_>,
-    index: Rel<'_>,
-    request: Request,
-    emit: impl Fn(Tid, *mut Datum, *mut bool, bool),
-) -> f64 {
-    let Request {
-        info,
-        given_scan,
-        blocks,
-        beside_writers,
-        reports_progress,
-    } = request;
-    // SAFETY: the caller's promise. Our snapshot outlives the scan.
-    let (mut scan, sees_all, own_snapshot) = unsafe {
-        let own_snapshot = (given_scan.is_null() && (*info).ii_Concurrent)
-            .then(|| pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot()));
-        let scan = if given_scan.is_null() {
-            begin_scan(
-                table,
-                own_snapshot.unwrap_or(&raw mut pg_sys::SnapshotAnyData),
-                blocks.is_none(),
-            )
-        } else {
-            given_scan
-        };
-        if let Some((first, count)) = blocks {
-            pg_sys::heap_setscanlimits(scan, first, count);
-        }
-        let sees_all = (*(*scan).rs_snapshot).snapshot_type == pg_sys::SnapshotType::SNAPSHOT_ANY;
-        (
-            BuildScan::new(table, scan, info, reports_progress),
-            sees_all,
-            own_snapshot,
-        )
-    };
+/// Gives the index its entries, and returns the number of rows.
+pub fn scan(mut scan: BuildScan<'_>, index: Rel<'_>, beside_writers: bool) -> f64 {
+    let (table, sees_all, is_parallel) = (scan.table, scan.sees_all(), scan.is_parallel);
     // A rebuilt index starts with no stale entry.
     if is_being_rebuilt(index) {
         Counters::of(index.oid()).subtract(Counter::Stale, stats::stale_in(index.oid()));
@@ -106,41 +54,24 @@ pub unsafe fn scan(
         };
         rows += f64::from(matches!(treatment, Treatment::Live | Treatment::Leaving));
         // A summary needs only the block, and a chain may be growing under it.
-        let mut root = || {
-            if beside_writers {
-                found.tid
-            } else {
-                scan.root_of(found.tid)
-            }
+        let root = match treatment {
+            Treatment::Skip => continue,
+            _ if beside_writers => found.tid,
+            _ => scan.root_of(found.tid),
         };
-        match treatment {
-            Treatment::Skip => {}
-            Treatment::Superseded => {
-                // SAFETY: the build's own `IndexInfo`. With this set, the server
-                // hides a new index from older snapshots.
-                unsafe { (*info).ii_BrokenHotChain = true };
-                let root = root();
-                superseded.offer(&scan.page(), found.tid, |values| {
-                    let (datums, nulls) = values.raw();
-                    emit(root, datums, nulls, false);
-                });
-            }
-            _ => {
-                let root = root();
-                scan.with_columns(|datums, nulls| {
-                    emit(root, datums, nulls, treatment == Treatment::Live)
-                });
-            }
+        if treatment == Treatment::Superseded {
+            scan.report_broken_chain();
+            superseded.offer(&scan.page(), found.tid, |values| {
+                scan.add_older(root, values)
+            });
+        } else {
+            scan.add(root, treatment == Treatment::Live);
         }
     }
     scan.finish();
     // A parallel build's leader has looked for itself.
-    if superseded.has_any && given_scan.is_null() && !beside_writers {
+    if superseded.has_any && !is_parallel && !beside_writers {
         hiding::after_build(table, index, superseded.has_left_out);
-    }
-    if let Some(snapshot) = own_snapshot {
-        // SAFETY: we registered it, and its scan has ended.
-        unsafe { pg_sys::UnregisterSnapshot(snapshot) };
     }
     rows
 }

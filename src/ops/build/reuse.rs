@@ -8,7 +8,7 @@ use crate::pg::compat::own_local_xid;
 use crate::pg::local::Local;
 use crate::pg::relation::{Open, Rel};
 use crate::pg::{catalog, index_row};
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
 
 /// An index's tablespace, and the number of its files.
@@ -23,9 +23,10 @@ fn files_of(index: Rel<'_>) -> Files {
 
 /// A relation is about to be dropped.
 pub fn remember(oid: Oid) {
-    // SAFETY: takes any oid. No other kind of relation is opened, as that may fail.
-    let is_index = unsafe { pg_sys::get_rel_relkind(oid) } as u8 == pg_sys::RELKIND_INDEX;
-    let open = is_index.then(|| Open::unlocked(oid)).flatten();
+    // No other kind of relation is opened, as that may fail.
+    let open = catalog::is_index(oid)
+        .then(|| Open::unlocked(oid))
+        .flatten();
     if let Some(index) = open.as_ref().map(Open::rel)
         && (index_row::checks_xmin(index) || super::hiding::is_owed_to(oid))
         && Open::unlocked(index_row::table_of(index)).is_some_and(|table| is_warm(table.rel()))

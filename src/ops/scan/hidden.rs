@@ -2,28 +2,27 @@
 //!
 //! Only the planner looks whether an index is hidden. A plan that was waiting for a
 //! REINDEX, or that runs under an imported snapshot, uses it all the same. A bitmap
-//! then gets every page, unless it must be sifted. A scan that owes no order is offered
+//! then gets every page, unless it must be prefiltered. A scan that owes no order is offered
 //! every address, and the recheck picks the rows. Any other scan fails.
 
 use super::Fetch;
 use crate::index::facts::OpenIndex;
-use crate::index::kind::Scan;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, identical};
 use crate::pg::error::raise;
 use crate::pg::relation::Rel;
+use crate::pg::snapshot::Snapshot;
 use crate::pg::visibility::unsettled_blocks;
-use crate::pg::{ServerTid, catalog, guarded, snapshot};
+use crate::pg::{catalog, serializable};
 use pgrx::PgSqlErrorCode;
-use pgrx::pg_sys::{self, IndexScanDesc, ScanDirection};
+use pgrx::pg_sys::ScanDirection;
 use warm_format::page::{MAX_POINTERS, Version};
 use warm_format::{Block, Offset, Tid};
 
 const PER_PAGE: i64 = MAX_POINTERS as i64;
 
 pub struct Detour {
-    kind: &'static dyn Scan,
     addresses: i64,
     /// The number of the address last offered.
     at: Option<i64>,
@@ -37,22 +36,16 @@ struct Superseded<'p> {
 }
 
 /// Whether the index may miss a version that `snapshot` sees, or give it under another's entry.
-///
-/// # Safety
-/// `snapshot` must be valid.
 #[inline]
-pub unsafe fn is_too_new(index: OpenIndex<'_>, snapshot: pg_sys::Snapshot) -> bool {
-    // SAFETY: an MVCC snapshot has an xmin.
-    let is_hidden = unsafe {
-        snapshot::is_mvcc(snapshot) && catalog::is_hidden_from(index.rel, (*snapshot).xmin)
-    };
+pub fn is_too_new(index: OpenIndex<'_>, snapshot: Snapshot<'_>) -> bool {
+    let is_hidden =
+        snapshot.is_mvcc() && catalog::is_hidden_from(index.rel, snapshot.bounds().0.into());
     // Any change to its row of `pg_index` makes it look new, such as a concurrent drop.
     is_hidden && index.facts.is_valid && {
         let mut examiners = [Examiner::new(index), Examiner::new(index)];
         unsettled_blocks(index.table).any(|block| {
             let page = Pinned::read(index.table, block, Strategy::NORMAL);
-            // SAFETY: the caller's promise.
-            let chains = unsafe { superseded_but_seen(index.table, &page, snapshot) };
+            let chains = superseded_but_seen(index.table, &page, snapshot);
             let is_rechecked = page.peek_note().meets(index.facts.mask);
             chains.iter().any(|chain| {
                 let mut later = chain.later.iter();
@@ -94,18 +87,13 @@ fn is_served(
 }
 
 /// The chains of a page in which `snapshot` sees a version that is not the last.
-///
-/// # Safety
-/// `snapshot` must be valid.
-unsafe fn superseded_but_seen<'p>(
+fn superseded_but_seen<'p>(
     table: Rel<'_>,
     page: &'p Pinned,
-    snapshot: pg_sys::Snapshot,
+    snapshot: Snapshot<'_>,
 ) -> Vec<Superseded<'p>> {
     let (block, lock) = (page.block(), page.share());
-    // SAFETY: the caller's promise.
-    let is_seen =
-        |version: &Version<'_>| unsafe { snapshot::sees(snapshot, table, &lock, block, *version) };
+    let is_seen = |version: &Version<'_>| snapshot.sees(table, &lock, block, *version);
     let of_root = |offset| {
         let mut chain = lock.page().chain(offset);
         let seen = chain.find(|version| version.is_hot_updated() && is_seen(version))?;
@@ -122,28 +110,24 @@ unsafe fn superseded_but_seen<'p>(
 
 impl Detour {
     /// Raises an error unless a scan of an index that is too new can take a detour.
-    pub fn require(index: OpenIndex<'_>) -> &'static dyn Scan {
-        match index.facts.kind.stale() {
-            Some(kind) if kind.can_detour() && index.facts.may_hold_stale() => kind,
-            _ => raise(
+    pub fn require(index: OpenIndex<'_>) {
+        let kind = index.facts.kind.stale();
+        if !kind.is_some_and(|kind| kind.can_detour()) || !index.facts.may_hold_stale() {
+            raise(
                 PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
                 format!(
                     "index \"{}\" is newer than this transaction's snapshot",
                     index.rel.name()
                 ),
                 "Retry the transaction, or run DISCARD PLANS before the query.",
-            ),
+            );
         }
     }
 
-    /// # Safety
-    /// `snapshot` must be valid.
-    pub unsafe fn begin(index: OpenIndex<'_>, snapshot: pg_sys::Snapshot) -> Self {
-        let kind = Self::require(index);
-        // SAFETY: the caller's promise; the table is open.
-        unsafe { pg_sys::PredicateLockRelation(index.table.raw(), snapshot) };
+    pub fn begin(index: OpenIndex<'_>, snapshot: Snapshot<'_>) -> Self {
+        Self::require(index);
+        serializable::read_whole(index.table, snapshot);
         Self {
-            kind,
             addresses: i64::from(index.table.blocks()) * PER_PAGE,
             at: None,
         }
@@ -166,23 +150,11 @@ impl Detour {
     }
 }
 
-/// If the scan is on a detour: whether it has another address, which it then stands on.
-///
-/// # Safety
-/// `scan` must be valid, and the caller's frame hold nothing to drop.
-#[inline]
-pub unsafe fn next(scan: IndexScanDesc, direction: ScanDirection::Type) -> Option<bool> {
-    // SAFETY: the caller's promise. The detour has the kind of the scan's index.
-    unsafe {
-        let detour = (*Fetch::of(scan)?).detour.as_mut()?;
-        Some(guarded(|| {
-            crate::pg::check_for_interrupts();
-            let can_match = detour.at.is_some() || detour.kind.aim(scan);
-            let Some(tid) = can_match.then(|| detour.step(direction)).flatten() else {
-                return false;
-            };
-            ((*scan).xs_heaptid, (*scan).xs_recheck) = (tid.raw(), true);
-            true
-        }))
+impl Fetch<'_> {
+    /// The next address for a scan that is on a detour.
+    pub fn next_on_detour(&mut self, direction: ScanDirection::Type) -> Option<Tid> {
+        crate::pg::check_for_interrupts();
+        let can_match = self.detour.as_ref()?.at.is_some() || self.aim();
+        self.detour.as_mut().filter(|_| can_match)?.step(direction)
     }
 }

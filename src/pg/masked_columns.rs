@@ -10,56 +10,56 @@ const fn bit_of(column: i32) -> usize {
     (column - pg_sys::FirstLowInvalidHeapAttributeNumber) as usize
 }
 
-/// `tableoid`, which no index has and no update changes. Its bit tells a narrowed set from one
+/// `tableoid`, which no index has and no update changes. Its bit tells a masked set from one
 /// that the server has made since, and keeps it from being empty, which a set may not be.
 const OURS: u64 = 1 << bit_of(pg_sys::TableOidAttributeNumber);
 
 /// While this lives, the table's set lacks some columns. It is whole again after an error too.
-pub struct Narrowed<'a> {
+pub struct Masked<'a> {
     table: Rel<'a>,
-    hidden: &'a [Column],
+    masked: &'a [Column],
     words: i32,
 }
 
-impl<'a> Narrowed<'a> {
-    /// `None` unless there are `hidden` columns, and the table's cached set has them all.
+impl<'a> Masked<'a> {
+    /// `None` unless there are `masked` columns, and the table's cached set has them all.
     #[inline]
-    pub fn hide(table: Rel<'a>, hidden: &'a [Column]) -> Option<Self> {
+    pub fn new(table: Rel<'a>, masked: &'a [Column]) -> Option<Self> {
         // SAFETY: the set is the open table's, and nothing else runs while we change it.
         unsafe {
-            let set = hidden
+            let set = masked
                 .first()
                 .and_then(|_| compat::hot_columns(table).as_mut())?;
             let (count, words) = (set.nwords, set.words.as_mut_slice(set.nwords as usize));
             let has = |(at, bit): (usize, u64)| words.get(at).is_some_and(|word| word & bit != 0);
-            if has((0, OURS)) || !places(hidden).all(has) {
+            if has((0, OURS)) || !places(masked).all(has) {
                 return None;
             }
-            places(hidden).for_each(|(at, bit)| words[at] &= !bit);
+            places(masked).for_each(|(at, bit)| words[at] &= !bit);
             words[0] |= OURS;
             // Nor may a set end in an empty word.
             set.nwords = words.iter().rposition(|&word| word != 0)? as i32 + 1;
             Some(Self {
                 table,
-                hidden,
+                masked,
                 words: count,
             })
         }
     }
 }
 
-impl Drop for Narrowed<'_> {
+impl Drop for Masked<'_> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the table is still open, also while an error unwinds. A set with our bit is
-        // the one that we narrowed, and so has that many words. Any other is whole.
+        // the one that we masked, and so has that many words. Any other is whole.
         unsafe {
             let set = compat::hot_columns(self.table).as_mut();
             if let Some(set) = set.filter(|set| *set.words.as_ptr() & OURS != 0) {
                 set.nwords = self.words;
                 let words = set.words.as_mut_slice(self.words as usize);
                 words[0] &= !OURS;
-                places(self.hidden).for_each(|(at, bit)| words[at] |= bit);
+                places(self.masked).for_each(|(at, bit)| words[at] |= bit);
             }
         }
     }
