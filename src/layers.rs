@@ -45,6 +45,14 @@ fn no_import_points_upward() {
 }
 
 #[test]
+fn only_one_function_asks_whether_an_error_is_unwinding() {
+    let askers = LAYERS
+        .iter()
+        .flat_map(|layer| files_with(layer, "panicking"));
+    assert!(matches!(&Vec::from_iter(askers)[..], [only] if only.ends_with("pg/mod.rs")));
+}
+
+#[test]
 fn a_kind_of_index_is_named_only_in_its_folder() {
     assert!(!files_with("kinds", "BTREE_AM_OID").is_empty());
     for layer in LAYERS.iter().filter(|&&layer| layer != "kinds") {

@@ -68,8 +68,6 @@ impl Suspension {
 impl Drop for Suspension {
     fn drop(&mut self) {
         IN_FORCE.borrow_mut().retain(|&table| table != self.0);
-        if !std::thread::panicking() {
-            object_lock::release(self.0);
-        }
+        crate::pg::unless_aborting(|| object_lock::release(self.0));
     }
 }

@@ -104,10 +104,8 @@ impl OpenTable {
 
 impl Drop for OpenTable {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: gives back our one reference.
-            unsafe { pg_sys::RelationClose(self.0) }
-        }
+        // SAFETY: gives back our one reference.
+        super::unless_aborting(|| unsafe { pg_sys::RelationClose(self.0) });
     }
 }
 

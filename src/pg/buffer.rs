@@ -155,10 +155,8 @@ impl Pinned {
 impl Drop for Pinned {
     #[inline]
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: gives back our one pin.
-            unsafe { unguarded::ReleaseBuffer(self.buffer) }
-        }
+        // SAFETY: gives back our one pin.
+        super::unless_aborting(|| unsafe { unguarded::ReleaseBuffer(self.buffer) });
     }
 }
 
@@ -213,10 +211,10 @@ impl<'p, Mode> Locked<'p, Mode> {
 impl<Mode> Drop for Locked<'_, Mode> {
     #[inline]
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: gives back our lock.
-            unsafe { unguarded::LockBuffer(self.0.buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32) }
-        }
+        // SAFETY: gives back our lock.
+        super::unless_aborting(|| unsafe {
+            unguarded::LockBuffer(self.0.buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32)
+        });
     }
 }
 

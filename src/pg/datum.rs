@@ -115,7 +115,7 @@ impl<'a> Value<'a> {
 
     /// The bytes of a value passed by reference, less a varlena's header and compression.
     #[inline]
-    pub fn content(self, _: &'a Scratch) -> &'a [u8] {
+    pub fn content(self, scratch: &'a Scratch) -> &'a [u8] {
         if !self.storage.is_varlena() {
             return self.stored();
         }
@@ -125,7 +125,7 @@ impl<'a> Value<'a> {
             }
             // SAFETY: the value is a varlena, and its plain copy lives in the scratch.
             let plain = unsafe {
-                let copy = pg_sys::pg_detoast_datum(self.datum.cast_mut_ptr());
+                let copy = scratch.run(|| pg_sys::pg_detoast_datum(self.datum.cast_mut_ptr()));
                 Self::new(copy.into(), self.storage)
             };
             plain.plain_content().expect("it was detoasted")
@@ -264,26 +264,29 @@ impl<'a> Values<'a> {
     }
 
     /// Replaces the external values with copies in the scratch.
-    pub fn fetch_external(&mut self, _: &'a Scratch) {
+    pub fn fetch_external(&mut self, scratch: &'a Scratch) {
         for at in 0..self.len() {
             if self.get(at).is_some_and(Value::is_external) {
                 lock_order::may_wait();
+                let external = self.datums[at].cast_mut_ptr();
                 // SAFETY: the value is an external varlena, and its copy has the same content.
-                self.datums[at] =
-                    unsafe { pg_sys::detoast_external_attr(self.datums[at].cast_mut_ptr()) }.into();
+                let copy = scratch.run(|| unsafe { pg_sys::detoast_external_attr(external) });
+                self.datums[at] = copy.into();
             }
         }
     }
 
     /// The same values, compressed by `method` where that makes them smaller.
-    pub fn compressed(&self, method: u8, _: &'a Scratch) -> Self {
+    pub fn compressed(&self, method: u8, scratch: &'a Scratch) -> Self {
         let mut values = self.clone();
         for at in 0..self.len() {
             if self.storages[at].is_varlena()
                 && self.get(at).and_then(Value::plain_content).is_some()
             {
                 // SAFETY: the value is a plain varlena. The result is a copy, or null.
-                let copy = unsafe { pg_sys::toast_compress_datum(self.datums[at], method as _) };
+                let compress =
+                    || unsafe { pg_sys::toast_compress_datum(self.datums[at], method as _) };
+                let copy = scratch.run(compress);
                 if !copy.is_null() {
                     values.datums[at] = copy;
                 }

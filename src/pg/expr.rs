@@ -124,28 +124,26 @@ impl Program {
 
     /// The value of the `nth` expression, which has that `storage`.
     pub fn value<'a>(
-        &self,
+        &'a self,
         nth: usize,
         storage: Storage,
         row: Row<'a>,
-        _: &'a Scratch,
+        scratch: &'a Scratch,
     ) -> Option<Value<'a>> {
         // SAFETY: the keys are in our memory. A result points into the row, the
         // scratch or our constants.
         unsafe {
             let compile = || self.memory.run(|| compile_each(self.keys));
-            run(
-                self.expressions.get_or_init(compile)[nth],
-                self.context_for(row),
-            )
-            .map(|datum| Value::new(datum, storage))
+            let state = self.expressions.get_or_init(compile)[nth];
+            (scratch.run(|| run(state, self.context_for(row))))
+                .map(|datum| Value::new(datum, storage))
         }
     }
 
     #[inline]
     fn context_for(&self, row: Row<'_>) -> *mut pg_sys::ExprContext {
-        // SAFETY: the context is ours. The caller's scratch is the current memory
-        // context, and serves as the per-row memory until the next call.
+        // SAFETY: the context is ours. The current memory context is a
+        // scratch, and serves as the per-row memory until the next call.
         unsafe {
             (*self.context).ecxt_scantuple = row.slot();
             (*self.context).ecxt_per_tuple_memory = pg_sys::CurrentMemoryContext;

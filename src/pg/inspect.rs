@@ -4,6 +4,7 @@ use super::buffer::{Locked, Pinned, Share, Strategy};
 use super::compat;
 use super::datum::{Storage, Value, Values};
 use super::error::attempt_isolated;
+use super::memory::Context;
 use super::relation::{Open, Rel};
 use super::snapshot::Snapshot;
 use super::visibility::{FIRST_NORMAL_XID, follows, is_own};
@@ -15,16 +16,28 @@ use warm_format::page::{Version, pointer_at};
 use warm_format::{Block, Offset, PAGE_SIZE, Xid, read_u16};
 
 /// A small ring of buffers, so that reading a large table leaves the cache alone.
-pub struct Ring(pg_sys::BufferAccessStrategy);
+pub struct Ring {
+    strategy: Strategy,
+    _memory: Context,
+}
 
 impl Ring {
     pub fn new() -> Self {
-        // SAFETY: allocates in the current context, which outlasts the function call.
-        Self(unsafe { pg_sys::GetAccessStrategy(pg_sys::BufferAccessStrategyType::BAS_BULKREAD) })
+        let (memory, bulk) = (
+            Context::small(c"warm ring"),
+            pg_sys::BufferAccessStrategyType::BAS_BULKREAD,
+        );
+        // SAFETY: it is allocated in our context, and never leaves `self`.
+        let strategy =
+            memory.run(|| unsafe { Strategy::from_raw(pg_sys::GetAccessStrategy(bulk)) });
+        Self {
+            strategy,
+            _memory: memory,
+        }
     }
 
-    pub fn strategy(&self) -> Strategy {
-        Strategy(self.0)
+    pub fn read(&self, rel: Rel<'_>, block: Block) -> Pinned {
+        Pinned::read(rel, block, self.strategy)
     }
 
     /// The first of these blocks that the server refuses to read, as for a wrong checksum.
@@ -34,19 +47,10 @@ impl Ring {
             for block in blocks {
                 super::check_for_interrupts();
                 reached = Some(block);
-                Pinned::read(rel, block, self.strategy());
+                self.read(rel, block);
             }
         });
         reached.filter(|_| read_all.is_none())
-    }
-}
-
-impl Drop for Ring {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: the ring is ours.
-            unsafe { pg_sys::FreeAccessStrategy(self.0) }
-        }
     }
 }
 

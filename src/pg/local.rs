@@ -87,9 +87,7 @@ impl<T> Pool<T> {
 
     #[inline]
     pub fn give_back(&self, item: T) {
-        if !std::thread::panicking() {
-            self.0.borrow_mut().push(item);
-        }
+        super::unless_aborting(|| self.0.borrow_mut().push(item));
     }
 }
 

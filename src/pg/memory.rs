@@ -1,6 +1,7 @@
 //! Memory contexts owned by Rust values, and Rust values owned by contexts.
 
 use super::local::{Lent, Local, Pool};
+use super::unless_aborting;
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::{CStr, c_void};
 
@@ -46,10 +47,11 @@ impl Drop for Context {
         // SAFETY: we own the context. During an error the server may still
         // point into it, so the aborting transaction inherits it.
         unsafe {
-            if std::thread::panicking() && !pg_sys::CurTransactionContext.is_null() {
-                pg_sys::MemoryContextSetParent(self.0, pg_sys::CurTransactionContext);
-            } else {
-                pg_sys::MemoryContextDelete(self.0);
+            let delete = || pg_sys::MemoryContextDelete(self.0);
+            match (unless_aborting(delete), pg_sys::CurTransactionContext) {
+                (Some(()), _) => {}
+                (None, heir) if heir.is_null() => delete(),
+                (None, heir) => pg_sys::MemoryContextSetParent(self.0, heir),
             }
         }
     }
@@ -70,7 +72,8 @@ static SCRATCH: Local<Pool<Context>> = Local::new(Pool::new());
 
 /// While this lives, server allocations are temporary and go with it.
 ///
-/// Functions that return such memory borrow the scratch. Nest them strictly.
+/// A function that returns such memory borrows the scratch, and allocates in its [`run`](Self::run):
+/// an inner one may be current. They must be dropped in order.
 pub struct Scratch {
     context: Lent<'static, Context>,
     outer: pg_sys::MemoryContext,
@@ -85,25 +88,36 @@ impl Scratch {
         Self { context, outer }
     }
 
+    /// Runs `work` with server allocations going here.
+    #[inline]
+    pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.context.run(work)
+    }
+
     /// Runs `work` in the context that was current before this scratch.
     pub fn outside<R>(&self, work: impl FnOnce() -> R) -> R {
-        // SAFETY: both contexts outlive the call.
-        unsafe { pg_sys::MemoryContextSwitchTo(self.outer) };
-        let result = work();
-        // SAFETY: as above.
-        unsafe { pg_sys::MemoryContextSwitchTo(self.context.0) };
-        result
+        // SAFETY: an outer scratch is not reset before this one has gone, and any other context is
+        // that of our caller.
+        unsafe { run_in(self.outer, work) }
     }
 }
 
 impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: nothing borrows the scratch any more.
+        let own = self.context.0;
+        // SAFETY: nothing borrows the scratch any more. While it is current, whoever made the outer
+        // context current has not returned.
         unsafe {
-            pg_sys::MemoryContextSwitchTo(self.outer);
-            if !(*self.context.0).isReset && !std::thread::panicking() {
-                pg_sys::MemoryContextReset(self.context.0);
+            let is_current = pg_sys::CurrentMemoryContext == own;
+            if is_current {
+                pg_sys::CurrentMemoryContext = self.outer;
+            }
+            if !is_current || !(*own).isReset {
+                unless_aborting(|| {
+                    assert!(is_current, "scratch memory is dropped out of order");
+                    pg_sys::MemoryContextReset(own);
+                });
             }
         }
     }

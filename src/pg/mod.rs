@@ -1,7 +1,7 @@
 //! Safe wrappers around the server, and the home of version differences.
 //!
-//! A server error unwinds through Rust as a panic. Guards in this layer release
-//! nothing while that happens, because aborting the transaction does it.
+//! A server error unwinds through Rust as a panic. A `Drop` that calls the server does so
+//! through [`unless_aborting`].
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
@@ -64,6 +64,13 @@ const _: () = assert!(
 pub unsafe fn guarded<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: the caller's promise.
     unsafe { pg_sys::panic::pgrx_extern_c_guard(work) }
+}
+
+/// Runs `release` unless an error is unwinding. Aborting the transaction then releases the
+/// server's resources, and a second error would end the process.
+#[inline]
+pub fn unless_aborting<R>(release: impl FnOnce() -> R) -> Option<R> {
+    (!std::thread::panicking()).then(release)
 }
 
 /// Runs its closure when it is dropped, also by an error. That must raise none.

@@ -135,6 +135,13 @@ impl Rel<'_> {
         unsafe { (*(*self.0).rd_att).natts as Column }
     }
 
+    /// How many of an index's columns are keys; none of a table's.
+    #[inline]
+    pub fn key_count(self) -> usize {
+        // SAFETY: the relation is open, and its row of `pg_index` null or valid.
+        unsafe { (*self.0).rd_index.as_ref() }.map_or(0, |row| row.indnkeyatts as usize)
+    }
+
     /// How a column's values are stored.
     pub fn storage(self, column: Column) -> Storage {
         let attribute = compat::attribute(self, column);
@@ -193,13 +200,13 @@ impl Rel<'_> {
     }
 
     /// The entry that this btree or hash index stores for `values` and `tid`.
-    pub fn form_key<'s>(self, values: &Values<'_>, tid: Tid, _: &'s Scratch) -> Key<'s> {
+    pub fn form_key<'s>(self, values: &Values<'_>, tid: Tid, scratch: &'s Scratch) -> Key<'s> {
         assert_eq!(values.len(), usize::from(self.column_count()));
         // SAFETY: the values are in the index's stored storages. The entry lives in
         // the scratch and states its own size.
         unsafe {
             let (datums, nulls) = values.raw();
-            let entry = pg_sys::index_form_tuple((*self.0).rd_att, datums, nulls);
+            let entry = scratch.run(|| pg_sys::index_form_tuple((*self.0).rd_att, datums, nulls));
             (*entry).t_tid = tid.raw();
             key_at(entry.cast())
         }
@@ -378,9 +385,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: gives back our one reference, and our lock if we took one.
-            unsafe { pg_sys::relation_close(self.0, self.1) }
-        }
+        // SAFETY: gives back our one reference, and our lock if we took one.
+        super::unless_aborting(|| unsafe { pg_sys::relation_close(self.0, self.1) });
     }
 }

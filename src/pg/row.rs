@@ -206,10 +206,8 @@ impl TableSlot {
 
 impl Drop for TableSlot {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: the slot is ours.
-            unsafe { pg_sys::ExecDropSingleTupleTableSlot(self.0) }
-        }
+        // SAFETY: the slot is ours.
+        super::unless_aborting(|| unsafe { pg_sys::ExecDropSingleTupleTableSlot(self.0) });
     }
 }
 

@@ -85,7 +85,7 @@ pub fn fetch_if_present<'s>(value: Value<'_>, scratch: &'s Scratch) -> Option<Va
     // SAFETY: chunks are copied only while they fit the allocation, and the result is used only if
     // they fill it.
     unsafe {
-        let copy = pg_sys::palloc(stored).cast::<u8>();
+        let copy = scratch.run(|| pg_sys::palloc(stored)).cast::<u8>();
         external.visit_chunks(scratch, |chunk| {
             let data = chunk.map_or(&[][..], |(_, data)| data);
             if filled + data.len() <= stored {
@@ -139,9 +139,9 @@ impl Readable {
 
 impl Drop for Readable {
     fn drop(&mut self) {
-        for &oid in self.0.iter().filter(|_| !std::thread::panicking()) {
+        for &oid in &self.0 {
             // SAFETY: gives back a lock that we took.
-            unsafe { pg_sys::UnlockRelationOid(oid, READ) }
+            super::unless_aborting(|| unsafe { pg_sys::UnlockRelationOid(oid, READ) });
         }
     }
 }

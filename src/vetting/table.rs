@@ -87,7 +87,7 @@ impl<'a> Table<'a> {
     /// Pins the next page of a pass over the table.
     pub fn pin(&self, block: Block) -> Pinned {
         crate::pg::check_for_interrupts();
-        Pinned::read(self.rel, block, self.ring.strategy())
+        self.ring.read(self.rel, block)
     }
 
     /// The same in the first pass of a check, which goes on if the page cannot be read.

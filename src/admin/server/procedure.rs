@@ -49,10 +49,8 @@ impl Procedure {
 
 impl Drop for Procedure {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: ends the connection that `begin` made.
-            unsafe { pg_sys::SPI_finish() };
-        }
+        // SAFETY: ends the connection that `begin` made.
+        crate::pg::unless_aborting(|| unsafe { pg_sys::SPI_finish() });
     }
 }
 

@@ -30,6 +30,7 @@ pub struct OpenBrin<'a> {
 pub struct Summary<'s> {
     brin: &'s OpenBrin<'s>,
     tuple: *mut pg_sys::BrinMemTuple,
+    scratch: &'s Scratch,
 }
 
 impl<'a> OpenBrin<'a> {
@@ -95,14 +96,18 @@ impl<'a> OpenBrin<'a> {
     }
 
     /// Unpacks a summary, whose values must lie within its `bytes`.
-    pub fn summary<'s>(&'s self, bytes: &[u8], _: &'s Scratch) -> Summary<'s> {
+    pub fn summary<'s>(&'s self, bytes: &[u8], scratch: &'s Scratch) -> Summary<'s> {
         assert!(bytes.as_ptr().addr().is_multiple_of(8));
         // SAFETY: the bytes are only read, and their values copied into the scratch.
-        let tuple = unsafe {
+        let tuple = scratch.run(|| unsafe {
             let packed = bytes.as_ptr().cast_mut().cast();
             pg_sys::brin_deform_tuple(self.descriptor, packed, std::ptr::null_mut())
-        };
-        Summary { brin: self, tuple }
+        });
+        Summary {
+            brin: self,
+            tuple,
+            scratch,
+        }
     }
 }
 
@@ -126,8 +131,8 @@ impl<'s> Summary<'s> {
         unsafe {
             let column = &mut *self.column(at);
             (!column.bv_allnulls).then(|| {
-                let expanded = pg_sys::pg_detoast_datum((*column.bv_values).cast_mut_ptr());
-                *column.bv_values = expanded.into();
+                let packed = (*column.bv_values).cast_mut_ptr();
+                *column.bv_values = self.scratch.run(|| pg_sys::pg_detoast_datum(packed)).into();
                 Value::new(*column.bv_values, storage).stored()
             })
         }

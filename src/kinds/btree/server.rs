@@ -39,19 +39,29 @@ fn built_with(index: Rel<'_>) -> (bool, bool) {
     (heapkeyspace, allequalimage)
 }
 
+/// The number and the collation of key column `at`, which must exist.
+#[inline]
+fn key_column(index: Rel<'_>, at: usize) -> (i16, pg_sys::Oid) {
+    assert!(at < index.key_count());
+    // SAFETY: an open index has a collation for each key column.
+    (at as i16 + 1, unsafe {
+        *(*index.raw()).rd_indcollation.add(at)
+    })
+}
+
 /// One of the functions of key column `at`'s operator class.
 pub fn support_function(index: Rel<'_>, at: usize, number: u32) -> Option<Function> {
-    // SAFETY: `at` is a key column of an open btree.
-    let function = unsafe { pg_sys::index_getprocid(index.raw(), at as i16 + 1, number as u16) };
+    let (column, _) = key_column(index, at);
+    assert!((1..=pg_sys::BTNProcs).contains(&number));
+    // SAFETY: the column exists, and has a place for that function.
+    let function = unsafe { pg_sys::index_getprocid(index.raw(), column, number as u16) };
     (function != pg_sys::Oid::INVALID).then_some(Function(function))
 }
 
 pub fn has_deterministic_collation(index: Rel<'_>, at: usize) -> bool {
-    // SAFETY: `at` is a key column of an open btree.
-    unsafe {
-        let collation = *(*index.raw()).rd_indcollation.add(at);
-        collation != pg_sys::Oid::INVALID && pg_sys::get_collation_isdeterministic(collation)
-    }
+    let (_, collation) = key_column(index, at);
+    // SAFETY: looks an oid up, and raises an error at worst.
+    collation != pg_sys::Oid::INVALID && unsafe { pg_sys::get_collation_isdeterministic(collation) }
 }
 
 /// Inserts an entry the ordinary way, enforcing uniqueness if `unique`.
@@ -76,11 +86,11 @@ pub fn order(
     key: Key<'_>,
     _: &Scratch,
 ) -> Ordering {
+    let (raw, (number, collation)) = (index.raw(), key_column(index, at));
     let is_null = key.has_nulls() && key.body()[at / 8] >> (at % 8) & 1 == 0;
     // SAFETY: `at` is a key column of an open btree, and both values are of it.
     // The key is only read, and no further than that column.
     unsafe {
-        let (raw, number) = (index.raw(), at as i16 + 1);
         let options = *(*raw).rd_indoption.add(at) as u32;
         let Some(value) = value.filter(|_| !is_null) else {
             let nulls_last = value.is_none().cmp(&is_null);
@@ -89,7 +99,6 @@ pub fn order(
         let entry = key.bytes().as_ptr().cast_mut().cast();
         let stored = pg_sys::nocache_index_getattr(entry, number.into(), (*raw).rd_att);
         let compare = pg_sys::index_getprocinfo(raw, number, pg_sys::BTORDER_PROC as u16);
-        let collation = *(*raw).rd_indcollation.add(at);
         let sign = pg_sys::FunctionCall2Coll(compare, collation, value.datum(), stored);
         reversed_if(
             options & pg_sys::INDOPTION_DESC != 0,
@@ -107,11 +116,10 @@ pub fn equal(index: Rel<'_>, at: usize, a: Value<'_>, b: Value<'_>) -> bool {
     if a.is_external() || b.is_external() {
         lock_order::may_read_toast();
     }
+    let (number, collation) = key_column(index, at);
     // SAFETY: the values are of that column, whose comparison returns an int32.
     unsafe {
-        let compare =
-            pg_sys::index_getprocinfo(index.raw(), at as i16 + 1, pg_sys::BTORDER_PROC as u16);
-        let collation = *(*index.raw()).rd_indcollation.add(at);
+        let compare = pg_sys::index_getprocinfo(index.raw(), number, pg_sys::BTORDER_PROC as u16);
         pg_sys::FunctionCall2Coll(compare, collation, a.datum(), b.datum()).value() as i32 == 0
     }
 }

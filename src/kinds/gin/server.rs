@@ -50,7 +50,7 @@ impl<'a> OpenGin<'a> {
         &'s self,
         at: usize,
         value: Option<Value<'s>>,
-        _: &'s Scratch,
+        scratch: &'s Scratch,
     ) -> impl Iterator<Item = Term<'s>> {
         assert!(at < self.rel.column_count().into());
         let (mut count, mut categories) = (0, std::ptr::null_mut());
@@ -58,15 +58,16 @@ impl<'a> OpenGin<'a> {
         // SAFETY: the column exists. Both arrays have `count` elements, in the scratch.
         unsafe {
             let (column, is_null) = (at as u16 + 1, value.is_none());
-            let (count_out, categories_out) = (&raw mut count, &raw mut categories);
-            let keys = pg_sys::ginExtractEntries(
-                self.state,
-                column,
-                datum,
-                is_null,
-                count_out,
-                categories_out,
-            );
+            let keys = scratch.run(|| {
+                pg_sys::ginExtractEntries(
+                    self.state,
+                    column,
+                    datum,
+                    is_null,
+                    &mut count,
+                    &mut categories,
+                )
+            });
             (0..count as usize).map(move |n| self.term(at, *categories.add(n), *keys.add(n)))
         }
     }

@@ -31,7 +31,7 @@ impl<'a> OpenGist<'a> {
         &self,
         given: &Values<'s>,
         storages: &'s [Storage],
-        _: &'s Scratch,
+        scratch: &'s Scratch,
     ) -> Values<'s> {
         assert!(
             given.len() == storages.len() && given.len() == usize::from(self.rel.column_count())
@@ -39,20 +39,16 @@ impl<'a> OpenGist<'a> {
         let ((datums, nulls), mut stored) = (given.raw(), vec![pg_sys::Datum::null(); given.len()]);
         // SAFETY: all three arrays have a place for each column. New values live in the scratch.
         unsafe {
-            pg_sys::gistCompressValues(
-                self.state,
-                self.rel.raw(),
-                datums,
-                nulls,
-                true,
-                stored.as_mut_ptr(),
-            );
+            let (index, into) = (self.rel.raw(), stored.as_mut_ptr());
+            scratch
+                .run(|| pg_sys::gistCompressValues(self.state, index, datums, nulls, true, into));
             Values::from_raw(storages, stored.as_ptr(), nulls)
         }
     }
 
     /// Compares two stored values of the key column `at`.
     pub fn equal(&self, at: usize, a: Value<'_>, b: Value<'_>, _: &Scratch) -> bool {
+        assert!(at < self.rel.key_count());
         // SAFETY: both are that column's, and are unpacked as for a split, with no page.
         unsafe {
             let [a, b] = [a, b].map(|value| {
