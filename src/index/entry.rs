@@ -4,7 +4,7 @@ use super::facts::OpenIndex;
 use super::kind::Matching;
 use crate::catalog::risk;
 use crate::pg::datum::{Values, identical};
-use crate::pg::error::{attempt, attempt_isolated, is_bad_value};
+use crate::pg::error::{Harmless, attempt, attempt_isolated};
 use crate::pg::expr::{BuiltIn, Program};
 use crate::pg::memory::Scratch;
 use crate::pg::row::Row;
@@ -123,7 +123,10 @@ impl<'a> EntryMaker<'a> {
     pub fn attempt<R>(&self, form: impl FnOnce() -> R) -> Option<R> {
         let result = match self.facts.code {
             code if code.cannot_fail => Some(form()),
-            code if code.is_built_in => attempt(is_bad_value, form),
+            // Some of the server's other functions call a bad value an internal error.
+            code if code.is_repeatable || code.is_built_in && crate::pg::is_in_parallel_mode() => {
+                attempt(Harmless::BadValue, form)
+            }
             _ => attempt_isolated(form),
         };
         // Steady functions keep no state from call to call.

@@ -2,6 +2,7 @@
 
 pub mod entry;
 pub mod facts;
+mod key;
 pub mod kind;
 pub mod refusal;
 pub mod stale;

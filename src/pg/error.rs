@@ -36,19 +36,53 @@ pub fn in_no_chain(table: Rel<'_>, row: Tid) -> ! {
     ))
 }
 
-/// Runs `work`, and gives `None` if it raises an error that `expected` accepts.
+/// The only errors that are survived without a subtransaction. The server raises them holding
+/// nothing but what a resource owner can release. An internal error may come at any moment.
+#[derive(Clone, Copy)]
+pub enum Harmless {
+    /// One of the server's functions turns down its arguments.
+    BadValue,
+    /// There is no shared memory to be had.
+    NoRoom,
+    LockTimeout,
+}
+
+impl Harmless {
+    fn covers(self, code: PgSqlErrorCode) -> bool {
+        use PgSqlErrorCode::*;
+        const CLASSES: [PgSqlErrorCode; 7] = [
+            ERRCODE_FEATURE_NOT_SUPPORTED,
+            ERRCODE_CARDINALITY_VIOLATION,
+            ERRCODE_DATA_EXCEPTION,
+            ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION,
+            ERRCODE_SQL_ROUTINE_EXCEPTION,
+            ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION,
+            ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+        ];
+        match self {
+            Self::BadValue => CLASSES.iter().any(|&class| is_of_class(code, class)),
+            Self::NoRoom => matches!(
+                code,
+                ERRCODE_OUT_OF_MEMORY | ERRCODE_DISK_FULL | ERRCODE_INSUFFICIENT_RESOURCES
+            ),
+            Self::LockTimeout => code == ERRCODE_LOCK_NOT_AVAILABLE,
+        }
+    }
+}
+
+/// Runs `work`, and gives `None` if it raises the `expected` error. No buffer may be locked.
 ///
-/// There is no subtransaction, which a parallel worker could not start. So no
-/// buffer lock may be held, and the expected errors must come from code that
-/// holds nothing but what a resource owner can release.
-pub fn attempt<R>(expected: fn(PgSqlErrorCode) -> bool, work: impl FnOnce() -> R) -> Option<R> {
+/// There is no subtransaction, which costs more and which a parallel worker could not start.
+pub fn attempt<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
     super::lock_order::no_page_is_locked();
     let catch = || {
         // SAFETY: reads a variable.
         let context = unsafe { pg_sys::CurrentMemoryContext };
         let result = PgTryBuilder::new(AssertUnwindSafe(|| Some(work())))
             .catch_others(|caught| match &caught {
-                CaughtError::PostgresError(report) if expected(report.sql_error_code()) => None,
+                CaughtError::PostgresError(report) if expected.covers(report.sql_error_code()) => {
+                    None
+                }
                 _ => caught.rethrow(),
             })
             .execute();
@@ -109,22 +143,6 @@ fn is_interruption(code: PgSqlErrorCode) -> bool {
         || is_of_class(code, ERRCODE_TRANSACTION_ROLLBACK)
         || is_of_class(code, ERRCODE_INSUFFICIENT_RESOURCES)
         || code == ERRCODE_LOCK_NOT_AVAILABLE
-}
-
-/// Whether an error is one with which the server's functions turn down their arguments.
-pub fn is_bad_value(code: PgSqlErrorCode) -> bool {
-    use PgSqlErrorCode::*;
-    let classes = [
-        ERRCODE_FEATURE_NOT_SUPPORTED,
-        ERRCODE_CARDINALITY_VIOLATION,
-        ERRCODE_DATA_EXCEPTION,
-        ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION,
-        ERRCODE_SQL_ROUTINE_EXCEPTION,
-        ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION,
-        ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-    ];
-    // The last is what a request for more than a gigabyte raises.
-    classes.into_iter().any(|class| is_of_class(code, class)) || code == ERRCODE_INTERNAL_ERROR
 }
 
 /// Runs `work`; errors that the server raises in it get `line` as context.

@@ -2,7 +2,6 @@
 
 use super::compat;
 use super::datum::{Storage, Values};
-use super::error::{attempt, is_bad_value};
 use super::memory::Scratch;
 use super::unguarded;
 use super::{lock_order, oids_in};
@@ -11,7 +10,7 @@ use pgrx::pg_sys::{self, Oid};
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use warm_format::columns::Column;
-use warm_format::index_page::{Key, MAX_BTREE_ENTRY};
+use warm_format::index_page::Key;
 use warm_format::page::FixedPlace;
 use warm_format::{Block, Tid};
 
@@ -210,39 +209,6 @@ impl Rel<'_> {
             (*entry).t_tid = tid.raw();
             key_at(entry.cast())
         }
-    }
-
-    /// The same for a version that some session may have indexed, or `None` if
-    /// its entry is too large for a btree.
-    ///
-    /// That session may have compressed in another way than this one would.
-    pub fn try_form_key<'s>(
-        self,
-        values: &Values<'s>,
-        tid: Tid,
-        scratch: &'s Scratch,
-    ) -> Option<Key<'s>> {
-        let mut values = values.clone();
-        values.fetch_external(scratch);
-        let values = &values;
-        if values.stored_size() < MAX_BTREE_ENTRY / 2 {
-            return Some(self.form_key(values, tid, scratch));
-        }
-        let methods = [
-            pg_sys::TOAST_PGLZ_COMPRESSION,
-            pg_sys::TOAST_LZ4_COMPRESSION,
-        ];
-        [None, Some(methods[0]), Some(methods[1])]
-            .into_iter()
-            .find_map(|method| {
-                let form = || match method {
-                    Some(method) => {
-                        self.form_key(&values.compressed(method, scratch), tid, scratch)
-                    }
-                    None => self.form_key(values, tid, scratch),
-                };
-                attempt(is_bad_value, form).filter(|key| key.bytes().len() <= MAX_BTREE_ENTRY)
-            })
     }
 
     /// The columns of one of this index's entries, whose storages are `storages`.

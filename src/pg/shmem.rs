@@ -1,18 +1,9 @@
 //! Memory shared by all backends, set up without preloading.
 
-use super::error::attempt;
-use pgrx::{PgSqlErrorCode, pg_sys};
+use super::error::{Harmless, attempt};
+use pgrx::pg_sys;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
-
-fn no_room(code: PgSqlErrorCode) -> bool {
-    matches!(
-        code,
-        PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
-            | PgSqlErrorCode::ERRCODE_DISK_FULL
-            | PgSqlErrorCode::ERRCODE_INSUFFICIENT_RESOURCES
-    )
-}
 
 /// The cluster's one array of `words` counters called `name`, which starts as zeroes and
 /// lasts until the server stops. The size is part of the name, so that two builds never
@@ -22,7 +13,7 @@ fn no_room(code: PgSqlErrorCode) -> bool {
 /// given back, so either every process gets the array or none does.
 pub fn fixed_words(name: &CStr, words: usize) -> Option<&'static [AtomicU64]> {
     // SAFETY: new shared memory is zero and aligned, and stays mapped in every process.
-    attempt(no_room, || unsafe {
+    attempt(Harmless::NoRoom, || unsafe {
         let size = words * size_of::<u64>();
         let start = pg_sys::ShmemInitStruct(name.as_ptr(), size, &mut false);
         std::slice::from_raw_parts(start.cast(), words)
@@ -49,7 +40,7 @@ pub fn shared_words(
     // SAFETY: new shared memory is zero, so the handle starts as "none". A
     // segment is pinned before its handle is published, and our mapping is
     // pinned too, so the memory is valid for the rest of this process.
-    attempt(no_room, || unsafe {
+    attempt(Harmless::NoRoom, || unsafe {
         let mut found = false;
         let handle = AtomicU32::from_ptr(
             pg_sys::ShmemInitStruct(name.as_ptr(), size_of::<u32>(), &mut found).cast(),

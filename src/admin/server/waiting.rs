@@ -2,7 +2,7 @@
 
 use crate::pg::access::required;
 use crate::pg::compat;
-use crate::pg::error::{attempt, raise};
+use crate::pg::error::{Harmless, attempt, raise};
 use crate::pg::relation::Rel;
 use crate::pg::scoped::with_setting;
 use crate::pg::visibility::follows;
@@ -103,8 +103,10 @@ pub fn within_lock_timeout(limit: Duration) -> Duration {
 pub fn locks_within(limit: Duration, lock: impl FnOnce()) -> bool {
     let millis = within_lock_timeout(limit).as_millis();
     let timeout = CString::new(millis.clamp(1, i32::MAX as u128).to_string()).unwrap_or_default();
-    let is_timeout = |code| code == PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE;
-    with_setting(c"lock_timeout", &timeout, || attempt(is_timeout, lock)).is_some()
+    with_setting(c"lock_timeout", &timeout, || {
+        attempt(Harmless::LockTimeout, lock)
+    })
+    .is_some()
 }
 
 /// An id that follows that of every transaction that has ended.

@@ -13,7 +13,7 @@ pub struct Code {
     pub is_steady: bool,
     /// It does so whenever we run it, so its index may be given stale entries, and lose them.
     pub is_repeatable: bool,
-    /// It is the server's own, and needs neither a subtransaction nor the owner's rights.
+    /// It is the server's own, and does not need the owner's rights.
     pub is_built_in: bool,
 }
 

@@ -70,3 +70,14 @@ CALL cheap($$UPDATE t SET body = body || ''$$, writes => 0);
 CALL finds('SELECT a FROM t WHERE a > 0', '21 22');
 CALL finds($$SELECT a FROM t WHERE left(body, 4) = 'xxxx'$$, '21 22', 'index bitmap');
 CALL finish();
+
+-- The server's code may call an old version's value an internal error. Heap never asks about that one.
+CALL fresh();
+CALL twins($$CREATE TEXT SEARCH CONFIGURATION gone (COPY = simple);
+             CREATE TABLE t (id int PRIMARY KEY, language regconfig, body text);
+             CREATE INDEX t_words ON t USING gin (to_tsvector(language, body));
+             INSERT INTO t VALUES (1, 'gone', 'word');
+             DROP TEXT SEARCH CONFIGURATION gone$$);
+CALL takes('ineligible', $$UPDATE t SET language = 'simple'$$);
+CALL finds($$SELECT id FROM t WHERE to_tsvector(language, body) @@ 'word'$$, '1', 'bitmap');
+CALL finish();
