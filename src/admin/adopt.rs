@@ -2,11 +2,11 @@
 
 use super::announce;
 use super::family::Family;
+use super::server::access::required;
 use crate::admin::server::conversion::{
     PARENTS_HAVE_METHOD, method_of, require_writable, set_method, warm_method,
 };
 use crate::catalog::suspension::suspend_in_transaction;
-use crate::pg::access::required;
 use pgrx::pg_sys::{AccessExclusiveLock, HEAP_TABLE_AM_OID, Oid};
 use pgrx::prelude::*;
 

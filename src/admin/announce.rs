@@ -1,8 +1,8 @@
 //! Telling the log and the caller that a table's access method has changed.
 
+use super::server::access::OpenTable;
 use crate::admin::server::conversion::logs_ddl;
 use crate::catalog::mode::restriction;
-use crate::pg::access::OpenTable;
 use crate::pg::error::attempt_isolated;
 use crate::pg::scoped::with_setting;
 use pgrx::pg_sys::panic::ErrorReport;

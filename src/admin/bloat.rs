@@ -1,8 +1,8 @@
 //! `warm_bloat`: the figures of `pgstattuple_approx`, which refuses a warm table.
 
+use super::server::access::Need;
 use super::tables;
 use crate::admin::server::results::{Results, cell};
-use crate::pg::access::Need;
 use crate::pg::placement::Placement;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, Horizon, VisibilityMap};

@@ -1,11 +1,11 @@
 //! `warm_chains`: one page's chains and its note.
 
+use super::server::access::{Need, required};
+use super::server::inspect::column_name;
 use super::tables;
 use crate::admin::server::results::{RawXid, Results, cell};
-use crate::pg::access::{Need, required};
 use crate::pg::buffer::{Locked, Share};
 use crate::pg::error::raise;
-use crate::pg::inspect::column_name;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::Fate;
 use crate::vetting::structure;

@@ -1,8 +1,8 @@
 //! The table that is to change its access method, and its partitions.
 
 use super::neighbours;
+use super::server::access::{Need, OpenTable};
 use crate::admin::server::conversion::{is_partitioned, method_of, partitions};
-use crate::pg::access::{Need, OpenTable};
 use crate::pg::error::raise;
 use pgrx::PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE;
 use pgrx::pg_sys::Oid;

@@ -1,14 +1,15 @@
 //! `warm_indexes`: whether a change to each index would take the cheap path.
 
+use super::server::access::{OpenTable, required};
+use super::server::inspect::releasing_locks;
 use crate::admin::server::results::{Results, cell};
 use crate::catalog::format::is_warm;
 use crate::index::facts::IndexFacts;
 use crate::index::refusal::Refusal;
 use crate::kinds;
 use crate::ops::update::refusal_of;
-use crate::pg::access::{OpenTable, as_owner, required};
+use crate::pg::access::as_owner;
 use crate::pg::relation::{Open, Rel};
-use crate::pg::scoped::releasing_locks;
 use pgrx::pg_sys::{AccessShareLock, Oid};
 use pgrx::prelude::*;
 

@@ -1,7 +1,7 @@
 //! Tables whose rows lie elsewhere, so that work on the table itself does not reach them.
 
+use super::server::access::OpenTable;
 use crate::admin::server::conversion::{children, has_catalog, method_of};
-use crate::pg::access::OpenTable;
 use crate::pg::error::raise;
 use crate::pg::scoped::with_setting;
 use pgrx::pg_sys::Oid;

@@ -8,6 +8,7 @@
 //! A restricted table's VACUUM removes notes only under the exclusive lock, so that is taken for it.
 
 use super::family::Family;
+use super::server::access::{OpenTable, required};
 use super::{announce, blockers};
 use crate::admin::server::conversion::{method_of, require_writable, set_method, warm_method};
 use crate::admin::server::procedure::{Procedure, vacuum};
@@ -18,7 +19,6 @@ use crate::admin::server::waiting::{
 use crate::catalog::mode::restriction;
 use crate::catalog::suspension::Suspension;
 use crate::ops::cache;
-use crate::pg::access::{OpenTable, required};
 use crate::pg::compat::update_indexes;
 use crate::pg::lockers::lockers_against;
 use crate::pg::relation::Rel;

@@ -1,14 +1,14 @@
 //! `warm_stale`: how many stale entries each index holds.
 
 use super::keys::Keys;
+use super::server::access::Need;
+use super::server::inspect::{lock_index, maintenance_memory};
 use super::tables;
 use crate::admin::server::results::{Results, cell};
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::ops::cache;
-use crate::pg::access::Need;
 use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::inspect::{lock_index, maintenance_memory};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, unsettled_blocks};
 use crate::vetting::contents::Contents;

@@ -1,9 +1,9 @@
 //! The upgrade script's step into a newer format.
 
+use super::server::access::OpenTable;
+use super::server::access::tables_with_handler;
 use crate::catalog::suspension::suspend_all_in_transaction;
-use crate::pg::access::OpenTable;
 use crate::pg::before_commit;
-use crate::pg::catalog::tables_with_handler;
 use pgrx::pg_extern;
 use pgrx::pg_sys::{AccessExclusiveLock, Oid};
 

@@ -1,10 +1,9 @@
-//! Hiding an index from old snapshots, finding tables, and invalidations.
+//! Hiding an index from old snapshots, and invalidations.
 
 use super::compat;
 use super::relation::Rel;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
-use std::ptr::null_mut;
 
 pub(super) const INDEX_CACHE: i32 = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
 
@@ -57,36 +56,6 @@ pub fn hide_from_older_snapshots(index: Rel<'_>) {
 pub fn is_being_rebuilt(index: Rel<'_>) -> bool {
     // SAFETY: reads this backend's state, which parallel workers inherit.
     unsafe { pg_sys::ReindexIsProcessingIndex(index.oid()) }
-}
-
-/// The tables whose access method has this `handler`, as last committed and in the order
-/// of their oids. Other sessions' temporary ones are left out.
-pub fn tables_with_handler(handler: Oid) -> Vec<Oid> {
-    let (mode, mut tables) = (pg_sys::AccessShareLock as pg_sys::LOCKMODE, Vec::new());
-    let methods = pg_sys::SysCacheIdentifier::AMOID as i32;
-    // SAFETY: each row is read before the scan moves on, and a relation's method exists.
-    unsafe {
-        pg_sys::InvalidateCatalogSnapshot();
-        let (catalog, no_keys) = (
-            pg_sys::table_open(pg_sys::RelationRelationId, mode),
-            null_mut(),
-        );
-        let scan = pg_sys::systable_beginscan(catalog, Oid::INVALID, false, null_mut(), 0, no_keys);
-        while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
-            let class = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row);
-            if [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW].contains(&(class.relkind as u8))
-                && !pg_sys::isOtherTempNamespace(class.relnamespace)
-            {
-                let method = compat::syscache_copy(methods, class.relam);
-                let method = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_am>(method);
-                tables.extend(((*method).amhandler == handler).then_some(class.oid));
-            }
-        }
-        pg_sys::systable_endscan(scan);
-        pg_sys::table_close(catalog, mode);
-    }
-    tables.sort_unstable_by_key(|oid| oid.to_u32());
-    tables
 }
 
 /// Calls `forget` whenever a relation's cache entry is invalidated; with an

@@ -1,6 +1,7 @@
 //! What can be learned of a statement that is in the midst of dropping objects.
 
-use super::access::{OpenTable, as_owner};
+use super::access::as_owner;
+use super::relation::Open;
 use super::scoped::with_setting;
 use super::snapshot::with_latest;
 use super::{list_cells, oids_in};
@@ -53,7 +54,7 @@ pub fn ask_earlier_catalogs(query: &str, one: Oid, many: Vec<Oid>) -> Option<Str
     let query = CString::new(query).expect("a query has no zero byte");
     let mut types = [pg_sys::OIDOID, pg_sys::OIDARRAYOID];
     let mut values = [one.into(), many.into_datum()?];
-    let catalog = OpenTable::try_open(pg_sys::RelationRelationId, pg_sys::AccessShareLock)?;
+    let catalog = Open::unlocked(pg_sys::RelationRelationId)?;
     // SAFETY: there is an active snapshot, and the one that we change is our own copy. A
     // read-only query runs under it, and its result lasts as long as the connection.
     unsafe {

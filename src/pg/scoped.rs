@@ -27,14 +27,9 @@ pub fn with_setting<R>(name: &CStr, value: &CStr, work: impl FnOnce() -> R) -> R
     }
 }
 
-/// Runs `work`, which only reads and closes what it opens, and gives its locks back.
-pub fn releasing_locks<R>(work: impl FnOnce() -> R) -> R {
-    with_own_resources(work, |_| false)
-}
-
 /// Runs `work` under a resource owner of its own. The caller's takes over the locks
 /// if `keeps_locks` says so of the result, and all else is released.
-pub(super) fn with_own_resources<R>(work: impl FnOnce() -> R, keeps_locks: fn(&R) -> bool) -> R {
+pub fn with_own_resources<R>(work: impl FnOnce() -> R, keeps_locks: fn(&R) -> bool) -> R {
     // SAFETY: the child owner is current only during `work`. After an error, the
     // abort restores the current owner and releases the child.
     unsafe {

@@ -13,8 +13,6 @@ const VARLENA: Storage = Storage {
     len: -1,
     by_value: false,
 };
-/// The data in every chunk of a value but its last.
-pub const CHUNK_SIZE: usize = 1996;
 
 /// A pointer to a value in a TOAST table.
 #[derive(Clone, Copy)]

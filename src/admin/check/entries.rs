@@ -7,10 +7,10 @@
 use super::report::{Invariant, Report};
 use super::round::{Expectation, Remembered, Round, Slot};
 use crate::admin::keys::Keys;
+use crate::admin::server::inspect;
 use crate::index::kind::Likeness;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, identical};
-use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::testing;
 use crate::vetting::contents::{Entries, REPEATED};
@@ -38,7 +38,7 @@ pub fn check(table: &Table<'_>, index: &dyn Entries, keys: &Keys<'_>, report: Re
         keys,
         report,
         serves_snapshot: inspect::serves_snapshot(keys.index.rel),
-        trusts_hints: inspect::hints_are_trusted(),
+        trusts_hints: crate::pg::inspect::hints_are_trusted(),
         repeated: Cell::new(None),
     };
     let outcome = match index.vet_shape() {

@@ -15,13 +15,14 @@ mod toast;
 
 use super::keys::Keys;
 use super::tables;
+use crate::admin::server::access::{Need, OpenTable};
+use crate::admin::server::inspect;
 use crate::admin::server::results::Results;
 use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::kinds;
 use crate::ops::cache;
-use crate::pg::access::{Need, OpenTable};
+use crate::pg::catalog;
 use crate::pg::relation::{Open, Rel};
-use crate::pg::{catalog, inspect};
 use crate::vetting::contents::Contents;
 use crate::vetting::table::Table;
 use crate::vetting::{Damage, UNREADABLE};

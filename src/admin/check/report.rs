@@ -1,7 +1,7 @@
 //! The rows that `warm_check` returns.
 
+use crate::admin::server::inspect;
 use crate::admin::server::results::{Results, cell};
-use crate::pg::inspect;
 use crate::pg::relation::Rel;
 use crate::vetting::{Damage, Flaw};
 use std::cell::Cell;

@@ -5,8 +5,8 @@
 
 use super::report::{Invariant, Report};
 use crate::admin::keys::Keys;
+use crate::admin::server::inspect;
 use crate::pg::datum::Values;
-use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::vetting::contents::{Covers, Summaries};
 use crate::vetting::structure;

@@ -7,11 +7,11 @@
 use super::by_page::ByPage;
 use super::report::{Invariant, Report};
 use crate::admin::keys::Keys;
+use crate::admin::server::inspect;
 use crate::pg::allocation::Growing;
 use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, hash_bytes, identical};
 use crate::pg::error::attempt_isolated;
-use crate::pg::inspect;
 use crate::pg::memory::Scratch;
 use crate::testing;
 use crate::vetting::contents::{Term, Terms};

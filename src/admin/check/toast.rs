@@ -1,15 +1,18 @@
 //! Whether the values that rows keep in the TOAST table are whole.
 
 use super::report::{Invariant, Report};
+use crate::admin::server::inspect;
 use crate::pg::buffer::{Locked, Share};
-use crate::pg::inspect;
 use crate::pg::memory::Scratch;
-use crate::pg::toast::{CHUNK_SIZE, External};
+use crate::pg::toast::External;
 use crate::pg::visibility::Fate;
 use crate::vetting::table::Table;
 use crate::vetting::{Flaw, require};
 use warm_format::page::Version;
 use warm_format::{Block, Tid};
+
+/// The data in every chunk of a value but its last.
+const CHUNK_SIZE: usize = 1996;
 
 /// The values of one page, which can be read only once it is unlocked.
 #[derive(Default)]

@@ -2,8 +2,9 @@
 
 use super::effect::{Effect, Judge};
 use crate::admin::server::cached_pages::changed_since;
+use crate::admin::server::inspect::is_newer_than_snapshot;
 use crate::pg::buffer::{Pinned, Strategy};
-use crate::pg::inspect::{is_newer_than_snapshot, is_visible};
+use crate::pg::inspect::is_visible;
 use crate::pg::relation::Rel;
 use crate::pg::shmem::scatter;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon};

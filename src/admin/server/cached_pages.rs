@@ -1,6 +1,6 @@
 //! Finding the pages of some tables that have lately changed, without reading the tables.
 
-use crate::pg::compat;
+use super::compat;
 use crate::pg::relation::Rel;
 use pgrx::pg_sys::{self, Datum};
 use std::collections::HashMap;

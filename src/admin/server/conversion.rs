@@ -1,6 +1,6 @@
 //! Changing a table's access method in the catalogs alone.
 
-use crate::pg::access::{OpenTable, class_of};
+use super::access::{OpenTable, class_of};
 use crate::pg::relation::Rel;
 use crate::pg::{compat, oids_in};
 use pgrx::pg_sys::{self, Oid};

@@ -2,8 +2,11 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
+pub mod access;
 pub mod cached_pages;
+mod compat;
 pub mod conversion;
+pub mod inspect;
 pub mod procedure;
 pub mod results;
 pub mod waiting;

@@ -1,7 +1,7 @@
 //! Waiting for other transactions, for a limited time.
 
-use crate::pg::access::required;
-use crate::pg::compat;
+use super::access::required;
+use super::compat;
 use crate::pg::error::{Harmless, attempt, raise};
 use crate::pg::relation::Rel;
 use crate::pg::scoped::with_setting;

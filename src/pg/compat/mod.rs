@@ -190,14 +190,6 @@ pub fn own_local_xid() -> u32 {
     unsafe { local_xid(pg_sys::MyProc) }
 }
 
-/// The number of the process that runs, or ran, a transaction.
-pub fn process_number(transaction: pg_sys::VirtualTransactionId) -> i32 {
-    cfg_select! {
-        not(since_pg17) => transaction.backendId,
-        _ => transaction.procNumber,
-    }
-}
-
 /// Whether this backend holds a lock in just that mode.
 pub fn holds_lock(tag: &pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool {
     // SAFETY: looks the tag up among this backend's locks.
@@ -256,24 +248,6 @@ pub fn hot_columns(table: Rel<'_>) -> *mut pg_sys::Bitmapset {
     cfg_select! {
         not(since_pg16) => table.rd_indexattr,
         _ => if table.rd_attrsvalid { table.rd_hotblockingattr } else { std::ptr::null_mut() },
-    }
-}
-
-/// The tablespace, database and number of a relation's file.
-pub fn file_of(rel: Rel<'_>) -> [Oid; 3] {
-    // SAFETY: the relation is open.
-    let rel = unsafe { &*rel.raw() };
-    cfg_select! {
-        not(since_pg16) => [rel.rd_node.spcNode, rel.rd_node.dbNode, rel.rd_node.relNode],
-        _ => [rel.rd_locator.spcOid, rel.rd_locator.dbOid, rel.rd_locator.relNumber],
-    }
-}
-
-/// The same for the page in a buffer.
-pub fn file_in(tag: &pg_sys::BufferTag) -> [Oid; 3] {
-    cfg_select! {
-        not(since_pg16) => [tag.rnode.spcNode, tag.rnode.dbNode, tag.rnode.relNode],
-        _ => [tag.spcOid, tag.dbOid, tag.relNumber],
     }
 }
 
