@@ -156,14 +156,20 @@ impl<'a> EntryMaker<'a> {
 
     /// What the index is given for `row`; `None` outside its predicate.
     #[inline]
-    pub fn given<'r>(&'r self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>> {
+    pub fn given<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>>
+    where
+        'a: 'r,
+    {
         self.admits(row, scratch)
             .then(|| self.columns_of(row, scratch))?
     }
 
     /// The same, whatever the predicate says. Only simple expressions can't fail then.
     #[inline]
-    pub fn columns_of<'r>(&'r self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>> {
+    pub fn columns_of<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> Option<Values<'r>>
+    where
+        'a: 'r,
+    {
         let (facts, program) = (self.facts, self.program());
         // Entries are compared as they are stored.
         let storages = if facts.kind.stores_given {
@@ -185,7 +191,10 @@ impl<'a> EntryMaker<'a> {
 
     /// The entries for `row`. What the index is given stands in for those that we can't tell.
     #[inline]
-    pub fn entries<'r>(&'r self, row: Row<'r>, scratch: &'r Scratch) -> EntrySet<'r> {
+    pub fn entries<'r>(&self, row: Row<'r>, scratch: &'r Scratch) -> EntrySet<'r>
+    where
+        'a: 'r,
+    {
         match self.facts.kind.encode {
             None => self.given(row, scratch).into(),
             Some(encode) => {

@@ -122,9 +122,10 @@ impl Program {
         self.predicate.is_null() || unsafe { holds(self.predicate, self.context_for(row), scratch) }
     }
 
-    /// The value of the `nth` expression, which has that `storage`.
+    /// The value of the `nth` expression, which has that `storage`. It may be one of the program's
+    /// constants, so the program must outlive it.
     pub fn value<'a>(
-        &'a self,
+        &self,
         nth: usize,
         storage: Storage,
         row: Row<'a>,

@@ -141,7 +141,7 @@ impl<'a, T> Bitmap<'a, T> {
             let next = next.expect("it returns tuples");
             while pg_guard_ffi_boundary(|| next(scan, ScanDirection::ForwardScanDirection)) {
                 super::check_for_interrupts();
-                if Fetch::from_raw((*scan).xs_heapfetch).ask_about(scan, &keeps) {
+                if Fetch::<T>::from_raw((*scan).xs_heapfetch).ask_about(scan, &keeps) {
                     let root = &raw mut (*scan).xs_heaptid;
                     pg_sys::tbm_add_tuples(self.raw, root, 1, (*scan).xs_recheck);
                     count += 1;
