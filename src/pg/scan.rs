@@ -131,7 +131,7 @@ impl<'a, T> Bitmap<'a, T> {
     }
 
     /// Takes the entries one by one, adds those that it `keeps`, and returns how many.
-    pub fn add_entries(self, keeps: impl Fn(&mut Fetch<'_, T, Asked>) -> bool) -> i64 {
+    pub fn add_entries(self, mut keeps: impl FnMut(&mut Fetch<'_, T, Asked>) -> bool) -> i64 {
         let mut count = 0;
         // SAFETY: the inner scan is ours from its beginning to its end. Its callback is
         // called directly, so that the statistics count each entry once.
@@ -141,7 +141,7 @@ impl<'a, T> Bitmap<'a, T> {
             let next = next.expect("it returns tuples");
             while pg_guard_ffi_boundary(|| next(scan, ScanDirection::ForwardScanDirection)) {
                 super::check_for_interrupts();
-                if Fetch::<T>::from_raw((*scan).xs_heapfetch).ask_about(scan, &keeps) {
+                if Fetch::<T>::from_raw((*scan).xs_heapfetch).ask_about(scan, &mut keeps) {
                     let root = &raw mut (*scan).xs_heaptid;
                     pg_sys::tbm_add_tuples(self.raw, root, 1, (*scan).xs_recheck);
                     count += 1;

@@ -15,7 +15,8 @@ def test_no_hash_bucket_is_pinned_while_an_index_waits_for_a_lock(start: Start) 
             f" AS $$BEGIN RETURN (SELECT rank FROM {method}.ranks WHERE c = x); END$$;"
             "CREATE TABLE t (id int PRIMARY KEY, h int, c int) WITH (fillfactor = 50);"
             "CREATE INDEX ON t USING hash (h); CREATE INDEX ON t (rank_of(c));"
-            "INSERT INTO t SELECT n, n, n FROM generate_series(1, 100) n; DELETE FROM t WHERE id > 90"
+            "INSERT INTO t SELECT n, n, n FROM generate_series(1, 100) n;"
+            "DELETE FROM t WHERE id > 90"
         )
         session.run("BEGIN; LOCK ranks")
         update = begin(connect(), "UPDATE t SET h = -3, c = -1 WHERE id = 1", session)
@@ -74,7 +75,8 @@ def test_a_stale_entry_in_a_bitmap_is_no_serializable_read(start: Start, kind: s
         sessions, outcomes = [connect(), connect()], []
         sessions[0].run(
             "CREATE TABLE t (id int PRIMARY KEY, state int, result int) WITH (fillfactor = 30);"
-            "INSERT INTO t SELECT n, (n % 500 = 0 OR n = 1)::int, 0 FROM generate_series(1, 1500) n;"
+            "INSERT INTO t SELECT n, (n % 500 = 0 OR n = 1)::int, 0"
+            " FROM generate_series(1, 1500) n;"
             f"CREATE INDEX ON t USING {kind} (state); UPDATE t SET state = 3 WHERE id % 500 = 0"
         )
         assert sessions[0].counter("n_tup_warm_upd") == 3 * (method == "warm")
@@ -90,6 +92,23 @@ def test_a_stale_entry_in_a_bitmap_is_no_serializable_read(start: Start, kind: s
         return outcomes
 
     assert on_both(start(), scenario) == [[], [], [], "40001"]
+
+
+def test_a_serializable_bitmap_looks_at_a_page_without_a_note_once(start: Start) -> None:
+    def scenario(connect, method):
+        session = connect()
+        session.run(
+            "CREATE TABLE t (k int, n int) WITH (autovacuum_enabled = off);"
+            "INSERT INTO t SELECT n % 100 FROM generate_series(1, 20000) n; CREATE INDEX ON t (k)"
+        )
+        session.run("BEGIN ISOLATION LEVEL SERIALIZABLE")
+        force(session, "Bitmap Heap Scan")
+        query = "EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT sum(n) FROM t WHERE k < 50"
+        [explained] = session.value(query)
+        pages = session.value("SELECT pg_relation_size('t') / 8192")
+        return explained["Plan"]["Shared Hit Blocks"] < 3 * pages
+
+    assert on_both(start(), scenario) is True
 
 
 def test_a_transaction_keeps_no_more_locks(start: Start) -> None:
@@ -109,7 +128,9 @@ def test_a_transaction_keeps_no_more_locks(start: Start) -> None:
             "SELECT day FROM t WHERE n >= 0",
         ):
             session.run(f"BEGIN; SET LOCAL enable_bitmapscan = off; {statement}")
-            counts.append(session.value("SELECT count(*) FROM pg_locks WHERE locktype = 'relation'"))
+            counts.append(
+                session.value("SELECT count(*) FROM pg_locks WHERE locktype = 'relation'")
+            )
             session.run("COMMIT")
         assert session.counter("n_tup_warm_upd", "t0") == (method == "warm")
         return counts

@@ -21,8 +21,8 @@ use crate::signals::{self, Signals, Watch};
 use crate::testing;
 use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
-use warm_format::Xid;
 use warm_format::columns::Mask;
+use warm_format::{Block, Xid};
 use warm_protocol::scan;
 
 /// The bitmaps that one query has made for one table.
@@ -84,9 +84,8 @@ pub fn fill(bitmap: Bitmap<'_, State>) -> Option<i64> {
     add_source(&bitmap, &facts, unchecked);
     match index.filter(|&index| is_too_new(index, scan.snapshot())) {
         None if prefilters => Some(bitmap.add_entries(|entry| entry.leads_to_row())),
-        // This drops only the entries that must not count as a read, and takes no lock on a row.
         None => (index.is_some() && !mask.is_empty() && serializable::is_running())
-            .then(|| bitmap.add_entries(|entry| !entry.leads_nowhere())),
+            .then(|| add_read_entries(bitmap)),
         Some(index) if may_prefilter() => {
             Detour::require(index);
             Some(bitmap.add_entries(|entry| entry.fetch()))
@@ -96,6 +95,25 @@ pub fn fill(bitmap: Bitmap<'_, State>) -> Option<i64> {
             Some(bitmap.add_every_page())
         }
     }
+}
+
+/// Drops only the entries that must not count as a read, and takes no lock on a row. To keep one
+/// changes no answer, so a page that had no note is not looked at again.
+fn add_read_entries(bitmap: Bitmap<'_, State>) -> i64 {
+    let mut plain = vec![Block::MAX; 4096];
+    bitmap.add_entries(|entry| {
+        let (table, block) = (entry.table(), entry.root().block);
+        let place = block as usize % plain.len();
+        if plain[place] == block || entry.map().is_all_visible(table, block) {
+            return true;
+        }
+        entry.look().is_none_or(|mut answer| {
+            if !answer.is_noted() {
+                plain[place] = block;
+            }
+            plain[place] == block || !answer.is_outdated()
+        })
+    })
 }
 
 /// Does our part for a page that has rows, and says whether they need a recheck.

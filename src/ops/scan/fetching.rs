@@ -73,7 +73,7 @@ impl Question<'_> {
 
     /// Whether the scan's entry serves neither the version that the snapshot sees nor a later one.
     /// Heap's fetch would count as a read of that row, which the entry does not lead to on heap.
-    pub fn leads_nowhere(&mut self) -> bool {
+    fn leads_nowhere(&mut self) -> bool {
         let is_plain = self.scan().is_some() && self.detour.is_none();
         is_plain
             && !self.mask.is_empty()
