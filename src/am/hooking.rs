@@ -13,7 +13,7 @@ use crate::pg::memory::on_reset;
 use crate::pg::relation::{Open, Rel};
 use pgrx::pg_sys::{self, IndexAmRoutine, Relation};
 
-/// What an hooked index's cache entry points at. It lives in the entry's memory.
+/// What a hooked index's cache entry points at. It lives in the entry's memory.
 #[repr(C)]
 struct Hooked {
     routine: IndexAmRoutine,

@@ -1,4 +1,4 @@
-//! The callbacks of an hooked index.
+//! The callbacks of a hooked index.
 
 use super::fetch;
 use super::hooking::original;

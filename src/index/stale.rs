@@ -145,14 +145,16 @@ impl<'a> Examiner<'a> {
         locks: HeldLocks,
         matches: impl Fn(&EntryMaker<'_>, &Values<'_>, &Scratch) -> bool,
     ) -> Option<bool> {
+        if self.maker.facts.is_believed {
+            return Some(true);
+        }
         let compare = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
-            own.is_empty() && maker.facts.doubts_predicate
-                || own.iter().any(|own| {
-                    matches(maker, own, scratch)
-                        || !maker.facts.code.is_steady
-                            && maker.facts.has_expressions()
-                            && !maker.is_witnessed(own, root, scratch)
-                })
+            own.iter().any(|own| {
+                matches(maker, own, scratch)
+                    || !maker.facts.code.is_steady
+                        && maker.facts.has_expressions()
+                        && !maker.is_witnessed(own, root, scratch)
+            })
         };
         self.with_entries_of(root.block, version, false, locks, compare)
     }

@@ -70,7 +70,8 @@ pub fn around_insert(
     };
     // The btree usually checks nothing for a key with a null.
     let is_whole = || (0..index.facts.key_count()).all(|at| check.entry.get(at).is_some());
-    if !index.facts.code.is_steady && is_whole() && !testing::is_mode("late_verdicts") {
+    let needs_verdicts = !index.facts.code.is_steady && !index.facts.is_believed;
+    if needs_verdicts && is_whole() && !testing::is_mode("late_verdicts") {
         for rival in kind.rivals(check.row(root, scratch), &check.entry) {
             check.judge(rival);
         }

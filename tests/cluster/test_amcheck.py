@@ -44,7 +44,8 @@ TABLE = [
     "BEGIN; UPDATE t SET a = 1 WHERE id = 4; ROLLBACK",
     "SELECT count(*) FROM t",
 ]
-FILES = """SELECT CASE WHEN relname !~ '^pg_toast' THEN relname WHEN relkind = 'i' THEN 'toast_index'
+FILES = """SELECT CASE WHEN relname !~ '^pg_toast' THEN relname
+    WHEN relkind = 'i' THEN 'toast_index'
                        ELSE 'toast' END, pg_relation_filepath(oid)
            FROM pg_class, (SELECT ARRAY[oid, reltoastrelid] FROM pg_class
                            WHERE oid = 't'::regclass) tables(oids)

@@ -61,7 +61,8 @@ def test_a_parallel_build_is_hidden_from_old_snapshots(start: Start, kind: str) 
         session, answers = connect(), []
         for afterwards in AFTERWARDS.values():
             session.run(
-                f"DROP TABLE IF EXISTS t; CREATE TABLE t (id int, live bool, tags int[], v {vector})"
+                "DROP TABLE IF EXISTS t;"
+                f"CREATE TABLE t (id int, live bool, tags int[], v {vector})"
                 " WITH (fillfactor = 70, parallel_workers = 1); CREATE INDEX ON t (live);"
                 "INSERT INTO t SELECT n, true, ARRAY[n], ARRAY[n, 0] FROM generate_series(1, 300) n"
             )
@@ -116,7 +117,9 @@ def test_a_prepared_rebuild_leaves_the_next_transaction_alone(start: Start) -> N
     assert on_both(start(max_prepared_transactions=1), scenario) == (True, [(1,)])
 
 
-@pytest.mark.parametrize("reader", ["count(*) FROM driver WHERE find(wanted) <> 1", "count(*) FROM warm_check('t')"])
+@pytest.mark.parametrize(
+    "reader", ["count(*) FROM driver WHERE find(wanted) <> 1", "count(*) FROM warm_check('t')"]
+)
 def test_a_rebuild_is_hidden_from_functions_that_come_next(start: Start, reader: str) -> None:
     server = start(parallel_setup_cost=0, parallel_tuple_cost=0, min_parallel_table_scan_size=0)
     session = Session(server)

@@ -82,7 +82,8 @@ def test_a_backend_that_runs_out_of_memory_fails_alone(start: Start) -> None:
     bystander.run(
         "CREATE TABLE t (id int, a int) USING warm WITH (fillfactor = 90);"
         "INSERT INTO t SELECT n, n FROM generate_series(1, 150000) n;"
-        + "CREATE INDEX ON t (a);" * 3
+        + "CREATE INDEX ON t (a);"
+        * 3
         + "CREATE TABLE long (word text UNIQUE) USING warm;"
         "INSERT INTO long SELECT repeat('x', 100000) || n FROM generate_series(1, 20) n"
     )

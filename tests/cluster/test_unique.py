@@ -72,7 +72,8 @@ def test_a_predicate_that_follows_a_setting(server) -> None:
         session.run(
             "CREATE TABLE t (id int, k int, j jsonb); CREATE INDEX ON t (k);"
             "CREATE UNIQUE INDEX ON t (k) WHERE length(jsonb_send(j)) > 6;"
-            """INSERT INTO t VALUES (1, 10, '"éé"'), (2, 20, '1'); UPDATE t SET k = 21 WHERE id = 2"""
+            """INSERT INTO t VALUES (1, 10, '"éé"'), (2, 20, '1');"""
+            "UPDATE t SET k = 21 WHERE id = 2"
         )
         assert session.counter("n_tup_warm_upd") == (method == "warm")
         session.run("SET client_encoding = LATIN1")
@@ -80,6 +81,23 @@ def test_a_predicate_that_follows_a_setting(server) -> None:
         return [outcome(session, duplicate.format(end)) for end in ("", "ON CONFLICT DO NOTHING")]
 
     assert on_both(server, scenario) == ["23505", []]
+
+
+def test_a_check_of_such_a_predicate_waits_before_it_has_an_entry(server) -> None:
+    def scenario(connect, method):
+        holder, row = connect(), """INSERT INTO t VALUES ({}, 10, '"long enough"')"""
+        holder.run(
+            "CREATE TABLE t (id int, k int, j jsonb); CREATE INDEX ON t (k);"
+            "CREATE UNIQUE INDEX ON t (k) WHERE length(jsonb_send(j)) > 6;"
+            "INSERT INTO t VALUES (1, 20, '1'); UPDATE t SET k = 21"
+        )
+        assert holder.counter("n_tup_warm_upd") == (method == "warm")
+        holder.run(f"BEGIN; {row.format(2)}")
+        waiter = begin(connect(), row.format(3), holder)
+        again = outcome(holder, f"DELETE FROM t WHERE id = 2; {row.format(4)}; COMMIT")
+        return again, waiter.result()
+
+    assert on_both(server, scenario) == ([], "23505")
 
 
 def test_a_null_key_looks_at_no_other_row(start: Start) -> None:
@@ -121,7 +139,8 @@ def test_a_deferred_check_after_an_invalidation(start: Start, invalidate: str) -
     def scenario(connect, method):
         session, other = connect(), connect()
         session.run(
-            "DROP CAST IF EXISTS (uuid AS bytea); CREATE TABLE t (id int PRIMARY KEY, k int, m int);"
+            "DROP CAST IF EXISTS (uuid AS bytea);"
+            "CREATE TABLE t (id int PRIMARY KEY, k int, m int);"
             "CREATE UNIQUE INDEX t_k ON t (k); CREATE UNIQUE INDEX t_m ON t (m);"
             "INSERT INTO t VALUES (1, 10, 10); UPDATE t SET k = 11, m = 11"
         )

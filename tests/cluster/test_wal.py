@@ -8,7 +8,8 @@ from harness.cluster import Cluster
 
 FULL_PAGES = """
     CREATE EXTENSION warm_am; CREATE EXTENSION pg_visibility; CREATE TABLE other (n int);
-    CREATE TABLE t (id int PRIMARY KEY, pad text) USING warm; ALTER TABLE t ALTER pad SET STORAGE PLAIN;
+    CREATE TABLE t (id int PRIMARY KEY, pad text) USING warm;
+    ALTER TABLE t ALTER pad SET STORAGE PLAIN;
     INSERT INTO t SELECT n, repeat('x', 1900) FROM generate_series(1, 4 * 70) n
 """
 
