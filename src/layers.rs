@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 /// Each may import those before it.
 const LAYERS: [&str; 12] = [
-    "pg", "testing", "settings", "stats", "signals", "catalog", "vetting", "index", "kinds", "ops",
+    "testing", "pg", "settings", "stats", "signals", "catalog", "vetting", "index", "kinds", "ops",
     "am", "admin",
 ];
 

@@ -41,6 +41,9 @@ impl Pinned {
             unsafe { std::slice::from_raw_parts(self.start().add(POINTERS_AT).cast(), count) };
         let one_by_one =
             |some: &[AtomicU32]| page::note_among(some.iter().map(|pointer| pointer.load(Relaxed)));
+        if crate::testing::is_disabled("wide_note_search") {
+            return one_by_one(pointers);
+        }
         cfg_select! {
             target_arch = "x86_64" => {{
                 use std::arch::x86_64::*;

@@ -105,7 +105,9 @@ impl Write for Btree {
             root,
             scratch,
         };
-        server::orders_by_address(index.rel) && add_or_make_room(row, entry)
+        !testing::is_disabled("tidy_inserts")
+            && server::orders_by_address(index.rel)
+            && add_or_make_room(row, entry)
     }
 }
 
@@ -195,7 +197,10 @@ fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key
         Attempt::Reused
     } else if let Some(full) = Full::of(leaf, key) {
         Attempt::Full(full)
-    } else if testing::is_disabled("probe") || !leaf.try_add(place, key) {
+    } else if testing::is_disabled("probe")
+        || testing::is_disabled("direct_add")
+        || !leaf.try_add(place, key)
+    {
         Attempt::LeftToServer
     } else {
         Attempt::Added

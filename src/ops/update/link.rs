@@ -100,7 +100,7 @@ fn prune_before_overflow(lock: &mut Locked<'_, Exclusive>, block: Block, xmin: X
     };
     let needed = earlier + size.next_multiple_of(8) + POINTER_SIZE;
     BATCH.set((block, xmin, needed));
-    if lock.page().free_space() < needed {
+    if lock.page().free_space() < needed && !testing::is_disabled("early_pruning") {
         lock.hint_full();
     }
 }

@@ -90,6 +90,7 @@ impl<'a> Fingerprinter<'a> {
         let facts = index.facts;
         let likeness = Vec::from_iter((0..facts.key_count()).map(|at| index.likeness(at)));
         let word = Some(facts.stored_storages[0]).filter(|key| key.by_value && likeness.len() == 1);
+        let word = word.filter(|_| !testing::is_disabled("word_fingerprints"));
         let keeps_values = !likeness.contains(&Likeness::Unknown);
         Self {
             vacuum,
