@@ -73,7 +73,7 @@ fn growth() -> impl Strategy<Value = Write> {
 
 fn failure() -> impl Strategy<Value = Step> {
     const POINTS: &[&str] = &[
-        "update_before_promote",
+        "update_before_link",
         "update_before_insert",
         "update_after_probe",
     ];

@@ -282,7 +282,7 @@ fn failures_and_recovery() {
         "Conflict",
         "OversizedKey",
         "AfterRows",
-        "update_before_promote",
+        "update_before_link",
         "update_before_insert",
         "update_after_probe",
         "VACUUM",
