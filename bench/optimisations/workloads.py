@@ -116,6 +116,20 @@ def workloads(scale: float) -> dict[str, Workload]:
         "UPDATE counters SET n = 1 WHERE id = target; COMMIT;"
         "UPDATE counters SET n = NULL WHERE id = target; COMMIT"
     )
+    narrow = counters(rows, 0, start="hashint8(i)")
+    bump = "UPDATE counters SET n = n + delta WHERE id = target"
+    outbox = replace(narrow, changed=(), unchanged=("(id) WHERE n = 0",))
+    send = (
+        "INSERT INTO counters SELECT max(id) + 1, 0 FROM counters RETURNING id INTO target;"
+        "UPDATE counters SET n = 1 WHERE id = target - 10"
+    )
+
+    def unvacuumed(title: str, column: str) -> Workload:
+        touch = "DELETE FROM counters WHERE id % 100 = 0; CREATE INDEX ON counters (pad, id, n)"
+        table = replace(narrow, unchanged=("(pad, n, id)",), after=touch)
+        scan = f"{only('indexscan')} SELECT sum(n) FROM (TABLE counters ORDER BY pad, {column}) c"
+        return Workload(title, table.script(Variant.WARM), scan, warm_up=scan)
+
     return {
         **{work.name: _of_work(work) for work in works(rows)},
         **{name: _of_shape(shape) for name, shape in shapes.items()},
@@ -161,6 +175,17 @@ def workloads(scale: float) -> dict[str, Workload]:
             warm_up=f"{loop(balance, small.rows, small.rows // 2)}; {by_balance}",
             holds_snapshot=True,
         ),
+        "narrow": _steady("Updates of narrow rows", narrow, bump, rows // 2),
+        "outbox": _steady(
+            "Rows pass through a partial index that nobody reads", outbox, send, rows // 4
+        ),
+        "misses": _steady(
+            "Lookups of a missing key", narrow, "PERFORM n FROM counters WHERE id = 0", rows // 10
+        ),
+        "unvacuumed-ordered": unvacuumed(
+            "Scan of a three-column index in the rows' order, before VACUUM", "id"
+        ),
+        "unvacuumed-scattered": unvacuumed("The same in no order", "n"),
         "token": _steady("A unique key passes from row to row", holders, hand_over, rows // 20),
         "vacuum-small": Workload(
             "VACUUM of a small table, after a fifth changed", changed, "VACUUM pgbench_accounts"

@@ -1,27 +1,27 @@
 //! Telling the log and the caller that a table's access method has changed.
 
-use super::server::access::OpenTable;
 use crate::admin::server::conversion::logs_ddl;
+use crate::admin::server::inspect::ask;
 use crate::catalog::mode::restriction;
 use crate::pg::error::attempt_isolated;
-use crate::pg::scoped::with_setting;
+use crate::pg::relation::Open;
 use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, PgSqlErrorCode, Spi};
+use pgrx::{PgLogLevel, PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION};
 
-const HAS_STANDBYS: &str = "
-    SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')
-        OR EXISTS (SELECT pid FROM pg_stat_replication
-                   EXCEPT SELECT active_pid FROM pg_replication_slots)";
+const STANDBYS: &str = "
+    SELECT 'slot' FROM pg_replication_slots WHERE slot_type = 'physical' UNION ALL
+    SELECT 'sender' FROM (SELECT pid FROM pg_stat_replication
+                          EXCEPT SELECT active_pid FROM pg_replication_slots) s";
 
 /// To the server the call is a mere query, which `log_statement = ddl` leaves out.
-pub fn log(done: &str, table: &OpenTable) {
+pub fn log(done: &str, table: &Open) {
     if logs_ddl() {
         pgrx::log!("warm_am: {done} table {}", table.qualified_name());
     }
 }
 
 /// Says why the tables will have no WARM updates, if so.
-pub fn mention_restriction(tables: &[OpenTable]) {
+pub fn mention_restriction(tables: &[Open]) {
     if let Some(why) = tables.iter().find_map(|table| restriction(table.rel())) {
         pgrx::notice!("updates are ordinary, because {}", why.reason());
     }
@@ -29,16 +29,10 @@ pub fn mention_restriction(tables: &[OpenTable]) {
 
 /// A caller who may not read the server's views is not told.
 pub fn remind_of_standbys() {
-    let ask = || Spi::connect(|spi| spi.select(HAS_STANDBYS, None, &[])?.first().get_one());
-    let answer = attempt_isolated(|| with_setting(c"search_path", c"pg_catalog, pg_temp", ask));
-    if let Some(Ok(Some(true))) = answer {
+    if attempt_isolated(|| ask(STANDBYS, &[])).is_some_and(|found| !found.is_empty()) {
         let message = "this server's standbys need the warm_am library to read a warm table";
-        ErrorReport::new(
-            PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION,
-            message,
-            "warm_am",
-        )
-        .set_hint("Install it on each of them. They replay the table's changes without it.")
-        .report(PgLogLevel::NOTICE);
+        ErrorReport::new(ERRCODE_SUCCESSFUL_COMPLETION, message, "warm_am")
+            .set_hint("Install it on each of them. They replay the table's changes without it.")
+            .report(PgLogLevel::NOTICE);
     }
 }

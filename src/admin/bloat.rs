@@ -69,7 +69,7 @@ impl Space {
             let pinned = table.pin(block);
             let lock = pinned.share();
             let versions = structure::versions(&table, &lock, block);
-            for version in versions.unwrap_or_else(|damage| damage[0].raise(&rel.name())) {
+            for version in versions.unwrap_or_else(|damage| damage[0].raise(rel)) {
                 let kind = match Horizon::of(rel).fate(&lock, block, version) {
                     Fate::Live | Fate::Deleting => &mut self.live,
                     Fate::Inserting | Fate::RecentlyDead | Fate::Dead => &mut self.dead,

@@ -1,11 +1,11 @@
 //! The errors of a release that can't finish, which name what is in its way.
 
+use crate::admin::server::inspect::ask;
 use crate::admin::server::waiting::Transaction;
-use crate::pg::scoped::with_setting;
+use pgrx::PgLogLevel;
 use pgrx::PgSqlErrorCode::{self, ERRCODE_LOCK_NOT_AVAILABLE, ERRCODE_OBJECT_IN_USE};
 use pgrx::datum::DatumWithOid;
 use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, Spi};
 use warm_format::Xid;
 
 /// Every user may read the columns that these queries use.
@@ -42,41 +42,30 @@ pub fn refuse_for_locks(table: &str, transactions: &[Transaction]) -> ! {
 
 /// Some snapshot does not see all transactions before `xid` as ended.
 pub fn refuse_for_snapshots(table: &str, xid: Xid) -> ! {
-    let detail = format!(
-        "Old versions of its rows are kept for {}.",
-        list(SNAPSHOTS, xid.to_string().into())
-    );
+    let holders = list(SNAPSHOTS, xid.to_string().into());
+    let detail = format!("Old versions of its rows are kept for {holders}.");
     refuse(ERRCODE_OBJECT_IN_USE, table, detail, WAIT_HINT)
 }
 
 /// Notes have stayed though no snapshot needs them; `users` hold locks on the table.
 pub fn refuse_for_notes(table: &str, users: &[Transaction]) -> ! {
     if users.is_empty() {
-        refuse(
-            ERRCODE_OBJECT_IN_USE,
-            table,
-            "Vacuuming it has left stale index entries, though no other session uses it."
-                .to_owned(),
-            "The table is still warm. Run any REINDEX that warm_indexes() asks for and try again, \
-             or rewrite it with ALTER TABLE ... SET ACCESS METHOD heap.",
-        );
+        let detail = "Vacuuming it has left stale index entries, though no other session uses it.";
+        let hint = "The table is still warm. Run any REINDEX that warm_indexes() asks for and try \
+                    again, or rewrite it with ALTER TABLE ... SET ACCESS METHOD heap.";
+        refuse(ERRCODE_OBJECT_IN_USE, table, detail.into(), hint);
     }
-    let detail = format!(
-        "Its stale index entries cannot be removed while it is read by {}.",
-        name_transactions(users)
-    );
+    let users = name_transactions(users);
+    let detail = format!("Its stale index entries cannot be removed while it is read by {users}.");
     refuse(ERRCODE_OBJECT_IN_USE, table, detail, WAIT_HINT)
 }
 
 /// The table was not among those that were cleaned.
 pub fn refuse_for_newcomer(table: &str) -> ! {
-    refuse(
-        ERRCODE_OBJECT_IN_USE,
-        table,
-        "It was attached or adopted while the release was running, and has stale index entries."
-            .to_owned(),
-        "The table is still warm. Call warm_release() again.",
-    )
+    let detail =
+        "It was attached or adopted while the release was running, and has stale index entries.";
+    let hint = "The table is still warm. Call warm_release() again.";
+    refuse(ERRCODE_OBJECT_IN_USE, table, detail.into(), hint)
 }
 
 fn refuse(code: PgSqlErrorCode, table: &str, detail: String, hint: &str) -> ! {
@@ -93,17 +82,10 @@ fn name_transactions(transactions: &[Transaction]) -> String {
 }
 
 fn list(query: &str, argument: DatumWithOid<'_>) -> String {
-    let query = format!("SELECT ARRAY({query})");
-    let run = || Spi::get_one_with_args(&query, &[argument]);
-    let names = with_setting(c"search_path", c"pg_catalog, pg_temp", run);
-    let names: Vec<String> = names.ok().flatten().unwrap_or_default();
-    match names.len() {
-        0 => "a transaction that has since ended".to_owned(),
-        1..=MOST_NAMED => names.join(", "),
-        all => format!(
-            "{} and {} more",
-            names[..MOST_NAMED].join(", "),
-            all - MOST_NAMED
-        ),
+    let names = ask(query, &[argument]);
+    match names.split_at(names.len().min(MOST_NAMED)) {
+        ([], _) => "a transaction that has since ended".to_owned(),
+        (all, []) => all.join(", "),
+        (named, rest) => format!("{} and {} more", named.join(", "), rest.len()),
     }
 }

@@ -59,10 +59,7 @@ fn existing(table: Rel<'_>, block: i64) -> Block {
         };
         raise(
             PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
-            format!(
-                "block {block} is out of range for table \"{}\"",
-                table.name()
-            ),
+            format!("block {block} is out of range for table \"{table}\""),
             &hint,
         )
     })
@@ -70,9 +67,8 @@ fn existing(table: Rel<'_>, block: i64) -> Block {
 
 /// Each chain from its root on, then the versions that are in none, then the note.
 fn lines<'p>(table: &Table<'_>, lock: &Locked<'p, Share>, block: Block) -> Vec<Line> {
-    let name = table.rel.name();
-    let versions =
-        structure::versions(table, lock, block).unwrap_or_else(|all| all[0].raise(&name));
+    let name = table.rel;
+    let versions = structure::versions(table, lock, block).unwrap_or_else(|all| all[0].raise(name));
     let plain = |root, offset, kind| Line {
         root,
         offset,
@@ -88,12 +84,9 @@ fn lines<'p>(table: &Table<'_>, lock: &Locked<'p, Share>, block: Block) -> Vec<L
             Fate::RecentlyDead => "recently dead",
             Fate::Dead => "dead",
         };
+        let [xmin, xmax] = [0, 4].map(|at| read_u32(version.bytes, at));
         Line {
-            version: Some((
-                state,
-                read_u32(version.bytes, 0),
-                read_u32(version.bytes, 4),
-            )),
+            version: Some((state, xmin, xmax)),
             ..plain(root, version.offset, "version")
         }
     };
@@ -110,17 +103,13 @@ fn lines<'p>(table: &Table<'_>, lock: &Locked<'p, Share>, block: Block) -> Vec<L
             Pointer::Unused | Pointer::Normal { .. } => {}
         }
         let chain = table.chain(lock, Tid { block, offset });
-        for member in chain
-            .unwrap_or_else(|damage| damage.raise(&name))
-            .unwrap_or_default()
-        {
+        let chain = chain.unwrap_or_else(|damage| damage.raise(name));
+        for member in chain.unwrap_or_default() {
             shown.insert(member.version.offset);
             lines.push(of_version(Some(offset), member.version));
         }
     }
-    let strays = versions
-        .into_iter()
-        .filter(|version| !shown.contains(version.offset));
+    let strays = versions.into_iter().filter(|it| !shown.contains(it.offset));
     lines.extend(strays.map(|version| of_version(None, version)));
     lines.extend(notes);
     lines

@@ -1,9 +1,10 @@
 //! The table that is to change its access method, and its partitions.
 
 use super::neighbours;
-use super::server::access::{Need, OpenTable};
+use super::server::access::Need;
 use crate::admin::server::conversion::{is_partitioned, method_of, partitions};
 use crate::pg::error::raise;
+use crate::pg::relation::Open;
 use pgrx::PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE;
 use pgrx::pg_sys::Oid;
 
@@ -17,20 +18,14 @@ pub struct Family {
 
 impl Family {
     /// Locks every member, parents first. The caller must own each.
-    pub fn lock(&self, mode: u32) -> Vec<OpenTable> {
-        let root = OpenTable::open(self.root, Need::Ownership, mode);
+    pub fn lock(&self, mode: u32) -> Vec<Open> {
+        let root = Open::named(self.root, Need::Ownership, mode);
         if !self.includes(self.root) {
+            let (table, method) = (root.rel(), self.method_name);
             raise(
                 ERRCODE_WRONG_OBJECT_TYPE,
-                format!(
-                    "\"{}\" is not a {} table",
-                    root.rel().name(),
-                    self.method_name
-                ),
-                &format!(
-                    "Name a table that uses the access method \"{}\".",
-                    self.method_name
-                ),
+                format!("\"{table}\" is not a {method} table"),
+                &format!("Name a table that uses the access method \"{method}\"."),
             );
         }
         let (mut members, mut searched) = (vec![root], 0);
@@ -43,14 +38,14 @@ impl Family {
     }
 
     /// Refuses `members` that can't be given the `target` method, and says what will not be.
-    pub fn vet(&self, members: &[OpenTable], target: &str) {
+    pub fn vet(&self, members: &[Open], target: &str) {
         (members.iter()).for_each(|table| neighbours::refuse_if_sharded(table, target));
         neighbours::mention_children(&members[0], self.method, self.method_name);
     }
 
     /// Locks one table, unless it is gone or has another access method.
-    pub fn lock_member(&self, oid: Oid, mode: u32) -> Option<OpenTable> {
-        let open = || OpenTable::open(oid, Need::Ownership, mode);
+    pub fn lock_member(&self, oid: Oid, mode: u32) -> Option<Open> {
+        let open = || Open::named(oid, Need::Ownership, mode);
         self.includes(oid).then(open).filter(|_| self.includes(oid))
     }
 

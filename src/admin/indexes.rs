@@ -1,6 +1,6 @@
 //! `warm_indexes`: whether a change to each index would take the cheap path.
 
-use super::server::access::{OpenTable, required};
+use super::server::access::required;
 use super::server::inspect::releasing_locks;
 use crate::admin::server::results::{Results, cell};
 use crate::catalog::format::is_warm;
@@ -30,8 +30,8 @@ fn warm_indexes(relation: Option<Oid>, call: pg_sys::FunctionCallInfo) {
     });
 }
 
-fn why_not_cheap(table: &OpenTable, index: Rel<'_>) -> Option<String> {
-    let facts = IndexFacts::read(table.rel(), index, kinds::of(index));
+fn why_not_cheap(table: &Open, index: Rel<'_>) -> Option<String> {
+    let facts = kinds::describe(table.rel(), index);
     let refusal = refusal_of(&facts, table.is_readable().then_some(index))?;
     let mut reason = refusal.reason().to_owned();
     if matches!(refusal, Refusal::UnsteadyCode | Refusal::LostAttribute)
@@ -43,7 +43,7 @@ fn why_not_cheap(table: &OpenTable, index: Rel<'_>) -> Option<String> {
 }
 
 /// They come from an older release, or from before some DDL.
-fn holds_stale(table: &OpenTable, index: &IndexFacts) -> bool {
+fn holds_stale(table: &Open, index: &IndexFacts) -> bool {
     index.may_hold_stale()
         && is_warm(table.rel())
         && table.is_readable()

@@ -1,25 +1,13 @@
 //! The entries that vetted versions should have.
 
 use crate::index::entry::EntryMaker;
-use crate::index::facts::OpenIndex;
 use crate::pg::datum::Values;
 use crate::pg::memory::Scratch;
-use crate::pg::row::RowReader;
 use crate::vetting::{Flaw, require};
 use warm_format::Block;
 use warm_format::page::Version;
 
-pub struct Keys<'a> {
-    pub index: EntryMaker<'a>,
-}
-
-impl<'a> Keys<'a> {
-    pub fn new(index: OpenIndex<'a>) -> Self {
-        Self {
-            index: EntryMaker::new(index),
-        }
-    }
-
+impl EntryMaker<'_> {
     /// Shows `look` the entries of a version on a pinned, unlocked page.
     ///
     /// A built-in function's complaint about a value becomes a flaw. An error in
@@ -30,40 +18,24 @@ impl<'a> Keys<'a> {
         version: Version<'_>,
         look: impl FnOnce(&[Values<'_>], &Scratch) -> R,
     ) -> Result<R, Flaw> {
-        let mut reader = self
-            .index
-            .table_facts
-            .readers
-            .lend(|| RowReader::new(self.index.table));
-        let (index, scratch) = (&self.index, Scratch::enter());
-        let row = reader.read(
-            self.index.table,
-            block,
-            version,
-            &self.index.table_facts.storages,
-        );
+        let (mut reader, scratch) = (self.table_facts.reader(self.table), Scratch::enter());
+        let row = reader.read(block, version);
+        let is_whole = row.fetch_external(&self.facts.columns, &scratch);
         require(
-            row.fetch_external(&index.facts.columns, &scratch),
+            is_whole,
             "a value of the row is missing from the TOAST table",
         )?;
-        let entries = match index.facts.code.is_built_in {
-            false => index.entries(row, &scratch),
-            true => index
-                .attempt(|| index.entries(row, &scratch))
-                .ok_or("the index's expressions fail on the row")?,
+        let form = || self.entries(row, &scratch);
+        let entries = match self.facts.code.is_built_in {
+            false => form(),
+            true => (self.attempt(form)).ok_or("the index's expressions fail on the row")?,
         };
         Ok(look(&entries, &scratch))
     }
 
-    /// Whether a version has the key of `entry`, as its operator class sees it.
-    pub fn has_key(
-        &self,
-        block: Block,
-        version: Version<'_>,
-        entry: &Values<'_>,
-    ) -> Result<bool, Flaw> {
-        self.with_entries(block, version, |own, scratch| {
-            self.index.has_key(own, entry, scratch)
-        })
+    /// Whether a version is seen to lack the key of `entry`, as its operator class sees it.
+    pub fn lacks_key(&self, block: Block, version: Version<'_>, entry: &Values<'_>) -> bool {
+        let has_key = |own: &[Values<'_>], scratch: &_| self.has_key(own, entry, scratch);
+        self.with_entries(block, version, has_key) == Ok(false)
     }
 }

@@ -1,43 +1,32 @@
 //! Tables whose rows lie elsewhere, so that work on the table itself does not reach them.
 
-use super::server::access::OpenTable;
 use crate::admin::server::conversion::{children, has_catalog, method_of};
+use crate::admin::server::inspect::ask;
 use crate::pg::error::raise;
-use crate::pg::scoped::with_setting;
+use crate::pg::relation::Open;
+use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::Oid;
-use pgrx::{PgSqlErrorCode, Spi};
 
 const COMMAND_FOR_CITUS: &str = "
     SELECT format('SELECT alter_table_set_access_method(%L, %L);', logicalrelid, $2)
     FROM pg_dist_partition WHERE logicalrelid = $1::regclass";
 
 /// Raises an error if Citus keeps the table's rows in shards. `target` is the method wanted.
-pub fn refuse_if_sharded(table: &OpenTable, target: &str) {
-    if !has_catalog(c"pg_dist_partition") {
-        return;
-    }
-    let arguments = [table.rel().oid().into(), target.into()];
-    let ask = || {
-        Spi::connect(|spi| {
-            let mut rows = spi.select(COMMAND_FOR_CITUS, None, &arguments)?;
-            rows.next().map_or(Ok(None), |row| row.get::<String>(1))
-        })
-    };
-    let command = with_setting(c"search_path", c"pg_catalog, pg_temp", ask);
-    if let Some(command) = command.expect("the query gives text") {
+pub fn refuse_if_sharded(table: &Open, target: &str) {
+    let (rel, arguments) = (table.rel(), [table.rel().oid().into(), target.into()]);
+    if has_catalog(c"pg_dist_partition")
+        && let Some(command) = ask(COMMAND_FOR_CITUS, &arguments).first()
+    {
         raise(
             PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED,
-            format!(
-                "cannot convert the shards of Citus table \"{}\"",
-                table.rel().name()
-            ),
+            format!("cannot convert the shards of Citus table \"{rel}\""),
             &format!("This rewrites them, when run on the coordinator: {command}"),
         );
     }
 }
 
 /// Children by plain inheritance, such as TimescaleDB's chunks, are tables of their own.
-pub fn mention_children(table: &OpenTable, method: Oid, method_name: &str) {
+pub fn mention_children(table: &Open, method: Oid, method_name: &str) {
     let has_method = |&child: &Oid| method_of(child) == method;
     if !table.is_partitioned() && children(table).iter().any(has_method) {
         pgrx::notice!(
@@ -48,7 +37,7 @@ pub fn mention_children(table: &OpenTable, method: Oid, method_name: &str) {
 }
 
 /// The same for a function that only reads.
-pub fn mention_unread_children(table: &OpenTable) {
+pub fn mention_unread_children(table: &Open) {
     if !table.is_partitioned() && !children(table).is_empty() {
         pgrx::notice!(
             "the tables that inherit from {} are left out, and each needs a call of its own",

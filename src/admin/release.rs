@@ -8,7 +8,7 @@
 //! A restricted table's VACUUM removes notes only under the exclusive lock, so that is taken for it.
 
 use super::family::Family;
-use super::server::access::{OpenTable, required};
+use super::server::access::required;
 use super::{announce, blockers};
 use crate::admin::server::conversion::{method_of, require_writable, set_method, warm_method};
 use crate::admin::server::procedure::{Procedure, vacuum};
@@ -21,6 +21,7 @@ use crate::catalog::suspension::Suspension;
 use crate::ops::cache;
 use crate::pg::compat::update_indexes;
 use crate::pg::lockers::lockers_against;
+use crate::pg::relation::Open;
 use crate::pg::relation::Rel;
 use crate::pg::visibility::has_note;
 use crate::testing;
@@ -84,7 +85,7 @@ impl Release {
         for suspension in &suspensions {
             // Under VACUUM's lock, no autovacuum is among the writers.
             let writers = self.with_table(suspension.table(), ShareUpdateExclusiveLock, |table| {
-                (table.name(), lockers(table, ShareLock))
+                (table.to_string(), lockers(table, ShareLock))
             });
             if let Some((name, writers)) = writers {
                 outwait(&name, writers, self.max_wait);
@@ -115,7 +116,7 @@ impl Release {
                     vacuum(table);
                 }
                 let is_clean = !has_notes(table) && (is_fair || !hides_older_keys(table));
-                (!is_clean).then(|| (table.name(), lockers(table, AccessExclusiveLock)))
+                (!is_clean).then(|| (table.to_string(), lockers(table, AccessExclusiveLock)))
             });
             let Some((name, users)) = unclean.flatten() else {
                 return;
@@ -156,7 +157,7 @@ impl Release {
         for table in self.family.lock(AccessExclusiveLock) {
             if !table.is_partitioned() {
                 if has_notes(table.rel()) {
-                    blockers::refuse_for_newcomer(&table.rel().name());
+                    blockers::refuse_for_newcomer(&table.rel().to_string());
                 }
                 set_method(table.rel(), HEAP_TABLE_AM_OID);
             } else if method_of(table.rel().oid()) == self.family.method {
@@ -181,10 +182,14 @@ impl Release {
 /// Returns the name of the family's root.
 fn outwait_users(family: &Family, limit: Duration) -> String {
     let family = family.lock(ShareUpdateExclusiveLock);
-    for table in family.iter().map(OpenTable::rel) {
-        outwait(&table.name(), lockers(table, AccessExclusiveLock), limit);
+    for table in family.iter().map(Open::rel) {
+        outwait(
+            &table.to_string(),
+            lockers(table, AccessExclusiveLock),
+            limit,
+        );
     }
-    family[0].rel().name()
+    family[0].rel().to_string()
 }
 
 fn outwait(table: &str, mut transactions: Vec<Transaction>, limit: Duration) {

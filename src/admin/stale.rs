@@ -1,14 +1,13 @@
 //! `warm_stale`: how many stale entries each index holds.
 
-use super::keys::Keys;
 use super::server::access::Need;
 use super::server::inspect::{lock_index, maintenance_memory};
 use super::tables;
 use crate::admin::server::results::{Results, cell};
-use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::index::entry::EntryMaker;
+use crate::index::facts::{IndexFacts, TableFacts};
 use crate::ops::cache;
 use crate::pg::allocation::Growing;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{Fate, unsettled_blocks};
 use crate::vetting::contents::Contents;
@@ -97,45 +96,36 @@ fn count(
     notes: &Notes,
 ) -> Option<Counts> {
     let open = definition.is_ready.then(|| lock_index(definition.oid))??;
-    let index = OpenIndex {
-        table: table.rel,
-        table_facts: facts,
-        rel: open.rel(),
-        facts: definition,
-    };
+    let index = facts.join(table.rel, open.rel(), definition);
     let Contents::Entries(entries) = definition.kind.check?(index) else {
         return None;
     };
-    let keys = definition.may_hold_stale().then(|| Keys::new(index));
+    let keys = definition.may_hold_stale().then(|| EntryMaker::new(index));
     let (blocks, mut counts) = (table.rel.blocks(), Counts::default());
     let walked = entries.walk(&mut |entry| {
         let block = entry.root.block;
         counts.entries += 1;
-        if let Some(keys) = keys
-            .as_ref()
-            .filter(|_| block < blocks && notes.may_name(block, definition))
+        if let Some(keys) = &keys
+            && block < blocks
+            && notes.may_name(block, definition)
         {
             counts.stale += i64::from(is_stale(table, keys, entry));
         }
         Ok(())
     });
-    walked.unwrap_or_else(|damage| damage.raise(&open.rel().name()));
+    walked.unwrap_or_else(|damage| damage.raise(open.rel()));
     Some(counts)
 }
 
 /// Whether the entry's row exists and has another key, or has left the index.
 /// Both versions of an update in progress count as the row.
-fn is_stale(table: &Table<'_>, keys: &Keys<'_>, entry: Entry<'_>) -> bool {
+fn is_stale(table: &Table<'_>, keys: &EntryMaker<'_>, entry: Entry<'_>) -> bool {
     let block = entry.root.block;
-    let pinned = Pinned::read(table.rel, block, Strategy::NORMAL);
+    let pinned = table.rel.pin(block);
     let chain = table.chain(&pinned.share(), entry.root);
-    let mut row = chain
-        .unwrap_or_else(|damage| damage.raise(&table.rel.name()))
-        .unwrap_or_default();
+    let chain = chain.unwrap_or_else(|damage| damage.raise(table.rel));
+    let mut row = chain.unwrap_or_default();
     row.retain(|member| member.is_current || member.fate == Fate::Inserting);
-    let key = keys.index.stored(entry.key);
-    !row.is_empty()
-        && row
-            .iter()
-            .all(|member| keys.has_key(block, member.version, &key) == Ok(false))
+    let key = keys.stored(entry.item.key);
+    !row.is_empty() && row.iter().all(|it| keys.lacks_key(block, it.version, &key))
 }

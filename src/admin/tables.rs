@@ -1,27 +1,35 @@
 //! The tables that a function is to read.
 
 use super::neighbours::mention_unread_children;
-use super::server::access::{Need, OpenTable, required};
+use super::server::access::{Need, required};
 use crate::admin::server::conversion::{method_of, warm_method};
 use crate::catalog::format::is_warm;
 use crate::pg::access::as_owner;
 use crate::pg::error::raise;
+use crate::pg::relation::Open;
 use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_TYPE};
 use pgrx::pg_sys::{AccessShareLock, HEAP_TABLE_AM_OID, Oid};
 
-pub fn open(table: Option<Oid>, need: Need) -> OpenTable {
-    OpenTable::open(required(table, "relation"), need, AccessShareLock)
+const NAME_WARM: &str = "Name a table that uses the access method \"warm\".";
+
+fn wrong_type(table: &Open, flaw: &str, hint: &str) -> ! {
+    let message = format!("\"{}\" {flaw}", table.rel());
+    raise(ERRCODE_WRONG_OBJECT_TYPE, message, hint)
+}
+
+pub fn open(table: Option<Oid>, need: Need) -> Open {
+    Open::named(required(table, "relation"), need, AccessShareLock)
 }
 
 /// Locks a heap or warm table for a monitor, or all such partitions of a partitioned one.
-pub fn heap_or_warm(root: Oid) -> impl Iterator<Item = OpenTable> {
+pub fn heap_or_warm(root: Oid) -> impl Iterator<Item = Open> {
     let methods = [HEAP_TABLE_AM_OID, warm_method()];
-    let has_method = move |table: &OpenTable| methods.contains(&method_of(table.rel().oid()));
-    let root = OpenTable::open(root, Need::Monitoring, AccessShareLock);
+    let has_method = move |table: &Open| methods.contains(&method_of(table.rel().oid()));
+    let root = Open::named(root, Need::Monitoring, AccessShareLock);
     if !root.is_partitioned() && !has_method(&root) {
-        raise(
-            ERRCODE_WRONG_OBJECT_TYPE,
-            format!("\"{}\" is not a heap or warm table", root.rel().name()),
+        wrong_type(
+            &root,
+            "is not a heap or warm table",
             "Name a table that uses one of those access methods.",
         );
     }
@@ -29,21 +37,17 @@ pub fn heap_or_warm(root: Oid) -> impl Iterator<Item = OpenTable> {
 }
 
 /// Raises an error unless `table` has warm pages on this server.
-pub fn require_warm(table: &OpenTable) {
-    let name = table.rel().name();
+pub fn require_warm(table: &Open) {
+    let name = table.rel();
     if table.is_partitioned() {
-        raise(
-            ERRCODE_WRONG_OBJECT_TYPE,
-            format!("\"{name}\" is a partitioned table"),
+        wrong_type(
+            table,
+            "is a partitioned table",
             "Name one of its partitions.",
         );
     }
     if !is_warm(table.rel()) {
-        raise(
-            ERRCODE_WRONG_OBJECT_TYPE,
-            format!("\"{name}\" is not a warm table"),
-            "Name a table that uses the access method \"warm\".",
-        );
+        wrong_type(table, "is not a warm table", NAME_WARM);
     }
     if !table.is_readable() {
         raise(
@@ -56,7 +60,7 @@ pub fn require_warm(table: &OpenTable) {
 
 /// Runs `work` on a warm table, or on each warm partition of a partitioned one,
 /// as its owner. No partition is passed over in silence.
-pub fn for_each_warm(table: &OpenTable, mut work: impl FnMut(&OpenTable)) {
+pub fn for_each_warm(table: &Open, mut work: impl FnMut(&Open)) {
     if !table.is_partitioned() {
         require_warm(table);
         mention_unread_children(table);
@@ -64,11 +68,7 @@ pub fn for_each_warm(table: &OpenTable, mut work: impl FnMut(&OpenTable)) {
     }
     let leaves = || table.leaves(AccessShareLock);
     if leaves().next().is_some() && !leaves().any(|leaf| is_warm(leaf.rel())) {
-        raise(
-            ERRCODE_WRONG_OBJECT_TYPE,
-            format!("\"{}\" has no warm partition", table.rel().name()),
-            "Name a table that uses the access method \"warm\".",
-        );
+        wrong_type(table, "has no warm partition", NAME_WARM);
     }
     for leaf in leaves() {
         let reason = if !is_warm(leaf.rel()) {

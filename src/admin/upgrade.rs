@@ -1,9 +1,9 @@
 //! The upgrade script's step into a newer format.
 
-use super::server::access::OpenTable;
 use super::server::access::tables_with_handler;
 use crate::catalog::suspension::suspend_all_in_transaction;
 use crate::pg::before_commit;
+use crate::pg::relation::Open;
 use pgrx::pg_extern;
 use pgrx::pg_sys::{AccessExclusiveLock, Oid};
 
@@ -27,7 +27,7 @@ fn lock_tables(handler: Oid) {
             return;
         }
         for &table in &tables {
-            OpenTable::try_open(table, AccessExclusiveLock);
+            Open::locked(table, AccessExclusiveLock);
         }
         locked = tables;
     }

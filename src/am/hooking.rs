@@ -66,7 +66,8 @@ pub fn hook_deferrable(table: Rel<'_>) {
         indexes.filter(|index| index.is_deferrable && index.may_hold_stale())
     };
     // An open entry outlives the invalidations that the next index lets in.
-    let open = Vec::from_iter(deferrable().map(|index| Open::for_writers(index.oid)));
+    let lock = |index: &IndexFacts| Open::locked(index.oid, pg_sys::RowExclusiveLock);
+    let open = Vec::from_iter(deferrable().map(lock));
     deferrable().for_each(hook_index);
     drop(open);
 }

@@ -6,7 +6,8 @@ use crate::pg::dropping::named;
 use crate::pg::guarded;
 use crate::pg::local::Local;
 use crate::pg::unguarded::bare;
-use pgrx::pg_sys::{self, ObjectAccessType, Oid};
+use pgrx::pg_sys::ObjectAccessType::{self, OAT_DROP, OAT_POST_CREATE};
+use pgrx::pg_sys::{self, Oid};
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
@@ -40,11 +41,7 @@ unsafe extern "C-unwind" fn on_access(
     argument: *mut c_void,
 ) {
     // Each function of each statement comes here, whatever its tables.
-    if matches!(
-        access,
-        ObjectAccessType::OAT_POST_CREATE | ObjectAccessType::OAT_DROP
-    ) || NEXT_ON_ACCESS.get().is_some()
-    {
+    if matches!(access, OAT_POST_CREATE | OAT_DROP) || NEXT_ON_ACCESS.get().is_some() {
         // SAFETY: the server's own arguments.
         unsafe { handle_access(access, class, object, part, argument) }
     }
@@ -64,12 +61,12 @@ unsafe fn handle_access(
             next(access, class, object, part, argument);
         }
         match access {
-            ObjectAccessType::OAT_DROP if class == pg_sys::AccessMethodRelationId => {
+            OAT_DROP if class == pg_sys::AccessMethodRelationId => {
                 guarded(|| cascade::vet(object, named(argument.cast())));
             }
             _ if class != pg_sys::RelationRelationId || part != 0 => {}
-            ObjectAccessType::OAT_DROP => guarded(|| reuse::remember(object)),
-            ObjectAccessType::OAT_POST_CREATE => guarded(|| reuse::inherit(object)),
+            OAT_DROP => guarded(|| reuse::remember(object)),
+            OAT_POST_CREATE => guarded(|| reuse::inherit(object)),
             _ => {}
         }
     }

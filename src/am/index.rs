@@ -78,9 +78,7 @@ unsafe extern "C-unwind" fn get_tuple(scan: IndexScanDesc, direction: ScanDirect
                 is_served
             })
         };
-        let next = original((*scan).indexRelation)
-            .amgettuple
-            .expect("it returns tuples");
+        let next = (original((*scan).indexRelation).amgettuple).expect("it returns tuples");
         while next(scan, direction) {
             if !is_checked || guarded(check) {
                 return true;
@@ -93,9 +91,7 @@ unsafe extern "C-unwind" fn get_tuple(scan: IndexScanDesc, direction: ScanDirect
 unsafe extern "C-unwind" fn get_bitmap(scan: IndexScanDesc, raw: *mut pg_sys::TIDBitmap) -> i64 {
     // SAFETY: the server's own arguments.
     unsafe {
-        let own = original((*scan).indexRelation)
-            .amgetbitmap
-            .expect("we replaced it");
+        let own = (original((*scan).indexRelation).amgetbitmap).expect("we replaced it");
         let fill = || {
             // The query has the table locked, which may have gone back to heap since the index was hooked.
             let scan = IndexScan::from_raw(scan);

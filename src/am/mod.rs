@@ -22,11 +22,11 @@ use table::routine;
 
 /// Exports the handler of one format. A released symbol stays for ever.
 macro_rules! handler {
-    ($name:ident, $record:ident, $format:expr) => {
+    ($name:ident, $record:ident, $format:ident) => {
         #[unsafe(no_mangle)]
         extern "C-unwind" fn $name(_: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
             // SAFETY: called by the server, in a frame with nothing to drop.
-            unsafe { guarded(|| std::ptr::from_ref($format.routine(routine)).into()) }
+            unsafe { guarded(|| std::ptr::from_ref(Format::$format.routine(routine)).into()) }
         }
 
         #[unsafe(no_mangle)]
@@ -36,14 +36,6 @@ macro_rules! handler {
     };
 }
 
-handler!(warm_handler, pg_finfo_warm_handler, Format::One);
-handler!(
-    warm_handler_format_2,
-    pg_finfo_warm_handler_format_2,
-    Format::Two
-);
-handler!(
-    warm_handler_format_3,
-    pg_finfo_warm_handler_format_3,
-    Format::Three
-);
+handler!(warm_handler, pg_finfo_warm_handler, One);
+handler!(warm_handler_format_2, pg_finfo_warm_handler_format_2, Two);
+handler!(warm_handler_format_3, pg_finfo_warm_handler_format_3, Three);

@@ -6,7 +6,7 @@ use crate::kinds;
 use crate::ops::build::{self, cluster, hiding, validate};
 use crate::ops::update::{self, Update};
 use crate::ops::{analyze, cache, dead_count, room, vacuum};
-use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::buffer::Pinned;
 use crate::pg::build::{BuildScan, Source, sorted_addresses};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
@@ -150,7 +150,7 @@ unsafe extern "C-unwind" fn tuple_get_latest_tid(scan: TableScanDesc, tid: ItemP
     // version before heap has looked; the closure holds nothing to drop.
     unsafe {
         let (table, given) = (Rel::from_raw((*scan).rs_rd), Tid::of(*tid));
-        let page = Pinned::read(table, given.block, Strategy::NORMAL);
+        let page = table.pin(given.block);
         if let Pointer::Redirect(offset) = page.share().page().pointer(given.offset) {
             (*tid).ip_posid = offset;
         }
@@ -243,7 +243,7 @@ unsafe extern "C-unwind" fn tuple_update(
                 table, old, slot, command, snapshot, crosscheck, wait, failure, lock_mode, indexes,
             )
         };
-        let finish = |hidden: &[Column]| {
+        let finish = |masked: &[Column]| {
             let facts = cache::facts(rel);
             super::hooking::hook(&facts);
             let update = Update {
@@ -252,7 +252,7 @@ unsafe extern "C-unwind" fn tuple_update(
                 old: old_tid,
                 new: Tid::of((*slot).tts_tid),
                 new_row: Row::from_slot(slot, &facts.storages),
-                hidden,
+                masked,
                 asked: *indexes,
             };
             *indexes = update.finish();
@@ -261,15 +261,15 @@ unsafe extern "C-unwind" fn tuple_update(
         let prepare = || {
             let facts = cache::facts(rel);
             let is_watched = room::before_update(rel, &facts, old_tid, || stored_size(slot));
-            let hidden = match testing::is_disabled("masked_columns") {
+            let masked = match testing::is_disabled("masked_columns") {
                 true => &[][..],
-                false => update::columns_to_hide(&facts),
+                false => update::columns_to_mask(&facts),
             };
-            let done = Masked::new(rel, hidden).map(|masked| {
+            let done = Masked::new(rel, masked).map(|mask| {
                 let result = pg_guard_ffi_boundary(by_heap);
-                drop(masked);
+                drop(mask);
                 if result == TM_Ok {
-                    finish(hidden);
+                    finish(masked);
                 }
                 result
             });
@@ -332,30 +332,13 @@ unsafe extern "C-unwind" fn index_validate_scan(
     use pg_sys::IndexUniqueCheck::{UNIQUE_CHECK_NO, UNIQUE_CHECK_YES};
     // SAFETY: the server's own arguments. It has sorted the index's addresses, and locked both relations.
     unsafe {
-        let check = if (*info).ii_Unique {
-            UNIQUE_CHECK_YES
-        } else {
-            UNIQUE_CHECK_NO
-        };
+        let check = [UNIQUE_CHECK_NO, UNIQUE_CHECK_YES][usize::from((*info).ii_Unique)];
         let sink = |root: Tid, datums, nulls, _| {
-            pg_sys::index_insert(
-                index,
-                datums,
-                nulls,
-                &mut root.raw(),
-                table,
-                check,
-                false,
-                info,
-            );
+            let root = &mut root.raw();
+            pg_sys::index_insert(index, datums, nulls, root, table, check, false, info);
         };
-        let scan = BuildScan::begin(
-            Rel::from_raw(table),
-            info,
-            Source::InOrder(snapshot),
-            true,
-            &sink,
-        );
+        let source = Source::InOrder(snapshot);
+        let scan = BuildScan::begin(Rel::from_raw(table), info, source, true, &sink);
         let (rows, added) = validate::scan(scan, sorted_addresses((*state).tuplesort));
         (*state).htups += rows;
         (*state).tups_inserted += added;
@@ -368,29 +351,21 @@ unsafe extern "C-unwind" fn relation_copy_for_cluster(
     new: Relation,
     index: Relation,
     use_sort: bool,
-    oldest_xmin: TransactionId,
-    xid_cutoff: *mut TransactionId,
-    multi_cutoff: *mut pg_sys::MultiXactId,
+    oldest: TransactionId,
+    xid: *mut TransactionId,
+    multi: *mut pg_sys::MultiXactId,
     kept: *mut f64,
-    vacuumed: *mut f64,
-    recently_dead: *mut f64,
+    gone: *mut f64,
+    recent: *mut f64,
 ) {
     // SAFETY: the server's own arguments.
     unsafe {
-        let use_sort = use_sort
+        let sorts = use_sort
             || !index.is_null()
                 && guarded(|| cluster::must_sort(Rel::from_raw(old), Rel::from_raw(index)));
-        heap!(relation_copy_for_cluster)(
-            old,
-            new,
-            index,
-            use_sort,
-            oldest_xmin,
-            xid_cutoff,
-            multi_cutoff,
-            kept,
-            vacuumed,
-            recently_dead,
+        let copy = heap!(relation_copy_for_cluster);
+        copy(
+            old, new, index, sorts, oldest, xid, multi, kept, gone, recent,
         );
     }
 }

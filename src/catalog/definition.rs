@@ -89,9 +89,7 @@ impl Definition {
             columns,
             key_columns,
             given_storages: row.sources.iter().map(given).collect(),
-            stored_storages: (1..=index.column_count())
-                .map(|column| index.storage(column))
-                .collect(),
+            stored_storages: index.storages(),
             composites: (1..=row.key_count as Column)
                 .map(|column| composites_in(compat::attribute(index, column).atttypid))
                 .collect(),

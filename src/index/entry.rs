@@ -147,6 +147,14 @@ impl<'a> EntryMaker<'a> {
         }
     }
 
+    pub fn row<'r>(&'r self, root: Tid, scratch: &'r Scratch) -> RowEntries<'r> {
+        RowEntries {
+            maker: self,
+            root,
+            scratch,
+        }
+    }
+
     /// Whether `row` meets the predicate, if there is one.
     #[inline]
     pub fn admits(&self, row: Row<'_>, scratch: &Scratch) -> bool {

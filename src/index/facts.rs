@@ -7,7 +7,7 @@ use crate::catalog::mode::{Restriction, restriction};
 use crate::catalog::suspension;
 use crate::pg::datum::{Storage, Values};
 use crate::pg::expr::Program;
-use crate::pg::local::Pool;
+use crate::pg::local::{Lent, Pool};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::row::{KeyColumn, RowReader};
@@ -117,11 +117,8 @@ fn eligibility(
     let by_shape = refusal_by_shape(index, is_known);
     let may_hold = by_shape.is_none() && goes_stale;
     let columns = index.columns.iter().copied().filter(|_| may_hold);
-    (
-        by_shape.or_else(|| refusal_for_now(index)),
-        by_shape.is_none(),
-        Mask::of(columns),
-    )
+    let refusal = by_shape.or_else(|| refusal_for_now(index));
+    (refusal, by_shape.is_none(), Mask::of(columns))
 }
 
 impl IndexFacts {
@@ -207,28 +204,22 @@ pub struct TableFacts {
     may_be_suspended: Cell<bool>,
     pub counters: Counters,
     pub signals: Option<Signals>,
-    pub readers: Pool<RowReader>,
+    readers: Pool<RowReader>,
     /// Our hooks are in all its indexes. Should one lose them, these facts are dropped.
     pub is_hooked: Cell<bool>,
     /// Above zero while recent updates suggest that the next is a WARM one.
-    pub forecast: Cell<i8>,
+    pub link_score: Cell<i8>,
     /// The page that this backend is filling, and the room that it leaves there.
     pub filling: Cell<Option<(Block, usize)>>,
 }
 
 impl TableFacts {
     pub fn new(table: Rel<'_>, indexes: Vec<IndexFacts>) -> Self {
-        let mut indexed_columns: Vec<Column> = indexes
-            .iter()
-            .flat_map(|index| &index.columns)
-            .copied()
-            .collect();
+        let mut indexed_columns = Vec::from_iter(indexes.iter().flat_map(|it| it.columns.clone()));
         indexed_columns.sort_unstable();
         indexed_columns.dedup();
         let is_cheap = |column: &Column| {
-            let mut users = indexes
-                .iter()
-                .filter(|index| index.columns.contains(column));
+            let mut users = indexes.iter().filter(|it| it.columns.contains(column));
             users.all(IndexFacts::lets_heap_link)
         };
         let count_ready = |is_partial| {
@@ -241,17 +232,15 @@ impl TableFacts {
             cheap_columns: indexed_columns.iter().copied().filter(is_cheap).collect(),
             indexes,
             indexed_columns,
-            storages: (1..=table.column_count())
-                .map(|column| table.storage(column))
-                .collect(),
-            is_repack_copy: table.schema() == "repack" && table.name().starts_with("table_"),
+            storages: table.storages(),
+            is_repack_copy: table.schema() == "repack" && table.to_string().starts_with("table_"),
             restriction: restriction(table),
             may_be_suspended: Cell::new(true),
             counters: Counters::of(table.oid()),
             signals: signals::of(table.oid()),
             readers: Pool::new(),
             is_hooked: Cell::new(false),
-            forecast: Cell::new(0),
+            link_score: Cell::new(0),
             filling: Cell::new(None),
         }
     }
@@ -259,19 +248,31 @@ impl TableFacts {
     /// `None` unless `rel` is among the indexes of `table`, whose facts these are.
     #[inline]
     pub fn open<'a>(&'a self, table: Rel<'a>, rel: Rel<'a>) -> Option<OpenIndex<'a>> {
-        Some(OpenIndex {
+        Some(self.join(table, rel, self.index(rel.oid())?))
+    }
+
+    /// The same for an index whose `facts` are at hand.
+    pub fn join<'a>(
+        &'a self,
+        table: Rel<'a>,
+        rel: Rel<'a>,
+        facts: &'a IndexFacts,
+    ) -> OpenIndex<'a> {
+        OpenIndex {
             table,
             table_facts: self,
             rel,
-            facts: self.index(rel.oid())?,
-        })
+            facts,
+        }
+    }
+
+    pub fn reader(&self, table: Rel<'_>) -> Lent<'_, RowReader> {
+        self.readers.lend(|| RowReader::new(table))
     }
 
     #[inline]
     pub fn index(&self, oid: Oid) -> Option<&IndexFacts> {
-        let found = self
-            .indexes
-            .binary_search_by_key(&oid.to_u32(), |index| index.oid.to_u32());
+        let found = (self.indexes).binary_search_by_key(&oid.to_u32(), |it| it.oid.to_u32());
         found.ok().map(|at| &self.indexes[at])
     }
 

@@ -4,7 +4,7 @@ use super::entry::EntryMaker;
 use super::facts::OpenIndex;
 use crate::pg::Server;
 use crate::pg::access::as_owner;
-use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::buffer::Pinned;
 use crate::pg::datum::Values;
 use crate::pg::local::Lent;
 use crate::pg::memory::Scratch;
@@ -12,6 +12,7 @@ use crate::pg::relation::Rel;
 use crate::pg::row::{Row, RowReader};
 use crate::pg::toast::Readable;
 use crate::pg::visibility::{Horizon, add_dead};
+use warm_format::index_page::Key;
 use warm_format::page::{Version, VersionId};
 use warm_format::{Block, Tid};
 use warm_protocol::early::Chain;
@@ -50,22 +51,14 @@ impl<'a> Examiner<'a> {
     pub fn new(index: OpenIndex<'a>) -> Self {
         Self {
             maker: EntryMaker::new(index),
-            reader: index
-                .table_facts
-                .readers
-                .lend(|| RowReader::new(index.table)),
+            reader: index.table_facts.reader(index.table),
         }
     }
 
     /// The row in a version on a pinned page.
     #[inline]
     pub fn row<'r>(&'r mut self, block: Block, version: Version<'r>) -> Row<'r> {
-        self.reader.read(
-            self.maker.table,
-            block,
-            version,
-            &self.maker.table_facts.storages,
-        )
+        self.reader.read(block, version)
     }
 
     /// Shows `look` the entries of a version on a pinned, unlocked page.
@@ -83,12 +76,7 @@ impl<'a> Examiner<'a> {
     ) -> Option<R> {
         self.maker.recover();
         let (maker, scratch) = (&self.maker, Scratch::enter());
-        let row = self.reader.read(
-            self.maker.table,
-            block,
-            version,
-            &self.maker.table_facts.storages,
-        );
+        let row = self.reader.read(block, version);
         let (code, columns) = (&maker.facts.code, &maker.facts.columns);
         let can_tell = match locks {
             HeldLocks::None => row.fetch_external(columns, &scratch),
@@ -204,8 +192,8 @@ impl<'a> Examiner<'a> {
     }
 
     /// Reads the page, and examines.
-    pub fn examine_at(&mut self, root: Tid, entry: &Values<'_>) -> Option<Proof> {
-        let page = Pinned::read(self.maker.table, root.block, Strategy::NORMAL);
-        self.examine(&page, root, entry, HeldLocks::None)
+    pub fn examine_at(&mut self, root: Tid, key: Key<'_>, locks: HeldLocks) -> Option<Proof> {
+        let (page, entry) = (self.maker.table.pin(root.block), self.maker.stored(key));
+        self.examine(&page, root, &entry, locks)
     }
 }

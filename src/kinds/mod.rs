@@ -6,9 +6,14 @@ mod gin;
 mod gist;
 mod hash;
 
+use crate::index::facts::IndexFacts;
 use crate::index::kind::Kind;
 use crate::pg::relation::Rel;
 use pgrx::pg_sys;
+
+pub fn describe(table: Rel<'_>, index: Rel<'_>) -> IndexFacts {
+    IndexFacts::read(table, index, of(index))
+}
 
 #[inline]
 pub fn of(index: Rel<'_>) -> Kind {

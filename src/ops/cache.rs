@@ -1,6 +1,6 @@
 //! Facts about each warm table and its indexes, kept until an invalidation.
 
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::facts::TableFacts;
 use crate::kinds;
 use crate::pg::catalog;
 use crate::pg::local::Local;
@@ -77,18 +77,13 @@ fn gather(table: Rel<'_>, scanned: Option<Oid>) -> Rc<TableFacts> {
     oids.extend(scanned);
     oids.sort_unstable_by_key(|oid| oid.to_u32());
     oids.dedup();
-    CACHE
-        .borrow_mut()
-        .table_of_index
-        .extend(oids.iter().map(|oid| (oid.to_u32(), key)));
+    let owners = oids.iter().map(|oid| (oid.to_u32(), key));
+    CACHE.borrow_mut().table_of_index.extend(owners);
 
     let describe = |index: Open| {
-        let facts = IndexFacts::read(table, index.rel(), kinds::of(index.rel()));
+        let facts = kinds::describe(table, index.rel());
         let composites = facts.composites.iter().flatten();
-        CACHE
-            .borrow_mut()
-            .composites
-            .extend(composites.map(|each| each.relation.to_u32()));
+        (CACHE.borrow_mut().composites).extend(composites.map(|each| each.relation.to_u32()));
         facts
     };
     let indexes = oids.into_iter().filter_map(Open::unlocked).map(describe);

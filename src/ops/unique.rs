@@ -9,12 +9,10 @@
 //! way, the btree checks again, as it does for a deferred constraint.
 
 use super::scan::Answer;
-use crate::index::entry::RowEntries;
 use crate::index::facts::OpenIndex;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::pg::Server;
 use crate::pg::allocation::Growing;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::Values;
 use crate::pg::local::{Borrowing, Local, OnLoan};
 use crate::pg::memory::Scratch;
@@ -72,7 +70,7 @@ pub fn around_insert(
     let is_whole = || (0..index.facts.key_count()).all(|at| check.entry.get(at).is_some());
     let needs_verdicts = !index.facts.code.is_steady && !index.facts.is_believed;
     if needs_verdicts && is_whole() && !testing::is_mode("late_verdicts") {
-        for rival in kind.rivals(check.row(root, scratch), &check.entry) {
+        for rival in kind.rivals(check.examiner.maker.row(root, scratch), &check.entry) {
             check.judge(rival);
         }
     }
@@ -85,28 +83,21 @@ pub fn around_insert(
                 && scratch.outside(|| RUNNING.lend(&mut check, || insert(UNIQUE_CHECK_EXISTING)));
     }
     if check.stale.len() >= WORTH_DELETING && !testing::is_disabled("unique_cleanup") {
+        let maker = &check.examiner.maker;
         for &root in check.stale.iter() {
-            kind.make_way(check.row(root, &Scratch::enter()), &check.entry);
+            kind.make_way(maker.row(root, &Scratch::enter()), &check.entry);
         }
     }
     is_unique
 }
 
 impl Check<'_> {
-    fn row<'r>(&'r self, root: Tid, scratch: &'r Scratch) -> RowEntries<'r> {
-        RowEntries {
-            maker: &self.examiner.maker,
-            root,
-            scratch,
-        }
-    }
-
     /// Judges the versions of a chain that a check would see now, and says whether one is in the
     /// way. No buffer may be locked.
     #[cold]
     fn judge(&mut self, root: Tid) -> bool {
         let table = self.examiner.maker.table;
-        let page = Pinned::read(table, root.block, Strategy::NORMAL);
+        let page = table.pin(root.block);
         let lock = page.share();
         let is_noted = lock.page().note().meets(self.examiner.maker.facts.mask);
         let versions = Vec::from_iter(

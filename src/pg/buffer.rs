@@ -39,16 +39,11 @@ impl Pinned {
         // The highest number would ask the server to extend the relation.
         assert_ne!(block, Block::MAX, "invalid block number");
         let mode = pg_sys::ReadBufferMode::RBM_NORMAL;
+        let (rel, ring) = (rel.raw(), strategy.0);
         // SAFETY: the relation is open, and the read gives us a pin.
-        unsafe {
-            Self::adopt(pg_sys::ReadBufferExtended(
-                rel.raw(),
-                MAIN_FORKNUM,
-                block,
-                mode,
-                strategy.0,
-            ))
-        }
+        let buffer = unsafe { pg_sys::ReadBufferExtended(rel, MAIN_FORKNUM, block, mode, ring) };
+        // SAFETY: that pin.
+        unsafe { Self::adopt(buffer) }
     }
 
     /// Pins a page only if that needs no wait for the disk.
@@ -63,7 +58,7 @@ impl Pinned {
         match compat::pin_if_still_there(rel, block, buffer) {
             // SAFETY: the pin is ours.
             true => unsafe { Self::adopt(buffer) },
-            false => Self::read(rel, block, Strategy::NORMAL),
+            false => rel.pin(block),
         }
     }
 
@@ -85,10 +80,8 @@ impl Pinned {
     #[inline]
     pub unsafe fn borrow<'a>(buffer: Buffer) -> Borrowed<'a> {
         // SAFETY: the result never releases the pin.
-        Borrowed(
-            ManuallyDrop::new(unsafe { Self::adopt(buffer) }),
-            PhantomData,
-        )
+        let pinned = unsafe { Self::adopt(buffer) };
+        Borrowed(ManuallyDrop::new(pinned), PhantomData)
     }
 
     pub fn raw(&self) -> Buffer {

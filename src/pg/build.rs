@@ -82,11 +82,8 @@ impl<'a> BuildScan<'a> {
                 Source::InOrder(snapshot) => begin(snapshot, false),
                 Source::Build { given, blocks } => {
                     let snapshot = own_snapshot.unwrap_or(&raw mut pg_sys::SnapshotAnyData);
-                    let scan = if given.is_null() {
-                        begin(snapshot, blocks.is_none())
-                    } else {
-                        given
-                    };
+                    let scan = Some(given).filter(|given| !given.is_null());
+                    let scan = scan.unwrap_or_else(|| begin(snapshot, blocks.is_none()));
                     blocks
                         .inspect(|&(first, count)| pg_sys::heap_setscanlimits(scan, first, count));
                     scan
@@ -120,10 +117,8 @@ impl<'a> BuildScan<'a> {
         // SAFETY: a parallel scan's shared state is that of a block-based table.
         unsafe {
             let heap = &*self.scan.cast::<HeapScanDescData>();
-            match (*self.scan)
-                .rs_parallel
-                .cast::<pg_sys::ParallelBlockTableScanDescData>()
-            {
+            let shared = (*self.scan).rs_parallel;
+            match shared.cast::<pg_sys::ParallelBlockTableScanDescData>() {
                 shared if shared.is_null() => (heap.rs_startblock, heap.rs_nblocks),
                 shared => ((*shared).phs_startblock, (*shared).phs_nblocks),
             }
@@ -150,14 +145,8 @@ impl<'a> BuildScan<'a> {
         if is_first_of_page {
             self.find_roots();
             let (start, total) = self.extent();
-            self.report(
-                pg_sys::PROGRESS_SCAN_BLOCKS_DONE,
-                if tid.block >= start {
-                    tid.block - start
-                } else {
-                    total - start + tid.block
-                },
-            );
+            let done = (tid.block.checked_sub(start)).unwrap_or_else(|| total - start + tid.block);
+            self.report(pg_sys::PROGRESS_SCAN_BLOCKS_DONE, done);
         }
         Some(Found {
             tid,
@@ -212,6 +201,7 @@ impl<'a> BuildScan<'a> {
     pub fn add(&mut self, root: Tid, is_alive: bool) -> bool {
         assert!(self.block.is_some());
         let (mut datums, mut nulls) = ([Datum::from(0usize); MAX_COLUMNS], [true; MAX_COLUMNS]);
+        let (datums, nulls) = (datums.as_mut_ptr(), nulls.as_mut_ptr());
         // SAFETY: the slot holds a row, and results last until the next reset.
         unsafe {
             let context = (*self.state).es_per_tuple_exprcontext;
@@ -221,15 +211,9 @@ impl<'a> BuildScan<'a> {
             {
                 return false;
             }
-            pg_sys::FormIndexDatum(
-                self.info,
-                self.slot.raw(),
-                self.state,
-                datums.as_mut_ptr(),
-                nulls.as_mut_ptr(),
-            );
+            pg_sys::FormIndexDatum(self.info, self.slot.raw(), self.state, datums, nulls);
         }
-        (self.sink)(root, datums.as_mut_ptr(), nulls.as_mut_ptr(), is_alive);
+        (self.sink)(root, datums, nulls, is_alive);
         true
     }
 

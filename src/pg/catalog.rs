@@ -1,23 +1,34 @@
 //! Hiding an index from old snapshots, and invalidations.
 
 use super::compat;
+use super::index_row::checks_xmin;
 use super::relation::Rel;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
 
 pub(super) const INDEX_CACHE: i32 = pg_sys::SysCacheIdentifier::INDEXRELID as i32;
 
+/// The transaction that wrote an open index's row of `pg_index`.
+pub fn writer_of(index: Rel<'_>) -> pg_sys::TransactionId {
+    // SAFETY: an open index keeps that row.
+    unsafe { pg_sys::HeapTupleHeaderGetXmin((*(*index.raw()).rd_indextuple).t_data) }
+}
+
 /// Whether an open index must not be used by a snapshot that began at `xmin`.
 pub fn is_hidden_from(index: Rel<'_>, xmin: pg_sys::TransactionId) -> bool {
-    // SAFETY: an open index keeps its row of `pg_index`.
-    unsafe {
-        let index = &*index.raw();
-        (*index.rd_index).indcheckxmin
-            && !pg_sys::TransactionIdPrecedes(
-                pg_sys::HeapTupleHeaderGetXmin((*index.rd_indextuple).t_data),
-                xmin,
-            )
-    }
+    // SAFETY: compares two numbers.
+    checks_xmin(index) && !unsafe { pg_sys::TransactionIdPrecedes(writer_of(index), xmin) }
+}
+
+/// A relation's row of `pg_class`, as the cache has it.
+pub fn class_of(oid: Oid) -> Option<pg_sys::FormData_pg_class> {
+    let _scratch = super::memory::Scratch::enter();
+    let row = compat::try_syscache_copy(pg_sys::SysCacheIdentifier::RELOID as i32, oid)?;
+    let mut class = pg_sys::FormData_pg_class::default();
+    let fixed = std::mem::offset_of!(pg_sys::FormData_pg_class, relminmxid) + size_of::<u32>();
+    // SAFETY: only the row's fixed part is read.
+    unsafe { pg_sys::heap_tuple_get_struct::<u8>(row).copy_to((&raw mut class).cast(), fixed) };
+    Some(class)
 }
 
 pub fn is_index(oid: pg_sys::Oid) -> bool {
@@ -27,9 +38,7 @@ pub fn is_index(oid: pg_sys::Oid) -> bool {
 
 /// Whether this transaction has hidden an open index.
 pub fn is_newly_hidden(index: Rel<'_>) -> bool {
-    // SAFETY: an open index keeps its row of `pg_index`.
-    let writer = unsafe { pg_sys::HeapTupleHeaderGetXmin((*(*index.raw()).rd_indextuple).t_data) };
-    super::index_row::checks_xmin(index) && super::visibility::is_own(writer.into())
+    checks_xmin(index) && super::visibility::is_own(writer_of(index).into())
 }
 
 /// Makes this transaction's changes to the catalogs visible to itself.
@@ -71,10 +80,8 @@ pub fn on_invalidation(forget: fn(Oid)) {
         // SAFETY: the same argument.
         unsafe { callback(forget, Oid::INVALID) }
     }
-    let (casts, forget) = (
-        pg_sys::SysCacheIdentifier::CASTSOURCETARGET,
-        (forget as usize).into(),
-    );
+    let casts = pg_sys::SysCacheIdentifier::CASTSOURCETARGET;
+    let forget = (forget as usize).into();
     // SAFETY: libraries are never unloaded.
     unsafe {
         pg_sys::CacheRegisterRelcacheCallback(Some(callback), forget);

@@ -66,8 +66,7 @@ pub fn ask_earlier_catalogs(query: &str, one: Oid, many: Vec<Oid>) -> Option<Str
             pg_sys::SPI_execute_with_args(query.as_ptr(), 2, types, values, null(), true, 0);
             (pg_sys::SPI_processed > 0).then(|| {
                 let rows = &*pg_sys::SPI_tuptable;
-                let value = CStr::from_ptr(pg_sys::SPI_getvalue(*rows.vals, rows.tupdesc, 1));
-                value.to_string_lossy().into_owned()
+                super::text_at(pg_sys::SPI_getvalue(*rows.vals, rows.tupdesc, 1))
             })
         };
         as_owner(catalog.rel(), || {

@@ -28,12 +28,9 @@ pub fn corrupted(message: String) -> ! {
 
 #[track_caller]
 pub fn in_no_chain(table: Rel<'_>, row: Tid) -> ! {
-    corrupted(format!(
-        "row ({},{}) of table \"{}\" is in no chain",
-        row.block,
-        row.offset,
-        table.name()
-    ))
+    let Tid { block, offset } = row;
+    let message = format!("row ({block},{offset}) of table \"{table}\" is in no chain");
+    corrupted(message)
 }
 
 /// The only errors that are survived without a subtransaction. The server raises them holding

@@ -6,7 +6,7 @@ use super::memory::{Context, Scratch};
 use super::relation::Rel;
 use super::row::Row;
 use super::tree::Tree;
-use super::{compat, index_row, list_cells, lock_order, zone};
+use super::{Finally, compat, index_row, list_cells, lock_order, zone};
 use pgrx::pg_sys::{self, Datum, ExprState};
 use std::cell::{Cell, OnceCell};
 
@@ -25,20 +25,12 @@ pub struct Program {
 }
 
 /// Tells one statement of one user from any other in this backend.
-#[derive(PartialEq, Eq)]
-struct Statement(u32, pg_sys::CommandId, pg_sys::Oid);
+type Statement = (u32, pg_sys::CommandId, pg_sys::Oid);
 
-impl Statement {
-    fn current() -> Self {
-        // SAFETY: reads the state of the running transaction.
-        unsafe {
-            Self(
-                compat::own_local_xid(),
-                pg_sys::GetCurrentCommandId(false),
-                pg_sys::GetUserId(),
-            )
-        }
-    }
+fn current_statement() -> Statement {
+    // SAFETY: reads the state of the running transaction.
+    let (command, user) = unsafe { (pg_sys::GetCurrentCommandId(false), pg_sys::GetUserId()) };
+    (compat::own_local_xid(), command, user)
 }
 
 /// For code that has been judged to be the server's own.
@@ -50,25 +42,14 @@ pub struct BuiltIn {
     pub pins_utc: bool,
 }
 
-/// Lends the superuser's privileges until it is dropped, also by an error.
-struct Privileged(pg_sys::Oid, i32);
-
-impl Privileged {
-    fn begin() -> Self {
-        let mut outer = Self(pg_sys::Oid::INVALID, 0);
-        // SAFETY: `drop` puts both back.
-        unsafe {
-            pg_sys::GetUserIdAndSecContext(&mut outer.0, &mut outer.1);
-            pg_sys::SetUserIdAndSecContext(pg_sys::BOOTSTRAP_SUPERUSERID.into(), outer.1);
-        }
-        outer
-    }
-}
-
-impl Drop for Privileged {
-    fn drop(&mut self) {
-        // SAFETY: only sets two variables.
-        unsafe { pg_sys::SetUserIdAndSecContext(self.0, self.1) }
+/// Lends the superuser's privileges until the result is dropped, also by an error.
+fn privileged() -> Finally<impl FnMut()> {
+    let (mut user, mut context) = (pg_sys::Oid::INVALID, 0);
+    // SAFETY: these only read and set two variables.
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
+        pg_sys::SetUserIdAndSecContext(pg_sys::BOOTSTRAP_SUPERUSERID.into(), context);
+        Finally(move || pg_sys::SetUserIdAndSecContext(user, context))
     }
 }
 
@@ -90,7 +71,7 @@ impl Program {
                     pg_sys::RelationGetIndexPredicate(index.raw()),
                 ],
             };
-            let _privileged = built_in.map(|_| Privileged::begin());
+            let _privileged = built_in.map(|_| privileged());
             (
                 keys,
                 built_in.map_or_else(OnceCell::new, |_| compile_each(keys).into()),
@@ -103,7 +84,7 @@ impl Program {
             expressions,
             predicate,
             context,
-            compiled_for: Statement::current(),
+            compiled_for: current_statement(),
             is_spoiled: Cell::new(false),
             memory,
         }
@@ -112,7 +93,7 @@ impl Program {
     /// Whether it was compiled in this statement, for this user. A user's
     /// functions expect no longer a life, and privileges are checked at compiling.
     pub fn is_of_this_statement(&self) -> bool {
-        self.compiled_for == Statement::current()
+        self.compiled_for == current_statement()
     }
 
     /// Whether `row` meets the predicate, if there is one.
@@ -187,7 +168,7 @@ unsafe fn simplify(index: Rel<'_>, built_in: BuiltIn) -> [*mut pg_sys::List; 2] 
             if !tree.is_null() && !(built_in.confirm)(&Tree::read(tree)) {
                 raise(
                     pgrx::PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
-                    format!("the code of index \"{}\" has changed", index.name()),
+                    format!("the code of index \"{index}\" has changed"),
                     "Retry the transaction.",
                 );
             }

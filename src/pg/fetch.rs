@@ -62,15 +62,12 @@ impl Call {
     /// The arguments must be valid, and an error be free to jump over the caller.
     #[inline(always)]
     unsafe fn make<T>(self, whole: *mut Whole<T>) -> bool {
-        let Self {
-            tid,
-            snapshot,
-            slot,
-            call_again,
-            all_dead,
-        } = self;
         // SAFETY: the caller's promise.
-        unsafe { ((*whole).heap_fetch)(whole.cast(), tid, snapshot, slot, call_again, all_dead) }
+        unsafe {
+            let (fetch, state) = ((*whole).heap_fetch, whole.cast());
+            let (again, dead) = (self.call_again, self.all_dead);
+            fetch(state, self.tid, self.snapshot, self.slot, again, dead)
+        }
     }
 }
 
@@ -315,11 +312,8 @@ impl<'a, T> Fetch<'a, T, Asked> {
             ..self.whole().call
         };
         // SAFETY: as in `answer`.
-        unsafe { pg_guard_ffi_boundary(|| call.make(self.0)) }.then_some(Fetch(
-            self.0,
-            Answered(false),
-            PhantomData,
-        ))
+        let found = unsafe { pg_guard_ffi_boundary(|| call.make(self.0)) };
+        found.then_some(Fetch(self.0, Answered(false), PhantomData))
     }
 
     /// Lets go of the version that was found, if any.

@@ -56,13 +56,8 @@ impl IndexRow {
                 is_deferrable: !(*row).indimmediate,
                 is_exclusion: (*row).indisexclusion,
                 key_count: (*row).indnkeyatts as usize,
-                sources: numbers
-                    .iter()
-                    .map(|&n| (n > 0).then_some(n as Column))
-                    .collect(),
-                results: results
-                    .map(|cell| storage_of_result(cell.ptr_value.cast()))
-                    .collect(),
+                sources: Vec::from_iter(numbers.iter().map(|&n| (n > 0).then_some(n as Column))),
+                results: Vec::from_iter(results.map(|it| storage_of_result(it.ptr_value.cast()))),
                 expressions,
                 predicate,
             }
@@ -86,31 +81,16 @@ pub fn checks_xmin(index: Rel<'_>) -> bool {
 
 /// Copies of an index's expressions and of its predicate, or nulls, as they were written.
 pub fn written_trees(index: Rel<'_>) -> [*mut Node; 2] {
-    let fields = [
-        pg_sys::Anum_pg_index_indexprs,
-        pg_sys::Anum_pg_index_indpred,
-    ];
-    // SAFETY: both fields hold trees.
-    fields.map(|field| unsafe { written_tree(index, field) })
-}
-
-/// # Safety
-/// `field` must be a field of `pg_index` that holds a tree.
-unsafe fn written_tree(index: Rel<'_>, field: u32) -> *mut Node {
-    let mut is_null = false;
-    // SAFETY: an open index keeps its row of `pg_index`.
-    unsafe {
-        let text = pg_sys::SysCacheGetAttr(
-            INDEX_CACHE,
-            (*index.raw()).rd_indextuple,
-            field as i16,
-            &mut is_null,
-        );
-        if is_null {
-            return std::ptr::null_mut();
+    use pg_sys::{Anum_pg_index_indexprs as KEYS, Anum_pg_index_indpred as PREDICATE};
+    // SAFETY: an open index keeps its row of `pg_index`, and both fields hold trees.
+    [KEYS, PREDICATE].map(|field| unsafe {
+        let (row, mut is_null) = ((*index.raw()).rd_indextuple, false);
+        let text = pg_sys::SysCacheGetAttr(INDEX_CACHE, row, field as i16, &mut is_null);
+        match is_null {
+            true => std::ptr::null_mut(),
+            false => pg_sys::stringToNode(pg_sys::text_to_cstring(text.cast_mut_ptr())).cast(),
         }
-        pg_sys::stringToNode(pg_sys::text_to_cstring(text.cast_mut_ptr())).cast()
-    }
+    })
 }
 
 /// # Safety
@@ -120,12 +100,8 @@ unsafe fn columns_in(tree: *mut Node, table: Rel<'_>) -> Vec<Column> {
     // SAFETY: the set holds column numbers, shifted past the system columns.
     unsafe {
         pg_sys::pull_varattnos(tree, 1, &mut used);
-        let uses = |column: Column| {
-            pg_sys::bms_is_member(
-                i32::from(column) - pg_sys::FirstLowInvalidHeapAttributeNumber,
-                used,
-            )
-        };
+        let lowest = pg_sys::FirstLowInvalidHeapAttributeNumber;
+        let uses = |column: Column| pg_sys::bms_is_member(i32::from(column) - lowest, used);
         let whole_row = uses(0);
         (1..=table.column_count())
             .filter(|&column| whole_row || uses(column))
@@ -136,17 +112,8 @@ unsafe fn columns_in(tree: *mut Node, table: Rel<'_>) -> Vec<Column> {
 /// # Safety
 /// `expression` must be valid.
 unsafe fn storage_of_result(expression: *const Node) -> Storage {
-    let mut storage = Storage {
-        len: 0,
-        by_value: false,
-    };
+    let (mut len, mut by_value) = (0, false);
     // SAFETY: every expression has a type.
-    unsafe {
-        pg_sys::get_typlenbyval(
-            pg_sys::exprType(expression),
-            &mut storage.len,
-            &mut storage.by_value,
-        )
-    };
-    storage
+    unsafe { pg_sys::get_typlenbyval(pg_sys::exprType(expression), &mut len, &mut by_value) };
+    Storage { len, by_value }
 }

@@ -1,4 +1,4 @@
-//! Assertions of the lock order in `docs/design.md`. Only test builds make them.
+//! Assertions of the lock order in `docs/design/source.md`. Only test builds make them.
 
 use super::local::Local;
 use std::cell::Cell;
@@ -49,41 +49,33 @@ impl Drop for Held {
     }
 }
 
+#[track_caller]
+fn refuse(is_broken: impl FnOnce() -> bool, what: &str) {
+    assert!(!(IS_CHECKED && is_broken()), "lock order: {what}");
+}
+
 /// Before another page is locked.
-#[inline]
 #[track_caller]
 pub fn no_table_page_is_locked() {
-    assert!(
-        !IS_CHECKED || TABLE_PAGES.get() == 0,
-        "lock order: a table page is locked"
-    );
+    refuse(|| TABLE_PAGES.get() > 0, "a table page is locked");
 }
 
 /// Before an index is searched, or an error caught.
-#[inline]
 #[track_caller]
 pub fn no_page_is_locked() {
     no_table_page_is_locked();
-    assert!(
-        !IS_CHECKED || !super::buffer::lock_may_be_held(),
-        "lock order: a page is locked"
-    );
+    refuse(super::buffer::lock_may_be_held, "a page is locked");
 }
 
 /// Before an expression is run. VACUUM waits for a bucket's pin, unseen by the deadlock check.
-#[inline]
 #[track_caller]
 pub fn may_run_code() {
     no_table_page_is_locked();
-    assert!(
-        !IS_CHECKED || BUCKETS.get() == 0,
-        "lock order: a hash bucket is pinned"
-    );
+    refuse(|| BUCKETS.get() > 0, "a hash bucket is pinned");
 }
 
 /// Before anything that may wait for a heavyweight lock. A wait under a page's
 /// lock is seen by no deadlock check, and can't be cancelled.
-#[inline]
 #[track_caller]
 pub fn may_wait() {
     no_page_is_locked();
@@ -91,7 +83,6 @@ pub fn may_wait() {
 }
 
 /// Before an external value is read.
-#[inline]
 #[track_caller]
 pub fn may_read_toast() {
     no_table_page_is_locked();

@@ -138,6 +138,14 @@ pub fn is_in_transaction() -> bool {
     unsafe { pg_sys::IsTransactionState() }
 }
 
+/// # Safety
+/// `start` must be that of a C string.
+pub unsafe fn text_at(start: *const std::ffi::c_char) -> String {
+    // SAFETY: the caller's promise.
+    let text = unsafe { std::ffi::CStr::from_ptr(start) };
+    text.to_string_lossy().into_owned()
+}
+
 /// The cells of a server list, which may be null.
 ///
 /// # Safety

@@ -1,6 +1,6 @@
 //! Where heap puts its next row: the backend's target page, and the free space map.
 
-use super::buffer::{Pinned, Strategy};
+use super::buffer::Pinned;
 use super::relation::Rel;
 use super::{compat, lock_order};
 use pgrx::pg_sys::{self, Oid};
@@ -82,12 +82,12 @@ impl Placement<'_> {
 
     /// [`free_on`] one of them.
     pub fn free_on(self, block: Block) -> usize {
-        free_on(&Pinned::read(self.0, block, Strategy::NORMAL))
+        free_on(&self.0.pin(block))
     }
 
     /// The size of a page's smallest row, if it has any.
     pub fn smallest_on(self, block: Block) -> Option<usize> {
-        let page = Pinned::read(self.0, block, Strategy::NORMAL);
+        let page = self.0.pin(block);
         let lock = page.share();
         let sizes = lock.page().versions().map(|version| version.bytes.len());
         sizes.min().map(|size| size.next_multiple_of(8))

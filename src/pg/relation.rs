@@ -1,13 +1,13 @@
 //! Open tables and indexes.
 
+use super::buffer::{Pinned, Strategy};
 use super::compat;
 use super::datum::{Storage, Values};
 use super::memory::Scratch;
 use super::unguarded;
-use super::{lock_order, oids_in};
+use super::{lock_order, oids_in, text_at};
 use crate::pg::ServerTid;
 use pgrx::pg_sys::{self, Oid};
-use std::ffi::CStr;
 use std::marker::PhantomData;
 use warm_format::columns::Column;
 use warm_format::index_page::Key;
@@ -17,6 +17,13 @@ use warm_format::{Block, Tid};
 /// A table or index that stays open for `'a`.
 #[derive(Clone, Copy)]
 pub struct Rel<'a>(pg_sys::Relation, PhantomData<&'a ()>);
+
+impl std::fmt::Display for Rel<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // SAFETY: a name ends in a zero byte.
+        out.write_str(&self.class(|class| unsafe { text_at(class.relname.data.as_ptr()) }))
+    }
+}
 
 impl Rel<'_> {
     /// # Safety
@@ -57,23 +64,14 @@ impl Rel<'_> {
         self.class(|class| class.relam)
     }
 
-    pub fn name(self) -> String {
-        self.class(|class| {
-            // SAFETY: a name ends in a zero byte.
-            unsafe { CStr::from_ptr(class.relname.data.as_ptr()) }
-                .to_string_lossy()
-                .into_owned()
-        })
+    pub fn schema(self) -> String {
+        let (schema, _scratch) = (self.class(|class| class.relnamespace), Scratch::enter());
+        // SAFETY: the schema of an open relation exists.
+        unsafe { text_at(pg_sys::get_namespace_name(schema)) }
     }
 
-    pub fn schema(self) -> String {
-        // SAFETY: the schema of an open relation exists; its name is a copy.
-        unsafe {
-            let name = pg_sys::get_namespace_name(self.class(|class| class.relnamespace));
-            let owned = CStr::from_ptr(name).to_string_lossy().into_owned();
-            pg_sys::pfree(name.cast());
-            owned
-        }
+    pub fn pin(self, block: Block) -> Pinned {
+        Pinned::read(self, block, Strategy::NORMAL)
     }
 
     #[inline]
@@ -150,19 +148,17 @@ impl Rel<'_> {
         }
     }
 
+    pub fn storages(self) -> Vec<Storage> {
+        Vec::from_iter((1..=self.column_count()).map(|column| self.storage(column)))
+    }
+
     /// `None` unless `column` and all before it have a fixed length.
     pub fn fixed_place(self, column: Column) -> Option<FixedPlace> {
         let (mut start, mut len) = (0u16, 0);
         for each in 1..=column {
-            let attribute = compat::attribute(self, each);
-            let alignment = match attribute.attalign as u8 {
-                pg_sys::TYPALIGN_CHAR => 1,
-                pg_sys::TYPALIGN_SHORT => pg_sys::ALIGNOF_SHORT,
-                pg_sys::TYPALIGN_INT => pg_sys::ALIGNOF_INT,
-                _ => pg_sys::ALIGNOF_DOUBLE,
-            };
-            start = (start.checked_add(len)?).checked_next_multiple_of(alignment as u16)?;
-            len = attribute.attlen.try_into().ok()?;
+            let alignment = super::inspect::alignment(self, each) as u16;
+            start = (start.checked_add(len)?).checked_next_multiple_of(alignment)?;
+            len = self.storage(each).len.try_into().ok()?;
         }
         Some(FixedPlace { column, start, len })
     }
@@ -226,13 +222,8 @@ impl Rel<'_> {
             // SAFETY: the entry is aligned, and the arrays have room for any
             // index's columns. The values point into the entry.
             _ => unsafe {
-                let (datums, nulls) = values.raw_mut();
-                unguarded::index_deform_tuple(
-                    entry.cast_mut().cast(),
-                    (*self.0).rd_att,
-                    datums,
-                    nulls,
-                );
+                let ((datums, nulls), entry) = (values.raw_mut(), entry.cast_mut().cast());
+                unguarded::index_deform_tuple(entry, (*self.0).rd_att, datums, nulls);
             },
         }
         values
@@ -257,26 +248,11 @@ impl Rel<'_> {
         unique: bool,
     ) {
         use pg_sys::IndexUniqueCheck::{UNIQUE_CHECK_NO, UNIQUE_CHECK_YES};
-        let check = if unique {
-            UNIQUE_CHECK_YES
-        } else {
-            UNIQUE_CHECK_NO
-        };
+        let check = [UNIQUE_CHECK_NO, UNIQUE_CHECK_YES][usize::from(unique)];
+        let ((datums, nulls), tid) = (values.raw(), &mut tid.raw());
         lock_order::may_wait();
         // SAFETY: both relations are open and locked.
-        unsafe {
-            let (datums, nulls) = values.raw();
-            pg_sys::index_insert(
-                self.0,
-                datums,
-                nulls,
-                &mut tid.raw(),
-                table.0,
-                check,
-                false,
-                info,
-            );
-        }
+        unsafe { pg_sys::index_insert(self.0, datums, nulls, tid, table.0, check, false, info) };
     }
 
     /// Runs `work` under a writer's lock on this relation, unless that means waiting.
@@ -326,12 +302,12 @@ impl Open {
         Self(unsafe { pg_sys::index_open(oid, mode) }, mode)
     }
 
-    /// Opens an index of a locked table, under a writer's lock that lasts for the transaction.
-    pub fn for_writers(oid: Oid) -> Option<Self> {
+    /// Opens any relation under a lock that lasts for the transaction; `None` if it is gone.
+    pub fn locked(oid: Oid, mode: u32) -> Option<Self> {
         lock_order::may_wait();
-        // SAFETY: any oid can be locked.
-        unsafe { pg_sys::LockRelationOid(oid, pg_sys::RowExclusiveLock as pg_sys::LOCKMODE) };
-        Self::unlocked(oid)
+        // SAFETY: gives null or an entry with a reference for us.
+        let raw = unsafe { pg_sys::try_relation_open(oid, mode as pg_sys::LOCKMODE) };
+        (!raw.is_null()).then(|| Self(raw, pg_sys::NoLock as pg_sys::LOCKMODE))
     }
 
     /// Opens a locked table, or one of its indexes for its definition alone, which

@@ -7,7 +7,6 @@ use super::toast;
 use super::unguarded;
 use super::visibility::heap_tuple;
 use pgrx::pg_sys;
-use std::marker::PhantomData;
 use warm_format::Block;
 use warm_format::columns::Column;
 use warm_format::page::{FixedPlace, Version};
@@ -17,7 +16,6 @@ use warm_format::page::{FixedPlace, Version};
 pub struct Row<'a> {
     slot: *mut pg_sys::TupleTableSlot,
     storages: &'a [Storage],
-    contents: PhantomData<&'a ()>,
 }
 
 impl<'a> Row<'a> {
@@ -25,11 +23,7 @@ impl<'a> Row<'a> {
     /// `slot` must hold one row for `'a`, whose columns have these storages.
     #[inline]
     pub unsafe fn from_slot(slot: *mut pg_sys::TupleTableSlot, storages: &'a [Storage]) -> Self {
-        Self {
-            slot,
-            storages,
-            contents: PhantomData,
-        }
+        Self { slot, storages }
     }
 
     pub(super) fn slot(self) -> *mut pg_sys::TupleTableSlot {
@@ -147,6 +141,8 @@ impl KeyColumn {
 pub struct RowReader {
     slot: *mut pg_sys::TupleTableSlot,
     tuple: *mut pg_sys::HeapTupleData,
+    table: pg_sys::Oid,
+    storages: Vec<Storage>,
     _memory: Context,
 }
 
@@ -165,25 +161,21 @@ impl RowReader {
         Self {
             slot,
             tuple,
+            table: table.oid(),
+            storages: table.storages(),
             _memory: memory,
         }
     }
 
     /// The row in a version of the table that the reader was made for.
     #[inline]
-    pub fn read<'a>(
-        &'a mut self,
-        table: Rel<'_>,
-        block: Block,
-        version: Version<'a>,
-        storages: &'a [Storage],
-    ) -> Row<'a> {
+    pub fn read<'a>(&'a mut self, block: Block, version: Version<'a>) -> Row<'a> {
         // SAFETY: the slot does not own the tuple, and is only read while the
         // version and the reader are borrowed.
         unsafe {
-            self.tuple.write(heap_tuple(table, block, version));
+            self.tuple.write(heap_tuple(self.table, block, version));
             unguarded::ExecStoreHeapTuple(self.tuple, self.slot, false);
-            Row::from_slot(self.slot, storages)
+            Row::from_slot(self.slot, &self.storages)
         }
     }
 }

@@ -28,17 +28,12 @@ pub fn read_past(table: Rel<'_>, page: &Pinned, visible: &[Offset], snapshot: Sn
     let (block, lock) = (page.block(), page.share());
     for &offset in visible {
         for later in lock.page().chain_from(lock.page().version(offset)).skip(1) {
-            let mut tuple = heap_tuple(table, block, later);
+            let mut tuple = heap_tuple(table.oid(), block, later);
             // SAFETY: the version is on the locked page. The server ignores any
             // snapshot but an MVCC one.
             unsafe {
-                pg_sys::HeapCheckForSerializableConflictOut(
-                    false,
-                    table.raw(),
-                    &mut tuple,
-                    page.raw(),
-                    snapshot.0,
-                )
+                let check = pg_sys::HeapCheckForSerializableConflictOut;
+                check(false, table.raw(), &mut tuple, page.raw(), snapshot.0)
             };
         }
     }

@@ -53,7 +53,7 @@ impl Snapshot<'_> {
         block: Block,
         version: Version<'_>,
     ) -> bool {
-        let mut tuple = heap_tuple(table, block, version);
+        let mut tuple = heap_tuple(table.oid(), block, version);
         // SAFETY: the version is on the page, whose lock allows setting hint bits.
         unsafe { pg_sys::HeapTupleSatisfiesVisibility(&mut tuple, self.0, page.pinned().raw()) }
     }

@@ -1,6 +1,6 @@
 //! What becomes of row versions, and the visibility map.
 
-use super::buffer::{Exclusive, Locked, Pinned, Strategy};
+use super::buffer::{Exclusive, Locked, Pinned};
 use super::compat;
 use super::relation::Rel;
 use super::unguarded;
@@ -49,7 +49,7 @@ impl<'a> Horizon<'a> {
         if version.is_hinted_live() {
             return Fate::Live;
         }
-        let mut tuple = heap_tuple(self.0, block, version);
+        let mut tuple = heap_tuple(self.0.oid(), block, version);
         let mut deleter = pg_sys::TransactionId::INVALID;
         // SAFETY: the version is on the page, whose lock allows setting hint bits.
         match unsafe {
@@ -113,12 +113,12 @@ pub fn is_own(xid: Xid) -> bool {
 
 /// The server's handle for a version.
 #[inline]
-pub fn heap_tuple(table: Rel<'_>, block: Block, version: Version<'_>) -> pg_sys::HeapTupleData {
+pub fn heap_tuple(table: pg_sys::Oid, block: Block, version: Version<'_>) -> pg_sys::HeapTupleData {
     let offset = version.offset;
     pg_sys::HeapTupleData {
         t_len: version.bytes.len() as u32,
         t_self: Tid { block, offset }.raw(),
-        t_tableOid: table.oid(),
+        t_tableOid: table,
         t_data: version.bytes.as_ptr().cast_mut().cast(),
     }
 }
@@ -214,7 +214,7 @@ pub fn unsettled_among(table: Rel<'_>, blocks: Range<Block>) -> impl Iterator<It
 /// Whether some page of `table` has a note that meets `mask`.
 pub fn has_note(table: Rel<'_>, mask: Mask) -> bool {
     unsettled_blocks(table).any(|block| {
-        let page = Pinned::read(table, block, Strategy::NORMAL);
+        let page = table.pin(block);
         page.share().page().note().meets(mask)
     })
 }

@@ -49,13 +49,10 @@ impl Locked<'_, Exclusive> {
                 // note is stored in one piece, for those who peek at it.
                 unsafe {
                     match <[u8; 4]>::try_from(bytes) {
-                        Ok(word) if at % 4 == 0 => page
-                            .add(at)
-                            .cast::<u32>()
-                            .write_volatile(u32::from_le_bytes(word)),
-                        _ => bytes
-                            .as_ptr()
-                            .copy_to_nonoverlapping(page.add(at), bytes.len()),
+                        Ok(word) if at % 4 == 0 => {
+                            (page.add(at).cast::<u32>()).write_volatile(u32::from_le_bytes(word))
+                        }
+                        _ => (page.add(at)).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
                     }
                 }
             }

@@ -15,12 +15,8 @@ pub fn utc_is_true(_: &Scratch) -> bool {
     // SAFETY: the function takes a name and an instant, and returns a time by value.
     unsafe {
         let name = pg_sys::cstring_to_text(c"UTC".as_ptr()).into();
-        [0, HALF_A_YEAR]
-            .map(Datum::from)
-            .into_iter()
-            .all(|instant| {
-                pg_sys::OidFunctionCall2Coll(convert, Oid::INVALID, name, instant) == instant
-            })
+        let in_utc = |instant| pg_sys::OidFunctionCall2Coll(convert, Oid::INVALID, name, instant);
+        ([0, HALF_A_YEAR].map(Datum::from).into_iter()).all(|instant| in_utc(instant) == instant)
     }
 }
 

@@ -24,16 +24,15 @@ type Mapping<T> = OnceCell<Option<&'static T>>;
 
 const SLOTS: usize = 256;
 
-/// The tables' slots, and the clock.
-fn board() -> Option<&'static [AtomicU64]> {
-    static BOARD: Local<Mapping<[AtomicU64]>> = Local::new(OnceCell::new());
-    *BOARD.get_or_init(|| shmem::fixed_words(c"warm_am signals 256x5+1", SLOTS * 5 + 1))
+fn slots_and_clock() -> Option<&'static [AtomicU64]> {
+    static WORDS: Local<Mapping<[AtomicU64]>> = Local::new(OnceCell::new());
+    *WORDS.get_or_init(|| shmem::fixed_words(c"warm_am signals 256x5+1", SLOTS * 5 + 1))
 }
 
 /// `None` for every process alike, if the server has no memory to spare. No buffer may be locked.
 #[inline]
 pub fn of(table: Oid) -> Option<Signals> {
-    let (slots, [clock]) = board()?.as_chunks() else {
+    let (slots, [clock]) = slots_and_clock()?.as_chunks() else {
         unreachable!("one word follows the slots")
     };
     let place = shmem::scatter(shmem::table_id(table));
@@ -44,7 +43,7 @@ pub fn of(table: Oid) -> Option<Signals> {
 /// must be dropped before the transaction ends. No buffer may be locked.
 pub fn claim(signals: Signals, blocks: Block) -> Option<Claim<Server>> {
     let number = (0..RECENT_TABLES).find(|&number| object_lock::claim(number as u32))?;
-    Claim::take(signals, number, board()?.as_chunks().0, blocks)
+    Claim::take(signals, number, slots_and_clock()?.as_chunks().0, blocks)
 }
 
 /// The same however the values are compressed or padded with blanks. The first `keys` count.

@@ -3,7 +3,6 @@
 use super::index_file::{Entry, Visitor};
 use super::{Damage, Flaw};
 use crate::pg::allocation::Growing;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Value, Values};
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
@@ -87,11 +86,13 @@ impl dyn Entries + '_ {
         entry: Entry<'_>,
         work: impl FnOnce() -> R,
     ) -> Option<R> {
-        let pinned = Pinned::read(rel, entry.block, Strategy::NORMAL);
+        let pinned = rel.pin(entry.block);
         let lock = pinned.share();
         self.page(lock.bytes())?
             .items()
-            .any(|item| item.key.same_bytes(entry.key) && item.tids().any(|tid| tid == entry.root))
+            .any(|item| {
+                item.key.same_bytes(entry.item.key) && item.tids().any(|tid| tid == entry.root)
+            })
             .then(work)
     }
 }

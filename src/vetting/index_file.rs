@@ -1,10 +1,10 @@
 //! Private copies of an index's pages, and the entries on them.
 
 use super::{Damage, Flaw, require};
-use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::buffer::Pinned;
 use crate::pg::relation::Rel;
 use std::cell::Cell;
-use warm_format::index_page::{Key, SPECIAL_AT};
+use warm_format::index_page::{Item, Key, SPECIAL_AT};
 use warm_format::page::{
     DEAD, LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
 };
@@ -17,9 +17,8 @@ pub const META_AT: usize = POINTERS_AT;
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub block: Block,
-    pub key: Key<'a>,
+    pub item: Item<'a>,
     pub root: Tid,
-    pub is_hinted_dead: bool,
 }
 
 pub const CIRCLE: Flaw = "the links between pages run in a circle";
@@ -54,7 +53,7 @@ impl PageCopy {
             && (POINTERS_AT..=upper).contains(&lower)
             && upper <= end
             && lower % POINTER_SIZE == 0;
-        require(is_sound, "the page header is invalid").map_err(|flaw| Damage::of_page(block, flaw))
+        Damage::unless(is_sound, block, "the page header is invalid")
     }
 
     /// The line pointers of a page whose header is sound.
@@ -115,11 +114,9 @@ impl<'a> IndexFile<'a> {
     /// Pins `block`, to which a link on page `from` leads.
     pub fn pin(&self, block: Block, from: Block) -> Result<Pinned, Damage> {
         crate::pg::check_for_interrupts();
-        if self.exceeds(block) {
-            Ok(Pinned::read(self.rel, block, Strategy::NORMAL))
-        } else {
-            Err(Damage::of_page(from, "a link leads beyond the index's end"))
-        }
+        let exists = self.exceeds(block);
+        Damage::unless(exists, from, "a link leads beyond the index's end")?;
+        Ok(self.rel.pin(block))
     }
 
     /// Copies a page of a btree, hash or GiST index.
@@ -131,6 +128,6 @@ impl<'a> IndexFile<'a> {
     /// as the index.
     pub fn count_step(&self, steps: &mut Block, from: Block) -> Result<(), Damage> {
         *steps += 1;
-        require(self.exceeds(*steps), CIRCLE).map_err(|flaw| Damage::of_page(from, flaw))
+        Damage::unless(self.exceeds(*steps), from, CIRCLE)
     }
 }

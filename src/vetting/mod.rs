@@ -44,11 +44,15 @@ impl Damage {
         }
     }
 
-    pub fn raise(self, relation: &str) -> ! {
-        crate::pg::error::corrupted(format!(
-            "block {} of \"{relation}\" is damaged: {}",
-            self.block, self.flaw
-        ))
+    /// Passes if `holds` of the page.
+    pub fn unless(holds: bool, block: Block, flaw: Flaw) -> Result<(), Self> {
+        holds.then_some(()).ok_or(Self::of_page(block, flaw))
+    }
+
+    pub fn raise(self, relation: crate::pg::relation::Rel<'_>) -> ! {
+        let Self { block, flaw, .. } = self;
+        let message = format!("block {block} of \"{relation}\" is damaged: {flaw}");
+        crate::pg::error::corrupted(message)
     }
 }
 

@@ -128,12 +128,9 @@ impl<'a> Table<'a> {
 
         let mut has_external = false;
         self.vet_columns(version, |_| has_external = true)?;
-        require(
-            !has_external || info(version) & HEAP_HASEXTERNAL != 0,
-            "a row is not marked as having TOAST pointers",
-        )?;
-        self.vet_transactions(lock.page(), version)?;
-        Ok(version)
+        let is_marked = !has_external || info(version) & HEAP_HASEXTERNAL != 0;
+        require(is_marked, "a row is not marked as having TOAST pointers")?;
+        (self.vet_transactions(lock.page(), version)).map(|()| version)
     }
 
     /// Also shows `found` each of the version's pointers into the TOAST table.
@@ -146,10 +143,8 @@ impl<'a> Table<'a> {
         let has_nulls = info(version) & HEAP_HASNULL != 0;
         let bitmap = 23..23 + if has_nulls { count.div_ceil(8) } else { 0 };
         let data = usize::from(version.bytes[22]);
-        require(
-            data == bitmap.end.next_multiple_of(8) && data <= version.bytes.len(),
-            "a row's header has an invalid length",
-        )?;
+        let is_sound = data == bitmap.end.next_multiple_of(8) && data <= version.bytes.len();
+        require(is_sound, "a row's header has an invalid length")?;
         let present = has_nulls.then(|| &version.bytes[bitmap]);
         (self.layout).vet_with(count, present, &version.bytes[data..], found)?;
         Ok(())
@@ -158,15 +153,11 @@ impl<'a> Table<'a> {
     /// The server can look up only the ids that it has assigned and still remembers.
     fn vet_transactions(&self, page: Page<'_>, version: Version<'_>) -> Result<(), Flaw> {
         let has = |flags: u32| info(version) & flags != 0;
-        require(
-            self.is_known(version.xmin()),
-            "a row's xmin is out of range",
-        )?;
-        require(
-            (has(HEAP_XMIN_COMMITTED | HEAP_XMIN_INVALID) || !has(HEAP_MOVED))
-                && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI | HEAP_XMAX_INVALID)),
-            "a row's transaction flags contradict each other",
-        )?;
+        let is_known = self.is_known(version.xmin());
+        require(is_known, "a row's xmin is out of range")?;
+        let agree = (has(HEAP_XMIN_COMMITTED | HEAP_XMIN_INVALID) || !has(HEAP_MOVED))
+            && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI | HEAP_XMAX_INVALID));
+        require(agree, "a row's transaction flags contradict each other")?;
         let xmax = read_u32(version.bytes, 4);
         let is_ignored = is_aborted(version) || has(HEAP_XMAX_INVALID);
         let is_sound = if !has(HEAP_XMAX_IS_MULTI) {
@@ -191,12 +182,9 @@ impl<'a> Table<'a> {
             is_own(version.xmin())
                 || !is_ignored && !has(HEAP_XMAX_LOCK_ONLY) && is_own(page.updater(version))
         };
-        require(
-            !has(HEAP_COMBOCID)
-                || !is_ours()
-                || read_u32(version.bytes, 8) < inspect::combined_command_ids(),
-            "a row's command id is out of range",
-        )
+        let exists = || read_u32(version.bytes, 8) < inspect::combined_command_ids();
+        let is_sound = !has(HEAP_COMBOCID) || !is_ours() || exists();
+        require(is_sound, "a row's command id is out of range")
     }
 
     fn is_known(&self, xid: Xid) -> bool {

@@ -4,60 +4,37 @@
 //! whole index. Fingerprints only clear an entry; keys that differ in bytes are
 //! compared by their operator class before anything is reported.
 
-use super::report::{Invariant, Report};
 use super::round::{Expectation, Remembered, Round, Slot};
-use crate::admin::keys::Keys;
-use crate::admin::server::inspect;
+use super::{Audit, Invariant};
 use crate::index::kind::Likeness;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::datum::{Values, identical};
+use crate::pg::inspect::hints_are_trusted;
 use crate::pg::memory::Scratch;
 use crate::testing;
 use crate::vetting::contents::{Entries, REPEATED};
 use crate::vetting::index_file::Entry;
-use crate::vetting::table::{Member, Table};
+use crate::vetting::table::Member;
 use crate::vetting::{Damage, Flaw, structure};
-use std::cell::Cell;
 use warm_format::{Block, Tid};
 
-struct Audit<'a> {
-    table: &'a Table<'a>,
-    index: &'a dyn Entries,
-    keys: &'a Keys<'a>,
-    report: Report<'a>,
-    serves_snapshot: bool,
-    trusts_hints: bool,
-    /// The latest root that was reported for having two entries.
-    repeated: Cell<Option<Tid>>,
-}
-
-pub fn check(table: &Table<'_>, index: &dyn Entries, keys: &Keys<'_>, report: Report<'_>) {
-    let audit = Audit {
-        table,
-        index,
-        keys,
-        report,
-        serves_snapshot: inspect::serves_snapshot(keys.index.rel),
-        trusts_hints: crate::pg::inspect::hints_are_trusted(),
-        repeated: Cell::new(None),
-    };
-    let outcome = match index.vet_shape() {
-        // The rows concerned say more than the place, if they can be found.
-        Err(damage) if damage.flaw == REPEATED => {
-            (audit.run()).and_then(|()| audit.repeated.get().map(drop).ok_or(damage))
-        }
-        shape => shape.and_then(|()| audit.run()),
-    };
-    if let Err(damage) = outcome {
-        report.damage(Invariant::IndexPage, damage);
-    }
+/// Whether scans follow an entry.
+fn counts(entry: Entry<'_>) -> bool {
+    !(entry.item.is_dead && hints_are_trusted())
 }
 
 impl Audit<'_> {
-    /// Stops at the first index page that cannot be read.
-    fn run(&self) -> Result<(), Damage> {
+    pub(super) fn entries(&self, index: &dyn Entries) -> Result<(), Damage> {
+        match index.vet_shape() {
+            // The rows concerned say more than the place, if they can be found.
+            Err(damage) if damage.flaw == REPEATED => self.compare(index)?.map(drop).ok_or(damage),
+            shape => shape.and_then(|()| self.compare(index).map(drop)),
+        }
+    }
+
+    /// Returns the last root that was reported for having two entries.
+    fn compare(&self, index: &dyn Entries) -> Result<Option<Tid>, Damage> {
         let (blocks, limit) = (self.table.rel.blocks(), super::round_memory());
-        let mut round = Round::starting_at(0);
+        let (mut round, mut repeated) = (Round::starting_at(0), None);
         loop {
             while round.blocks().end < blocks && !round.is_full(limit) {
                 let mut slots = Vec::new();
@@ -66,38 +43,31 @@ impl Audit<'_> {
             testing::reach("check_after_table");
             let covered = round.blocks();
             let is_last = covered.end == blocks;
-            self.index.walk(&mut |entry| {
+            index.walk(&mut |entry| {
                 let block = entry.root.block;
                 let is_covered = block >= covered.start && (block < covered.end || is_last);
-                if !is_covered || !self.counts(entry) {
+                if !is_covered || !counts(entry) {
                     return Ok(());
                 }
-                let suspicion = round.meet(entry.root, Expectation::of(entry.key));
+                let suspicion = round.meet(entry.root, Expectation::of(entry.item.key));
                 if suspicion.misleads {
                     testing::reach("check_before_confirm");
-                    self.confirm_misleading(entry);
+                    self.confirm_misleading(index, entry);
                 }
-                let is_news = self.repeated.get() != Some(entry.root);
-                if suspicion.repeats && is_news && self.is_repeated(entry)? {
-                    self.repeated.set(Some(entry.root));
+                let is_news = repeated != Some(entry.root);
+                if suspicion.repeats && is_news && self.is_repeated(index, entry)? {
+                    repeated = Some(entry.root);
                     self.report
                         .at(Invariant::Once, entry.root, super::TWO_ENTRIES);
                 }
                 Ok(())
             })?;
-            round
-                .unmet()
-                .try_for_each(|root| self.confirm_unreachable(root))?;
+            (round.unmet()).try_for_each(|root| self.confirm_unreachable(index, root))?;
             if is_last {
-                return Ok(());
+                return Ok(repeated);
             }
             round.advance();
         }
-    }
-
-    /// Whether scans follow an entry.
-    fn counts(&self, entry: Entry<'_>) -> bool {
-        !(entry.is_hinted_dead && self.trusts_hints)
     }
 
     /// Damage to the page itself has been reported by the pass over the table.
@@ -109,7 +79,7 @@ impl Audit<'_> {
         let Some(chains) = structure::sound_chains(self.table, &lock, block) else {
             return Remembered::Damaged;
         };
-        let is_noted = lock.page().note().meets(self.keys.index.facts.mask);
+        let is_noted = lock.page().note().meets(self.keys.facts.mask);
         drop(lock);
 
         for (root, mut chain) in chains {
@@ -117,9 +87,17 @@ impl Audit<'_> {
             if chain.is_empty() {
                 slots.push(Slot::new(root.offset, Expectation::Unknown));
             }
-            for member in chain {
+            for Member { version, .. } in chain {
                 let mut expect = |expects| slots.push(Slot::new(root.offset, expects));
-                if let Err(flaw) = self.each_expectation(root, member, &mut expect) {
+                let outcome = self.keys.with_entries(block, version, |own, scratch| {
+                    own.is_empty().then(|| expect(Expectation::NoEntry));
+                    own.iter().try_for_each(|entry| {
+                        let key = self.keys.rel.try_form_key(entry, root, scratch);
+                        let key = key.ok_or("the row's entry is too large for the index");
+                        key.map(|key| expect(Expectation::of(key)))
+                    })
+                });
+                if let Err(flaw) = outcome.flatten() {
                     self.report.at(Invariant::Reachable, root, flaw);
                     expect(Expectation::Unknown);
                 }
@@ -128,57 +106,35 @@ impl Audit<'_> {
         Remembered::Sound { is_noted }
     }
 
-    fn each_expectation(
-        &self,
-        root: Tid,
-        member: Member<'_>,
-        mut expect: impl FnMut(Expectation),
-    ) -> Result<(), Flaw> {
-        self.keys
-            .with_entries(root.block, member.version, |own, scratch| {
-                if own.is_empty() {
-                    expect(Expectation::NoEntry);
-                }
-                for entry in own {
-                    let key = self.keys.index.rel.try_form_key(entry, root, scratch);
-                    expect(Expectation::of(
-                        key.ok_or("the row's entry is too large for the index")?,
-                    ));
-                }
-                Ok(())
-            })?
-    }
-
     /// Reads the chain while the entry's page is locked, so that both are seen at
     /// one moment: a note is there before an entry needs it, and a root is freed
     /// only after its entries are gone.
-    fn confirm_misleading(&self, entry: Entry<'_>) {
-        let (root, index) = (entry.root, &self.keys.index);
+    fn confirm_misleading(&self, index: &dyn Entries, entry: Entry<'_>) {
+        let (root, keys) = (entry.root, self.keys);
         let report = |invariant, flaw| self.report.at(invariant, root, flaw);
         // A table does not shrink while it is locked.
         if root.block >= self.table.rel.blocks() {
             return report(Invariant::Chain, super::BEYOND_THE_END);
         }
-        let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
-        let seen = self.index.while_holding(index.rel, entry, || {
+        let pinned = self.table.rel.pin(root.block);
+        let seen = index.while_holding(keys.rel, entry, || {
             let lock = pinned.share();
             (self.table.chain(&lock, root), lock.page().note())
         });
         let chain = match seen {
             Some((Ok(None), _)) => return report(Invariant::Chain, "an entry points at no chain"),
-            Some((Ok(Some(chain)), note)) if !note.meets(index.facts.mask) => chain,
+            Some((Ok(Some(chain)), note)) if !note.meets(keys.facts.mask) => chain,
             _ => return,
         };
-        let key = index.stored(entry.key);
+        let key = keys.stored(entry.item.key);
         let differs = |member: &Member<'_>| {
             member.is_required(self.serves_snapshot)
-                && self.keys.has_key(root.block, member.version, &key) == Ok(false)
+                && self.keys.lacks_key(root.block, member.version, &key)
         };
         if chain.iter().any(differs) {
-            let flaw = if !index.facts.may_hold_stale() {
-                super::NEVER_STALE
-            } else {
-                "an entry does not match its row, and no note on the page covers the index"
+            let flaw = match keys.facts.may_hold_stale() {
+                true => "an entry does not match its row, and no note on the page covers the index",
+                false => super::NEVER_STALE,
             };
             report(Invariant::Noted, flaw);
         }
@@ -186,14 +142,13 @@ impl Audit<'_> {
 
     /// Asks twice: between two pages of one search, VACUUM and an update may
     /// conspire to remove an entry and bring it back on the next page.
-    fn is_repeated(&self, entry: Entry<'_>) -> Result<bool, Damage> {
-        let key = self.keys.index.stored(entry.key);
+    fn is_repeated(&self, index: &dyn Entries, entry: Entry<'_>) -> Result<bool, Damage> {
+        let (keys, key) = (self.keys, self.keys.stored(entry.item.key));
         let finds_two = || {
             let mut count = 0;
-            self.index.find(&key, entry.root, &mut |found| {
-                let index = &self.keys.index;
-                let is_same = index.same_key(&index.stored(found.key), &key, &Scratch::enter());
-                count += usize::from(self.counts(found) && is_same);
+            index.find(&key, entry.root, &mut |found| {
+                let is_same = keys.same_key(&keys.stored(found.item.key), &key, &Scratch::enter());
+                count += usize::from(counts(found) && is_same);
                 Ok(())
             })?;
             Ok(count > 1)
@@ -202,17 +157,15 @@ impl Audit<'_> {
     }
 
     /// Searches for the entry of each version that is required now.
-    fn confirm_unreachable(&self, root: Tid) -> Result<(), Damage> {
+    fn confirm_unreachable(&self, index: &dyn Entries, root: Tid) -> Result<(), Damage> {
         crate::pg::check_for_interrupts();
-        let pinned = Pinned::read(self.table.rel, root.block, Strategy::NORMAL);
+        let pinned = self.table.rel.pin(root.block);
         let chain = self.table.chain(&pinned.share(), root);
-        let members = chain.ok().flatten().unwrap_or_default();
-        for member in members
-            .iter()
-            .filter(|member| member.is_required(self.serves_snapshot))
-        {
+        let mut members = chain.ok().flatten().unwrap_or_default();
+        members.retain(|member| member.is_required(self.serves_snapshot));
+        for member in members {
             let search = |own: &[Values<'_>], _: &_| {
-                let lacks = |entry| self.what_lacks(entry, root, member.is_current).transpose();
+                let lacks = |entry| self.lack(index, entry, root, member).transpose();
                 own.iter().find_map(lacks).transpose()
             };
             let lack = self.keys.with_entries(root.block, member.version, search);
@@ -224,36 +177,33 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn what_lacks(
+    fn lack(
         &self,
+        index: &dyn Entries,
         entry: &Values<'_>,
         root: Tid,
-        is_current: bool,
+        member: Member<'_>,
     ) -> Result<Option<Flaw>, Damage> {
-        let (index, facts) = (&self.keys.index, self.keys.index.facts);
+        let (keys, facts) = (self.keys, self.keys.facts);
         // An older version may share an equal key, and a computed row value follows its type's changes.
         let is_exact = |&at: &usize| {
-            is_current
+            member.is_current
                 && (facts.sources[at].is_some() || facts.composites[at].is_empty())
-                && index.likeness(at) == Likeness::Exact
+                && keys.likeness(at) == Likeness::Exact
         };
         let mut lack = Some("the row has no entry with its key");
-        self.index.find(entry, root, &mut |found| {
-            let stored = index.stored(found.key);
+        index.find(entry, root, &mut |found| {
+            let stored = keys.stored(found.item.key);
             let differs = |&at: &usize| !identical(entry.get(at), stored.get(at), usize::MAX);
-            lack = if !self.counts(found) {
-                lack.and(Some("the row's entry is marked dead"))
+            lack = lack.and(if !counts(found) {
+                Some("the row's entry is marked dead")
             } else if (facts.key_count()..entry.len()).any(|at| differs(&at)) {
-                lack.and(Some(
-                    "the included columns of the row's entry differ from the row's",
-                ))
+                Some("the included columns of the row's entry differ from the row's")
             } else if (0..facts.key_count()).any(|at| differs(&at) && is_exact(&at)) {
-                lack.and(Some(
-                    "the key of the row's entry is equal to the row's, but not identical",
-                ))
+                Some("the key of the row's entry is equal to the row's, but not identical")
             } else {
                 None
-            };
+            });
             Ok(())
         })?;
         Ok(lack)

@@ -13,12 +13,12 @@ mod summaries;
 mod terms;
 mod toast;
 
-use super::keys::Keys;
 use super::tables;
-use crate::admin::server::access::{Need, OpenTable};
+use crate::admin::server::access::Need;
 use crate::admin::server::inspect;
 use crate::admin::server::results::Results;
-use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::index::entry::EntryMaker;
+use crate::index::facts::TableFacts;
 use crate::kinds;
 use crate::ops::cache;
 use crate::pg::catalog;
@@ -40,6 +40,14 @@ fn round_memory() -> usize {
     inspect::maintenance_memory() - 48 * 1024
 }
 
+/// One index against its table. It stops at the first page of the index that cannot be read.
+struct Audit<'a> {
+    table: &'a Table<'a>,
+    keys: &'a EntryMaker<'a>,
+    report: Report<'a>,
+    serves_snapshot: bool,
+}
+
 #[pg_extern]
 fn warm_check(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
     // SAFETY: our own call; the columns are those that `Report` adds.
@@ -57,14 +65,12 @@ fn warm_check(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
 /// A TOAST table is a heap: a warm table without notes. False if its values must not be fetched.
 fn check_toast_table(of: Rel<'_>, report: Report<'_>) -> bool {
     let (oid, is_safe) = (of.class(|class| class.reltoastrelid), Cell::new(true));
-    let Some(toast) = (oid != pg_sys::Oid::INVALID)
-        .then(|| OpenTable::try_open(oid, pg_sys::AccessShareLock))
-        .flatten()
-    else {
+    let open = || Open::locked(oid, pg_sys::AccessShareLock);
+    let Some(toast) = (oid != pg_sys::Oid::INVALID).then(open).flatten() else {
         return true;
     };
     let rel = toast.rel();
-    let describe = |index: Open| IndexFacts::read(rel, index.rel(), kinds::of(index.rel()));
+    let describe = |index: Open| kinds::describe(rel, index.rel());
     let indexes = rel.index_oids().into_iter().filter_map(Open::unlocked);
     let facts = TableFacts::new(rel, indexes.map(describe).collect());
     let locked = check(&Table::new(rel), &facts, report.about_toast_table(&is_safe));
@@ -78,39 +84,33 @@ fn check_toast_table(of: Rel<'_>, report: Report<'_>) -> bool {
 fn check(table: &Table<'_>, facts: &TableFacts, report: Report<'_>) -> Vec<pg_sys::Oid> {
     let mut locked = Vec::new();
     pages::check(table, report);
-    for definition in &facts.indexes {
-        if !definition.is_valid {
-            continue;
-        }
-        locked.push(definition.oid);
+    for definition in facts.indexes.iter().filter(|index| index.is_valid) {
         let Some(open) = inspect::lock_index(definition.oid) else {
             continue;
         };
+        locked.push(definition.oid);
         if !inspect::is_valid_now(open.rel()) || catalog::is_being_rebuilt(open.rel()) {
             continue;
         }
-        let index = OpenIndex {
-            table: table.rel,
-            table_facts: facts,
-            rel: open.rel(),
-            facts: definition,
-        };
-        let (keys, report) = (Keys::new(index), report.about(open.rel()));
+        let index = facts.join(table.rel, open.rel(), definition);
+        let (keys, report) = (&EntryMaker::new(index), report.about(open.rel()));
         let Some(contents) = definition.kind.check.map(|read| read(index)) else {
             continue;
         };
-        if let Some(block) = table
-            .ring
-            .first_unreadable(index.rel, 0..index.rel.blocks())
-        {
-            report.damage(Invariant::IndexPage, Damage::of_page(block, UNREADABLE));
-            continue;
-        }
-        match contents {
-            Contents::Entries(entries) => entries::check(table, &*entries, &keys, report),
-            Contents::Summaries(summaries) => summaries::check(table, &*summaries, &keys, report),
-            Contents::Terms(terms) => terms::check(table, &*terms, &keys, report),
-        }
+        let audit = Audit {
+            table,
+            keys,
+            report,
+            serves_snapshot: inspect::serves_snapshot(index.rel),
+        };
+        let unreadable = (table.ring).first_unreadable(index.rel, 0..index.rel.blocks());
+        let outcome = match (unreadable, contents) {
+            (Some(block), _) => Err(Damage::of_page(block, UNREADABLE)),
+            (_, Contents::Entries(entries)) => audit.entries(&*entries),
+            (_, Contents::Summaries(summaries)) => audit.summaries(&*summaries),
+            (_, Contents::Terms(terms)) => audit.terms(&*terms),
+        };
+        outcome.unwrap_or_else(|damage| report.damage(Invariant::IndexPage, damage));
     }
     locked
 }

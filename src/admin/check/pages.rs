@@ -33,14 +33,10 @@ fn problems(
     map: &mut VisibilityMap,
     externals: &mut Externals,
 ) -> Vec<(Invariant, Damage)> {
+    let of_page = |damage| (Invariant::TablePage, damage);
     let versions = match structure::versions(table, lock, block) {
         Ok(versions) => versions,
-        Err(all) => {
-            return all
-                .into_iter()
-                .map(|one| (Invariant::TablePage, one))
-                .collect();
-        }
+        Err(all) => return all.into_iter().map(of_page).collect(),
     };
     (versions.iter()).for_each(|&version| externals.add(table, lock, block, version));
     let under = |invariant| move |(offset, flaw)| (invariant, Damage::at(block, offset, flaw));

@@ -77,10 +77,7 @@ impl<'a> Report<'a> {
 
     /// No buffer may be locked.
     pub fn damage(self, invariant: Invariant, damage: Damage) {
-        if self
-            .index
-            .is_some_and(|index| !inspect::is_valid_now(index))
-        {
+        if (self.index).is_some_and(|index| !inspect::is_valid_now(index)) {
             return;
         }
         let mut name = invariant.name();

@@ -59,15 +59,11 @@ fn vet(value: External) -> Result<(), Flaw> {
     let (count, mut due, mut verdict) = (value.stored.div_ceil(CHUNK_SIZE), 0, Ok(()));
     let vet_chunk = |due: usize, chunk: Option<(usize, &[u8])>| {
         let (number, data) = chunk.ok_or("a chunk of a TOAST value is malformed")?;
-        require(
-            number >= due && due < count,
-            "a TOAST value has a chunk too many",
-        )?;
+        let is_wanted = number >= due && due < count;
+        require(is_wanted, "a TOAST value has a chunk too many")?;
         require(number == due, MISSING)?;
-        require(
-            data.len() == CHUNK_SIZE.min(value.stored - due * CHUNK_SIZE),
-            "a chunk of a TOAST value has the wrong size",
-        )
+        let fits = data.len() == CHUNK_SIZE.min(value.stored - due * CHUNK_SIZE);
+        require(fits, "a chunk of a TOAST value has the wrong size")
     };
     value.visit_chunks(&Scratch::enter(), |chunk| {
         verdict = verdict.and_then(|()| vet_chunk(due, chunk));

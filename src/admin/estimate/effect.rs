@@ -4,7 +4,7 @@
 //! change whenever one of its columns does.
 
 use crate::index::entry::EntryMaker;
-use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::index::facts::{IndexFacts, TableFacts};
 use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use crate::pg::compat::update_indexes;
 use crate::pg::datum::{Values, identical, stored_alike};
@@ -69,7 +69,6 @@ impl Index<'_> {
 }
 
 pub struct Judge<'a> {
-    table: Rel<'a>,
     facts: &'a TableFacts,
     indexes: Vec<Index<'a>>,
     readers: [RowReader; 2],
@@ -80,12 +79,7 @@ impl<'a> Judge<'a> {
     pub fn new(table: Rel<'a>, facts: &'a TableFacts, open: &'a [Open]) -> Self {
         let prepare = |(index, open): (&'a IndexFacts, &'a Open)| {
             let blocks = refusal_of(index, Some(open.rel())).is_some();
-            let open = OpenIndex {
-                table,
-                table_facts: facts,
-                rel: open.rel(),
-                facts: index,
-            };
+            let open = facts.join(table, open.rel(), index);
             Index {
                 facts: index,
                 maker: (index.code.is_repeatable).then(|| EntryMaker::new(open)),
@@ -93,7 +87,6 @@ impl<'a> Judge<'a> {
             }
         };
         Self {
-            table,
             facts,
             indexes: facts.indexes.iter().zip(open).map(prepare).collect(),
             readers: [(); 2].map(|()| RowReader::new(table)),
@@ -103,7 +96,7 @@ impl<'a> Judge<'a> {
     /// The entries of a new row. `None`, here and below, if a value is gone.
     pub fn insert(&mut self, block: Block, version: Version<'_>) -> Option<usize> {
         let (facts, scratch) = (self.facts, Scratch::enter());
-        let row = self.readers[0].read(self.table, block, version, &facts.storages);
+        let row = self.readers[0].read(block, version);
         let mut partial = facts.indexes.iter().filter(|index| index.is_partial);
         (partial.all(|index| row.fetch_external(&index.columns, &scratch)))
             .then(|| entries_of(&self.indexes, row, &scratch))
@@ -117,8 +110,8 @@ impl<'a> Judge<'a> {
         // Heap takes a value that it has yet to compress for a change, which no version shows.
         let was_not_hot = old.0 == new.0 && !new.1.is_heap_only();
         let (facts, scratch, [first, second]) = (self.facts, Scratch::enter(), &mut self.readers);
-        let old = first.read(self.table, old.0, old.1, &facts.storages);
-        let new = second.read(self.table, new.0, new.1, &facts.storages);
+        let old = first.read(old.0, old.1);
+        let new = second.read(new.0, new.1);
         // Heap goes by the bytes as they are stored.
         let differs = |&column: &_| !stored_alike(old.get(column), new.get(column));
         let is_touched = |index: &&Index<'_>| index.facts.columns.iter().any(differs);

@@ -11,16 +11,17 @@ mod sample;
 use super::announce::mention_restriction;
 use super::neighbours::mention_unread_children;
 use super::tables;
-use crate::admin::server::access::{OpenTable, required};
+use crate::admin::server::access::required;
 use crate::admin::server::cached_pages::{updates_so_far, wal_position};
 use crate::admin::server::inspect::lock_index;
 use crate::admin::server::inspect::releasing_locks;
 use crate::admin::server::results::{RegClass, Results, cell};
 use crate::admin::server::waiting::{Patience, duration_of};
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::facts::TableFacts;
 use crate::kinds;
 use crate::pg::access::as_owner;
 use crate::pg::error::raise;
+use crate::pg::relation::Open;
 use crate::pg::snapshot;
 use crate::pg::visibility::next_xid;
 use costs::{Costs, Observed};
@@ -37,7 +38,7 @@ fn warm_estimate(relation: Option<Oid>, watch: Option<Interval>, call: pg_sys::F
     // SAFETY: our own call; the columns are those added below.
     let results = unsafe { Results::of(call) };
     let (root, watch) = (required(relation, "relation"), duration_of(watch, "watch"));
-    let history_of = |table: OpenTable| (table.rel().oid(), updates_so_far(table.rel()));
+    let history_of = |table: Open| (table.rel().oid(), updates_so_far(table.rel()));
     let history = releasing_locks(|| tables::heap_or_warm(root).map(history_of).collect());
     let since = wal_position().unwrap_or_else(|| {
         raise(
@@ -71,13 +72,12 @@ fn look(root: Oid, since: u64, watched: &Range<Xid>, history: &HashMap<Oid, [u64
     let tables = Vec::from_iter(tables::heap_or_warm(root));
     tables.iter().for_each(mention_unread_children);
     mention_restriction(&tables);
-    let rels = Vec::from_iter(tables.iter().map(OpenTable::rel));
+    let rels = Vec::from_iter(tables.iter().map(Open::rel));
     let mut costs = Costs::default();
     let (blocks, share) = sample::draw(&rels, since);
     for (&table, blocks) in rels.iter().zip(blocks).filter(|(_, it)| !it.is_empty()) {
         let indexes = Vec::from_iter(table.index_oids().into_iter().filter_map(lock_index));
-        let describe = |index| IndexFacts::read(table, index, kinds::of(index));
-        let described = indexes.iter().map(|index| describe(index.rel()));
+        let described = indexes.iter().map(|it| kinds::describe(table, it.rel()));
         let facts = TableFacts::new(table, described.collect());
         let earlier = history.get(&table.oid()).copied().unwrap_or_default();
         let mut observed = Observed::new(Fit::new(table, earlier, share, watched));

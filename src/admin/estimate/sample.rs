@@ -3,7 +3,6 @@
 use super::effect::{Effect, Judge};
 use crate::admin::server::cached_pages::changed_since;
 use crate::admin::server::inspect::is_newer_than_snapshot;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::inspect::is_visible;
 use crate::pg::relation::Rel;
 use crate::pg::shmem::scatter;
@@ -62,7 +61,7 @@ pub struct Writes {
 
 pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
     crate::pg::check_for_interrupts();
-    let (pinned, horizon) = (pin(table, block), Horizon::of(table));
+    let (pinned, horizon) = (table.pin(block), Horizon::of(table));
     let (mut added, mut replaced, mut filled) = (Vec::new(), Vec::new(), 0);
     let lock = pinned.share();
     for version in (1..=lock.page().last_offset()).filter_map(|offset| lock.keep(offset)) {
@@ -96,7 +95,7 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
         .into_iter()
         .filter_map(|(old, next, by, is_first)| {
             // A row that has gone to another partition points nowhere.
-            let page = (next.block < end).then(|| pin(table, next.block))?;
+            let page = (next.block < end).then(|| table.pin(next.block))?;
             let lock = page.share();
             let new = lock.keep(next.offset).filter(|&new| {
                 new.xmin() == by
@@ -129,8 +128,4 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
 
 fn size_of_row(version: Version<'_>) -> usize {
     version.bytes.len().next_multiple_of(8) + POINTER_SIZE
-}
-
-fn pin(table: Rel<'_>, block: Block) -> Pinned {
-    Pinned::read(table, block, Strategy::NORMAL)
 }

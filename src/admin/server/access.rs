@@ -2,14 +2,13 @@
 
 use crate::pg::error::raise;
 use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::{compat, oids_in};
+use crate::pg::relation::Open;
+use crate::pg::{catalog::class_of, compat, oids_in, text_at};
 use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_NULL_VALUE_NOT_ALLOWED,
     ERRCODE_UNDEFINED_TABLE, ERRCODE_WRONG_OBJECT_TYPE,
 };
-use pgrx::pg_sys::{self, Datum, FormData_pg_class, LOCKMODE, Oid};
-use std::ffi::CStr;
+use pgrx::pg_sys::{self, FormData_pg_class, Oid};
 use std::ptr::null_mut;
 
 /// What the caller must be allowed. Each includes those before it.
@@ -34,32 +33,17 @@ pub fn required<T>(argument: Option<T>, name: &str) -> T {
     })
 }
 
-/// A relation that we opened. Its lock is kept until the transaction ends.
-pub struct OpenTable(pg_sys::Relation);
-
-impl OpenTable {
+impl Open {
     /// Opens a user's table, partitioned table or materialized view, of any
     /// access method.
     ///
     /// It is vetted before the lock, so that nobody can hold up a table's users by
     /// queueing for a lock in vain, and again under it.
-    pub fn open(oid: Oid, need: Need, lock: u32) -> Self {
+    pub fn named(oid: Oid, need: Need, lock: u32) -> Self {
         vet(oid, need);
-        let table = Self::try_open(oid, lock).unwrap_or_else(|| missing(oid));
+        let table = Self::locked(oid, lock).unwrap_or_else(|| missing(oid));
         vet(oid, need);
         table
-    }
-
-    /// Opens any relation, unvetted; `None` if it is gone.
-    pub fn try_open(oid: Oid, lock: u32) -> Option<Self> {
-        // SAFETY: gives null or an entry with a reference for us.
-        let raw = unsafe { pg_sys::try_relation_open(oid, lock as LOCKMODE) };
-        (!raw.is_null()).then(|| Self(raw))
-    }
-
-    pub fn rel(&self) -> Rel<'_> {
-        // SAFETY: it stays open until `self` is dropped.
-        unsafe { Rel::from_raw(self.0) }
     }
 
     pub fn is_partitioned(&self) -> bool {
@@ -72,8 +56,8 @@ impl OpenTable {
         // SAFETY: the schema of an open relation exists, and names end in a zero byte.
         self.rel().class(|class| unsafe {
             let schema = pg_sys::get_namespace_name(class.relnamespace);
-            let name = pg_sys::quote_qualified_identifier(schema, class.relname.data.as_ptr());
-            CStr::from_ptr(name).to_string_lossy().into_owned()
+            let name = class.relname.data.as_ptr();
+            text_at(pg_sys::quote_qualified_identifier(schema, name))
         })
     }
 
@@ -84,14 +68,10 @@ impl OpenTable {
         let mut oids = vec![self.rel().oid()];
         if self.is_partitioned() {
             // SAFETY: the list is our own and holds oids.
-            oids = unsafe {
-                let all =
-                    pg_sys::find_all_inheritors(oids[0], lock as LOCKMODE, std::ptr::null_mut());
-                oids_in(all)
-            };
+            oids = unsafe { oids_in(pg_sys::find_all_inheritors(oids[0], lock as _, null_mut())) };
         }
         oids.into_iter()
-            .filter_map(move |oid| Self::try_open(oid, lock))
+            .filter_map(move |oid| Self::locked(oid, lock))
             .filter(|table| !table.is_partitioned())
     }
 
@@ -99,13 +79,6 @@ impl OpenTable {
     pub fn is_readable(&self) -> bool {
         // SAFETY: reads shared state.
         self.rel().is_permanent() || !unsafe { pg_sys::RecoveryInProgress() }
-    }
-}
-
-impl Drop for OpenTable {
-    fn drop(&mut self) {
-        // SAFETY: gives back our one reference.
-        crate::pg::unless_aborting(|| unsafe { pg_sys::RelationClose(self.0) });
     }
 }
 
@@ -117,31 +90,15 @@ fn missing(oid: Oid) -> ! {
     )
 }
 
-pub(super) fn class_of(oid: Oid) -> Option<FormData_pg_class> {
-    let (cache, unused) = (pg_sys::SysCacheIdentifier::RELOID, Datum::from(0usize));
-    let _scratch = Scratch::enter();
-    // SAFETY: the copy is null or a row of `pg_class`, whose fixed part is read.
-    unsafe {
-        let row = pg_sys::SearchSysCacheCopy(cache as i32, oid.into(), unused, unused, unused);
-        (!row.is_null()).then(|| {
-            let mut class = FormData_pg_class::default();
-            let fixed = std::mem::offset_of!(FormData_pg_class, relminmxid) + size_of::<u32>();
-            pg_sys::heap_tuple_get_struct::<u8>(row).copy_to((&raw mut class).cast(), fixed);
-            class
-        })
-    }
-}
-
 fn vet(oid: Oid, need: Need) {
     let class = class_of(oid).unwrap_or_else(|| missing(oid));
     // SAFETY: a name ends in a zero byte.
-    let name = unsafe { CStr::from_ptr(class.relname.data.as_ptr()) }.to_string_lossy();
+    let name = unsafe { text_at(class.relname.data.as_ptr()) };
     let other_kind = match class.relkind as u8 {
         // SAFETY: takes any oid.
         _ if unsafe { pg_sys::IsCatalogRelationOid(oid) } => Some("a system catalog"),
-        pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE | pg_sys::RELKIND_MATVIEW => {
-            None
-        }
+        pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW => None,
+        pg_sys::RELKIND_PARTITIONED_TABLE => None,
         pg_sys::RELKIND_INDEX | pg_sys::RELKIND_PARTITIONED_INDEX => Some("an index"),
         pg_sys::RELKIND_VIEW => Some("a view"),
         pg_sys::RELKIND_FOREIGN_TABLE => Some("a foreign table"),
@@ -210,10 +167,8 @@ pub fn tables_with_handler(handler: Oid) -> Vec<Oid> {
     // SAFETY: each row is read before the scan moves on, and a relation's method exists.
     unsafe {
         pg_sys::InvalidateCatalogSnapshot();
-        let (catalog, no_keys) = (
-            pg_sys::table_open(pg_sys::RelationRelationId, mode),
-            null_mut(),
-        );
+        let catalog = pg_sys::table_open(pg_sys::RelationRelationId, mode);
+        let no_keys = null_mut();
         let scan = pg_sys::systable_beginscan(catalog, Oid::INVALID, false, null_mut(), 0, no_keys);
         while let Some(row) = pg_sys::systable_getnext(scan).as_mut() {
             let class = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row);

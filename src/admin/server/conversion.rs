@@ -1,6 +1,7 @@
 //! Changing a table's access method in the catalogs alone.
 
-use super::access::{OpenTable, class_of};
+use crate::pg::catalog::class_of;
+use crate::pg::relation::Open;
 use crate::pg::relation::Rel;
 use crate::pg::{compat, oids_in};
 use pgrx::pg_sys::{self, Oid};
@@ -35,7 +36,7 @@ pub fn is_partitioned(relation: Oid) -> bool {
 }
 
 /// The partitions right under a table, unlocked, in the server's order of locking.
-pub fn partitions(table: &OpenTable) -> Vec<Oid> {
+pub fn partitions(table: &Open) -> Vec<Oid> {
     match table.is_partitioned() {
         true => children(table),
         false => Vec::new(),
@@ -43,7 +44,7 @@ pub fn partitions(table: &OpenTable) -> Vec<Oid> {
 }
 
 /// The same for any table that is inherited from.
-pub fn children(table: &OpenTable) -> Vec<Oid> {
+pub fn children(table: &Open) -> Vec<Oid> {
     // SAFETY: the list is our own and holds oids.
     unsafe {
         let no_lock = pg_sys::NoLock as pg_sys::LOCKMODE;

@@ -1,11 +1,14 @@
 //! What the functions that read a table and its indexes ask the server.
 
+use crate::pg::catalog::writer_of;
+use crate::pg::index_row::checks_xmin;
 use crate::pg::inspect::hints_are_trusted;
 use crate::pg::relation::{Open, Rel};
-use crate::pg::scoped::with_own_resources;
+use crate::pg::scoped::{with_own_resources, with_setting};
+use crate::pg::snapshot::with_latest;
 use crate::pg::visibility::{FIRST_NORMAL_XID, follows, is_own};
-use crate::pg::{catalog, compat};
-use pgrx::pg_sys;
+use crate::pg::{compat, text_at};
+use pgrx::{Spi, datum::DatumWithOid, pg_sys};
 use warm_format::Xid;
 use warm_format::columns::Column;
 
@@ -32,23 +35,15 @@ pub fn is_newer_than_snapshot(xid: Xid) -> bool {
 /// snapshot sees. This is the planner's test, but for a standby, where a
 /// concurrent build has not waited for older snapshots.
 pub fn serves_snapshot(index: Rel<'_>) -> bool {
-    // SAFETY: an open index keeps its row of `pg_index`.
-    unsafe {
-        let index = &*index.raw();
-        !(*index.rd_index).indcheckxmin && hints_are_trusted()
-            || pg_sys::TransactionIdPrecedes(
-                pg_sys::HeapTupleHeaderGetXmin((*index.rd_indextuple).t_data),
-                pg_sys::TransactionXmin,
-            )
-    }
+    // SAFETY: compares two numbers, of which one is this backend's.
+    !checks_xmin(index) && hints_are_trusted()
+        || unsafe { pg_sys::TransactionIdPrecedes(writer_of(index), pg_sys::TransactionXmin) }
 }
 
 /// Locks an index of a locked table for reading, unless it is gone: on a standby,
 /// the table's lock does not hold up a concurrent drop.
 pub fn lock_index(oid: pg_sys::Oid) -> Option<Open> {
-    // SAFETY: any oid can be locked.
-    unsafe { pg_sys::LockRelationOid(oid, pg_sys::AccessShareLock as pg_sys::LOCKMODE) };
-    catalog::is_index(oid).then(|| Open::index(oid, pg_sys::AccessShareLock))
+    Open::locked(oid, pg_sys::AccessShareLock)
 }
 
 /// Gives back one reader's lock on a relation that is no longer open.
@@ -70,11 +65,20 @@ pub fn is_valid_now(index: Rel<'_>) -> bool {
 /// A column's name, unless it has been dropped.
 pub fn column_name(table: Rel<'_>, column: Column) -> Option<String> {
     let attribute = compat::attribute(table, column);
-    (!attribute.attisdropped).then(|| {
-        // SAFETY: a name ends in a zero byte.
-        let name = unsafe { std::ffi::CStr::from_ptr(attribute.attname.data.as_ptr()) };
-        name.to_string_lossy().into_owned()
-    })
+    // SAFETY: a name ends in a zero byte.
+    (!attribute.attisdropped).then(|| unsafe { text_at(attribute.attname.data.as_ptr()) })
+}
+
+/// The rows of a query that gives one column of text. It finds only the catalogs' objects.
+pub fn ask(query: &str, arguments: &[DatumWithOid<'_>]) -> Vec<String> {
+    let run = || {
+        Spi::connect(|spi| {
+            let rows = spi.select(query, None, arguments)?;
+            (rows.filter_map(|row| row.get::<String>(1).transpose())).collect::<Result<_, _>>()
+        })
+    };
+    let rows = with_setting(c"search_path", c"pg_catalog, pg_temp", || with_latest(run));
+    rows.expect("the query gives text")
 }
 
 /// Runs `work`, which only reads and closes what it opens, and gives its locks back.

@@ -58,17 +58,9 @@ impl<'a> Reader<'a> {
             if let Some(bytes) = bytes.filter(|bytes| read_u32(bytes, 0) == first) {
                 return self.vet(bytes, scratch).map_err(blame);
             }
-            misses = if missed.replace(place) == Some(place) {
-                misses + 1
-            } else {
-                1
-            };
-            if misses == ENOUGH_MISSES {
-                return Err(Damage::of_page(
-                    map,
-                    "the range map does not lead to a range's summary",
-                ));
-            }
+            misses = 1 + misses * usize::from(missed.replace(place) == Some(place));
+            let flaw = "the range map does not lead to a range's summary";
+            Damage::unless(misses < ENOUGH_MISSES, map, flaw)?;
         }
         Ok(None)
     }
@@ -82,24 +74,17 @@ impl<'a> Reader<'a> {
         let meta = self.copy(0, 0)?;
         let [magic, version, range_size, last_map] =
             [0, 4, 8, 12].map(|at| read_u32(&meta.bytes, META_AT + at));
-        if (page_type(&meta), magic, version)
-            != (BRIN_PAGETYPE_META, BRIN_META_MAGIC, BRIN_CURRENT_VERSION)
-            || range_size == 0
-        {
-            return Err(Damage::of_page(0, "the metapage is invalid"));
-        }
+        let due = (BRIN_PAGETYPE_META, BRIN_META_MAGIC, BRIN_CURRENT_VERSION);
+        let is_sound = (page_type(&meta), magic, version) == due && range_size != 0;
+        Damage::unless(is_sound, 0, "the metapage is invalid")?;
         let range = block / range_size;
         let map = 1 + range / RANGES_PER_MAP_PAGE;
         if map > last_map {
             return Ok(None);
         }
         let copy = self.copy(map, 0)?;
-        if page_type(&copy) != BRIN_PAGETYPE_REVMAP {
-            return Err(Damage::of_page(
-                map,
-                "a page of the range map is of another kind",
-            ));
-        }
+        let is_map = page_type(&copy) == BRIN_PAGETYPE_REVMAP;
+        Damage::unless(is_map, map, "a page of the range map is of another kind")?;
         let at = POINTERS_AT + (range % RANGES_PER_MAP_PAGE) as usize * ADDRESS_SIZE;
         let place = Tid::read(&copy.bytes[at..]);
         Ok((place.offset != 0).then_some((range * range_size, map, place)))
@@ -115,10 +100,8 @@ impl<'a> Reader<'a> {
         let has_bits = flags & BRIN_NULLS_MASK != 0;
         let bits_end = HEADER_SIZE + if has_bits { columns.end.div_ceil(4) } else { 0 };
         let data = (flags & BRIN_OFFSET_MASK) as usize;
-        require(
-            data.is_multiple_of(8) && (bits_end..=bytes.len()).contains(&data),
-            MALFORMED,
-        )?;
+        let is_sound = data.is_multiple_of(8) && (bits_end..=bytes.len()).contains(&data);
+        require(is_sound, MALFORMED)?;
         let stored = columns
             .clone()
             .filter(|at| !has_bits || bytes[HEADER_SIZE + at / 8] >> (at % 8) & 1 == 0)
@@ -128,11 +111,12 @@ impl<'a> Reader<'a> {
 
         let summary = self.brin.summary(bytes, scratch);
         for at in columns {
+            let packed = || summary.packed(at).into_iter();
             match self.brin.method(at) {
-                Some(Method::Bloom) => summary.packed(at).map_or(Ok(()), vet_filter)?,
-                Some(Method::MinmaxMulti) => summary
-                    .packed(at)
-                    .map_or(Ok(()), |packed| self.vet_intervals(at, packed))?,
+                Some(Method::Bloom) => packed().try_for_each(vet_filter)?,
+                Some(Method::MinmaxMulti) => {
+                    packed().try_for_each(|it| self.vet_intervals(at, it))?
+                }
                 _ => {}
             }
         }
@@ -160,10 +144,8 @@ impl<'a> Reader<'a> {
 /// A Bloom filter says how many bits follow its header.
 fn vet_filter(packed: &[u8]) -> Result<(), Flaw> {
     let (header, bits) = packed.split_at_checked(16).ok_or(MALFORMED)?;
-    require(
-        (1..=8 * bits.len()).contains(&(read_u32(header, 8) as usize)),
-        MALFORMED,
-    )
+    let count = read_u32(header, 8) as usize;
+    require((1..=8 * bits.len()).contains(&count), MALFORMED)
 }
 
 fn page_type(copy: &PageCopy) -> u32 {

@@ -25,9 +25,7 @@ impl Write for Brin {
             return Written::LeftToExecutor;
         }
         testing::reach("update_after_probe");
-        row.maker
-            .rel
-            .insert(row.maker.table, entry, row.root, row.scratch);
+        (row.maker.rel).insert(row.maker.table, entry, row.root, row.scratch);
         Written::Done
     }
 }

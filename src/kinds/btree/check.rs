@@ -100,6 +100,14 @@ impl Node {
         Ok(Tid::read(self.whole(offset)?.bytes()).block)
     }
 
+    pub fn demand(&self, holds: bool, otherwise: Flaw) -> Result<(), Damage> {
+        Damage::unless(holds, self.block, otherwise)
+    }
+
+    pub fn demand_at(&self, offset: Offset, holds: bool, otherwise: Flaw) -> Result<(), Damage> {
+        self.blame(offset, || require(holds, otherwise))
+    }
+
     pub fn blame<T>(
         &self,
         offset: Offset,
@@ -149,8 +157,8 @@ impl Entries for Reader<'_> {
         while let Some(leaf) = next {
             for offset in leaf.page().offsets() {
                 let item = self.item(&leaf, offset)?;
-                item.tids()
-                    .try_for_each(|root| visit(entry(&leaf, item, root)))?;
+                let block = leaf.block;
+                (item.tids()).try_for_each(|root| visit(Entry { block, item, root }))?;
             }
             next = self.right_of(&leaf, &mut steps)?;
         }
@@ -167,7 +175,7 @@ impl Entries for Reader<'_> {
         let (mut next, mut steps) = (self.descend(Some(&sought))?, 0);
         while let Some(leaf) = next {
             let order = |item, address| self.order(&leaf, &sought, &self.bound(item, address));
-            let offsets = leaf.page().offsets();
+            let (block, offsets) = (leaf.block, leaf.page().offsets());
             let first = leaf.search(*offsets.start(), |offset| {
                 let item = self.item(&leaf, offset)?;
                 Ok(order(item, item.tids().last()).is_gt())
@@ -179,7 +187,7 @@ impl Entries for Reader<'_> {
                 }
                 item.tids()
                     .filter(|&tid| tid == root && order(item, Some(tid)).is_eq())
-                    .try_for_each(|_| visit(entry(&leaf, item, root)))?;
+                    .try_for_each(|_| visit(Entry { block, item, root }))?;
             }
             if self.order_at_right_edge(&leaf, &sought)?.is_lt() {
                 break;
@@ -201,7 +209,7 @@ impl Reader<'_> {
         let is_sound = IndexPage::btree(bytes).flags() & BTP_META != 0
             && field(0) == BTREE_MAGIC
             && (BTREE_MIN_VERSION..=BTREE_VERSION).contains(&field(4));
-        require(is_sound, "the metapage is invalid").map_err(|flaw| Damage::of_page(0, flaw))?;
+        Damage::unless(is_sound, 0, "the metapage is invalid")?;
         Ok(Meta {
             lsn: read_lsn(bytes, 0),
             root: (field(8), field(12)),
@@ -237,9 +245,7 @@ impl Reader<'_> {
             // The first link has no key: it takes all that is below the second.
             let first = *node.page().offsets().start();
             let offset = node.search(first + 1, |offset| match sought {
-                Some(sought) => Ok(self
-                    .order(&node, sought, &self.separator(&node, offset)?)
-                    .is_gt()),
+                Some(it) => Ok((self.order(&node, it, &self.separator(&node, offset)?)).is_gt()),
                 None => Ok(false),
             })? - 1;
             let child = node.link(offset)?;
@@ -265,31 +271,21 @@ impl Reader<'_> {
             copy: self.file.copy(block, from)?,
         };
         let (offsets, is_leaf) = (node.page().offsets(), level == 0);
-        let vet = || {
-            let is_of_level = read_u32(&node.copy.bytes, LEVEL_AT) == level
-                && node.has(BTP_LEAF) == is_leaf
-                && !node.has(BTP_META);
-            require(is_of_level, "a page is not of the level that links to it")?;
-            let unfit = if is_leaf {
-                0
-            } else {
-                BTP_HALF_DEAD | BTP_HAS_GARBAGE
-            };
-            require(
-                !node.has(unfit | BTP_HAS_FULLXID),
-                "a page's flags contradict each other",
-            )?;
-            require(node.page().next() != Some(block), CIRCLE)?;
-            require(*offsets.end() <= MAX_ITEMS, "a page has too many entries")?;
-            // A leaf may be empty, but for its high key.
-            require(
-                offsets.end() + Offset::from(is_leaf) >= *offsets.start(),
-                "a page lacks its high key or its links",
-            )
-        };
-        if !node.has(BTP_DELETED) {
-            vet().map_err(|flaw| Damage::of_page(block, flaw))?;
+        if node.has(BTP_DELETED) {
+            return Ok(node);
         }
+        let is_of_level = read_u32(&node.copy.bytes, LEVEL_AT) == level
+            && node.has(BTP_LEAF) == is_leaf
+            && !node.has(BTP_META);
+        node.demand(is_of_level, "a page is not of the level that links to it")?;
+        let is_unfit =
+            node.has(BTP_HAS_FULLXID) || !is_leaf && node.has(BTP_HALF_DEAD | BTP_HAS_GARBAGE);
+        node.demand(!is_unfit, "a page's flags contradict each other")?;
+        node.demand(node.page().next() != Some(block), CIRCLE)?;
+        node.demand(*offsets.end() <= MAX_ITEMS, "a page has too many entries")?;
+        // A leaf may be empty, but for its high key.
+        let is_whole = offsets.end() + Offset::from(is_leaf) >= *offsets.start();
+        node.demand(is_whole, "a page lacks its high key or its links")?;
         Ok(node)
     }
 
@@ -348,10 +344,8 @@ impl Reader<'_> {
                 address = (field & BT_PIVOT_HEAP_TID_ATTR != 0)
                     .then(|| Tid::read(&bytes[bytes.len() - 6..]));
             }
-            require(
-                columns <= self.key_count,
-                "a separator has too many columns",
-            )?;
+            let fits = columns <= self.key_count;
+            require(fits, "a separator has too many columns")?;
             self.layout.vet_entry(columns, key)?;
             Ok(Bound {
                 key,
@@ -378,14 +372,5 @@ impl Reader<'_> {
             let address = |address: Option<Tid>| address.filter(|_| node.orders_by_address);
             (sought.columns, address(sought.address)).cmp(&(bound.columns, address(bound.address)))
         })
-    }
-}
-
-fn entry<'n>(leaf: &Node, item: Item<'n>, root: Tid) -> Entry<'n> {
-    Entry {
-        block: leaf.block,
-        key: item.key,
-        root,
-        is_hinted_dead: item.is_dead,
     }
 }

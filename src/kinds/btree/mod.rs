@@ -40,7 +40,7 @@ impl HoldsStale for Btree {
         scratch: &Scratch,
     ) -> Option<bool> {
         let key = index.rel.try_form_key(entry, root, scratch);
-        let is_held = key.is_some_and(|key| server::holds(index.table, index.rel, key, scratch));
+        let is_held = key.is_some_and(|key| server::holds(index, key, scratch));
         (is_held || server::orders_by_address(index.rel)).then_some(is_held)
     }
 }

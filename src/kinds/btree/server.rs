@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
+use crate::index::entry::RowEntries;
+use crate::index::facts::OpenIndex;
 use crate::pg::ServerTid;
-use crate::pg::buffer::{Exclusive, Locked, Pinned, Share, Strategy};
+use crate::pg::buffer::{Exclusive, Locked, Pinned, Share};
 use crate::pg::datum::{Value, Values};
 use crate::pg::local::Local;
 use crate::pg::memory::Scratch;
@@ -44,9 +46,8 @@ fn built_with(index: Rel<'_>) -> (bool, bool) {
 fn key_column(index: Rel<'_>, at: usize) -> (i16, pg_sys::Oid) {
     assert!(at < index.key_count());
     // SAFETY: an open index has a collation for each key column.
-    (at as i16 + 1, unsafe {
-        *(*index.raw()).rd_indcollation.add(at)
-    })
+    let collation = unsafe { *(*index.raw()).rd_indcollation.add(at) };
+    (at as i16 + 1, collation)
 }
 
 /// One of the functions of key column `at`'s operator class.
@@ -65,16 +66,10 @@ pub fn has_deterministic_collation(index: Rel<'_>, at: usize) -> bool {
 }
 
 /// Inserts an entry the ordinary way, enforcing uniqueness if `unique`.
-pub fn insert(
-    table: Rel<'_>,
-    index: Rel<'_>,
-    entry: &Values<'_>,
-    root: Tid,
-    unique: bool,
-    _: &Scratch,
-) {
+pub fn insert(row: RowEntries<'_>, entry: &Values<'_>, unique: bool) {
+    let (index, no_info) = (row.maker.index, std::ptr::null_mut());
     // SAFETY: a btree never looks at the `IndexInfo`.
-    unsafe { index.insert_with(std::ptr::null_mut(), table, entry, root, unique) }
+    unsafe { (index.rel).insert_with(no_info, index.table, entry, row.root, unique) }
 }
 
 /// Where `value` stands against key column `at` of `key`, in a btree's order.
@@ -100,10 +95,8 @@ pub fn order(
         let stored = pg_sys::nocache_index_getattr(entry, number.into(), (*raw).rd_att);
         let compare = pg_sys::index_getprocinfo(raw, number, pg_sys::BTORDER_PROC as u16);
         let sign = pg_sys::FunctionCall2Coll(compare, collation, value.datum(), stored);
-        reversed_if(
-            options & pg_sys::INDOPTION_DESC != 0,
-            (sign.value() as i32).cmp(&0),
-        )
+        let order = (sign.value() as i32).cmp(&0);
+        reversed_if(options & pg_sys::INDOPTION_DESC != 0, order)
     }
 }
 
@@ -140,42 +133,36 @@ pub struct Place {
 
 /// Locks the leaf on which `entry`, made by [`Rel::form_key`], belongs.
 pub fn with_leaf_for<R>(
-    table: Rel<'_>,
-    index: Rel<'_>,
+    row: RowEntries<'_>,
     entry: Key<'_>,
-    _: &Scratch,
     work: impl FnOnce(&mut Leaf<'_>, Place) -> R,
 ) -> R {
-    let found = search(table, index, entry, pg_sys::BUFFER_LOCK_EXCLUSIVE);
+    let found = search(row.maker.index, entry, pg_sys::BUFFER_LOCK_EXCLUSIVE);
     let (pinned, offset, is_greater) = found.expect("a writer's search makes the first leaf");
     // SAFETY: the search has left the leaf locked, in that mode.
     let lock: Locked<'_, Exclusive> = unsafe { pinned.already_locked() };
     let overlaps = !is_greater && IndexPage::btree(lock.bytes()).offsets().contains(&offset);
+    let index = row.maker.rel;
     work(&mut Leaf { index, lock }, Place { offset, overlaps })
 }
 
 /// Whether the index has an entry with the address of `entry` and an equal key.
-pub fn holds(table: Rel<'_>, index: Rel<'_>, entry: Key<'_>, _: &Scratch) -> bool {
-    let found = search(table, index, entry, pg_sys::BUFFER_LOCK_SHARE);
+pub fn holds(index: OpenIndex<'_>, entry: Key<'_>, _: &Scratch) -> bool {
+    let found = search(index, entry, pg_sys::BUFFER_LOCK_SHARE);
     found.is_some_and(|(pinned, offset, is_greater)| {
         // SAFETY: the search has left the leaf locked, in that mode.
         let lock: Locked<'_, Share> = unsafe { pinned.already_locked() };
-        let item = IndexPage::btree(lock.bytes())
-            .item(offset)
-            .filter(|_| !is_greater);
-        item.is_some_and(|item| item.tids().any(|tid| tid == Tid::read(entry.bytes())))
+        let item = IndexPage::btree(lock.bytes()).item(offset);
+        !is_greater
+            && item.is_some_and(|item| item.tids().any(|tid| tid == Tid::read(entry.bytes())))
     })
 }
 
 /// The leaf for `entry`, which the caller must unlock; the first offset there that
 /// is not below it; and whether the item at that offset is above it.
-fn search(
-    table: Rel<'_>,
-    index: Rel<'_>,
-    entry: Key<'_>,
-    mode: u32,
-) -> Option<(Pinned, Offset, bool)> {
+fn search(index: OpenIndex<'_>, entry: Key<'_>, mode: u32) -> Option<(Pinned, Offset, bool)> {
     lock_order::may_wait();
+    let (table, index) = (index.table, index.rel);
     // SAFETY: the entry is only read, and the search's memory is the caller's scratch.
     unsafe {
         let itup = entry.bytes().as_ptr().cast_mut().cast();
@@ -201,11 +188,9 @@ pub fn with_leaf_at<R>(
     work: impl FnOnce(&mut Leaf<'_>) -> R,
 ) -> Option<R> {
     lock_order::may_wait();
-    let pinned = Pinned::read(index, block, Strategy::NORMAL);
-    let mut leaf = Leaf {
-        index,
-        lock: pinned.exclusive(),
-    };
+    let pinned = index.pin(block);
+    let lock = pinned.exclusive();
+    let mut leaf = Leaf { index, lock };
     leaf.page().is_live_leaf().then(|| work(&mut leaf))
 }
 
@@ -246,16 +231,10 @@ impl Leaf<'_> {
             page_data: bytes,
         };
         self.lock.change(self.index, &record, |page| {
+            let (item, at) = (bytes.as_ptr() as _, place.offset);
             // SAFETY: the page is locked and has room; the entry is only read.
-            let added = unsafe {
-                pg_sys::PageAddItemExtended(
-                    page.cast(),
-                    bytes.as_ptr() as _,
-                    bytes.len(),
-                    place.offset,
-                    0,
-                )
-            };
+            let added =
+                unsafe { pg_sys::PageAddItemExtended(page.cast(), item, bytes.len(), at, 0) };
             assert_eq!(added, place.offset);
         });
         true
@@ -301,17 +280,11 @@ impl Leaf<'_> {
             deltids: tids.as_mut_ptr(),
             status: statuses.as_mut_ptr(),
         };
+        let (index, leaf) = (self.index.raw(), self.lock.pinned().raw());
         DECIDED.set(Some(conflict));
         // SAFETY: the leaf is locked and holds the entries. The server's first
         // step is our callback, which takes `DECIDED`.
-        unsafe {
-            pg_sys::_bt_delitems_delete_check(
-                self.index.raw(),
-                self.lock.pinned().raw(),
-                table.raw(),
-                &mut operation,
-            )
-        };
+        unsafe { pg_sys::_bt_delitems_delete_check(index, leaf, table.raw(), &mut operation) };
     }
 }
 

@@ -44,10 +44,6 @@ pub fn vet(tree: &Reader<'_>) -> Result<(), Damage> {
 }
 
 impl Node {
-    fn demand(&self, holds: bool, otherwise: Flaw) -> Result<(), Damage> {
-        require(holds, otherwise).map_err(|flaw| Damage::of_page(self.block, flaw))
-    }
-
     fn previous(&self) -> Option<Block> {
         Some(read_u32(&self.copy.bytes, SPECIAL_AT)).filter(|&block| block != 0)
     }
@@ -157,13 +153,10 @@ impl Shape<'_> {
         let meta = self.tree.meta()?;
         inspect::await_replay_of(meta.lsn);
         meta.hash(&mut *self.trace.borrow_mut());
-        let of_meta = |flaw| Damage::of_page(0, flaw);
-        require(
-            !meta.may_deduplicate
-                || meta.orders_by_address && inspect::equal_means_identical(self.tree.file.rel),
-            "the metapage wrongly says that equal keys may be merged",
-        )
-        .map_err(of_meta)?;
+        let may_merge =
+            || meta.orders_by_address && inspect::equal_means_identical(self.tree.file.rel);
+        let flaw = "the metapage wrongly says that equal keys may be merged";
+        Damage::unless(!meta.may_deduplicate || may_merge(), 0, flaw)?;
         if meta.root.0 == 0 {
             return Ok(Vec::new());
         }
@@ -191,8 +184,8 @@ impl Shape<'_> {
             start = self.tree.right_of(node, &mut steps)?;
         }
         let is_on_edge = start.is_some_and(|start| edge.iter().any(|on| on.block == start.block));
-        require(is_on_edge, "the fast root is not the first page of a level").map_err(of_meta)?;
-        Ok(edge)
+        let flaw = "the fast root is not the first page of a level";
+        Damage::unless(is_on_edge, 0, flaw).map(|()| edge)
     }
 
     /// Only pages that are being deleted may come before the first of a level.
@@ -222,10 +215,9 @@ impl Shape<'_> {
             let leads_there = |node: &Node, at| node.link(at).is_ok_and(|block| block == child);
             confirm(&|node| {
                 // The link may have moved, or be there twice.
-                let near = [offset]
-                    .into_iter()
-                    .filter(|at| node.page().offsets().contains(at));
-                let found = (near.chain(node.page().offsets())).find(|&at| leads_there(node, at));
+                let near = Some(offset).filter(|at| node.page().offsets().contains(at));
+                let mut places = near.into_iter().chain(node.page().offsets());
+                let found = places.find(|&at| leads_there(node, at));
                 found.map_or(Ok(()), |at| self.vet_link(node, at))
             })?;
         }
@@ -288,18 +280,13 @@ impl Shape<'_> {
         let (high, mut before) = (high.transpose()?, None);
         // Each key is compared with the high key, since the operator class may not be transitive.
         self.for_each_key(node, |first, last| {
-            match before.replace(last).map(|it| self.order(node, it, first)) {
-                Some(Ordering::Equal) if node.level == 0 => return Err(REPEATED),
-                order => require(
-                    order.is_none_or(Ordering::is_lt),
-                    "the keys are out of order",
-                )?,
-            }
+            let order = before.replace(last).map(|it| self.order(node, it, first));
+            require(order != Some(Ordering::Equal) || node.level > 0, REPEATED)?;
+            let is_in_order = order.is_none_or(Ordering::is_lt);
+            require(is_in_order, "the keys are out of order")?;
             let order = high.map_or(Ordering::Less, |high| self.order(node, last, high));
-            require(
-                order.is_lt() || order.is_eq() && node.level == 0,
-                "a key is out of order with its page's high key",
-            )
+            let is_below = order.is_lt() || order.is_eq() && node.level == 0;
+            require(is_below, "a key is out of order with its page's high key")
         })
     }
 
@@ -307,25 +294,17 @@ impl Shape<'_> {
         let (whole, rel) = (node.whole(offset)?, self.tree.file.rel);
         let is_entry = node.level == 0 && node.page().offsets().contains(&offset);
         // A separator may need the room for an address.
-        let most = MAX_BTREE_ENTRY
-            + if is_entry && node.orders_by_address {
-                0
-            } else {
-                8
-            };
-        node.blame(offset, || {
-            require(whole.bytes().len() <= most, "an entry is too large")?;
-            require(
-                inspect::has_due_columns(rel, &node.copy.bytes, offset, node.orders_by_address),
-                "an entry has the wrong number of columns",
-            )
-        })?;
+        let most = MAX_BTREE_ENTRY + 8 * usize::from(!(is_entry && node.orders_by_address));
+        node.demand_at(offset, whole.bytes().len() <= most, "an entry is too large")?;
+        let is_due =
+            inspect::has_due_columns(rel, &node.copy.bytes, offset, node.orders_by_address);
+        node.demand_at(offset, is_due, "an entry has the wrong number of columns")?;
         if !is_entry {
             let has_key = node.level == 0 || offset != *node.page().offsets().start();
             let lacks_address = has_key && self.tree.separator(node, offset)?.address.is_none();
             let fits = !(lacks_address && node.orders_by_address)
                 || whole.bytes().len() <= MAX_BTREE_ENTRY;
-            return node.blame(offset, || require(fits, "an entry is too large"));
+            return node.demand_at(offset, fits, "an entry is too large");
         }
         let item = self.tree.item(node, offset)?;
         if item.key.has_varying_widths() {
@@ -338,9 +317,7 @@ impl Shape<'_> {
         }
         let is_sound =
             item.tids().is_sorted_by(|a, b| a < b) && item.tids().all(|it| it.offset > 0);
-        node.blame(offset, || {
-            require(is_sound, "an entry's list of rows is invalid")
-        })
+        node.demand_at(offset, is_sound, "an entry's list of rows is invalid")
     }
 
     fn vet_neighbour(&self, node: &Node) -> Result<(), Damage> {
@@ -352,10 +329,8 @@ impl Shape<'_> {
                 let level = self.tree.level_of(top, leaf.block)?;
                 self.read(&leaf, top, level)
             });
-            while let Some(page) = above
-                .take()
-                .transpose()?
-                .filter(|it| it.level >= node.level)
+            while let Some(page) = above.take().transpose()?
+                && page.level >= node.level
             {
                 if page.block == node.block {
                     return Ok(());
@@ -368,12 +343,8 @@ impl Shape<'_> {
             return Ok(());
         };
         let high = self.tree.separator(node, 1)?;
-        let follows = |key| {
-            require(
-                self.order(node, high, key).is_lt(),
-                "a key is out of order with the page before",
-            )
-        };
+        let flaw = "a key is out of order with the page before";
+        let follows = |key| require(self.order(node, high, key).is_lt(), flaw);
         self.comparing(&right, || {
             self.for_each_key(&right, |first, _| follows(first))?;
             let next_high = right.page().next().map(|_| self.tree.separator(&right, 1));
@@ -388,14 +359,10 @@ impl Shape<'_> {
         }
         let child = self.child(parent, offset)?;
         let is_living = self.doomed_leaf(&child)?.is_none();
-        parent.blame(offset, || {
-            require(is_living, "a link leads to a deleted page")
-        })?;
+        parent.demand_at(offset, is_living, "a link leads to a deleted page")?;
         let (end, next) = if offset < *parent.page().offsets().end() {
-            (
-                Some(parent.whole(offset + 1)?),
-                Some(parent.link(offset + 1)?),
-            )
+            let next = offset + 1;
+            (Some(parent.whole(next)?), Some(parent.link(next)?))
         } else {
             let uncle = self.living_after(parent)?;
             let next = uncle.map(|uncle| uncle.link(*uncle.page().offsets().start()));
@@ -406,15 +373,9 @@ impl Shape<'_> {
         // A separator begins with its link, and before version 12 with a whole address.
         let start = if parent.orders_by_address { 4 } else { 6 };
         let [end, high] = [end, child.high_key()?].map(|key| key.map(|key| &key.bytes()[start..]));
-        parent.blame(offset, || {
-            require(
-                after == next,
-                "a link is missing, or leads to the wrong page",
-            )?;
-            require(
-                end == high,
-                "a page's high key differs from its parent's separator",
-            )
-        })
+        let flaw = "a link is missing, or leads to the wrong page";
+        parent.demand_at(offset, after == next, flaw)?;
+        let flaw = "a page's high key differs from its parent's separator";
+        parent.demand_at(offset, end == high, flaw)
     }
 }

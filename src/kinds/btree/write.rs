@@ -81,30 +81,19 @@ impl Write for Btree {
     }
 
     fn write(&self, row: RowEntries<'_>, entry: &Values<'_>, _: Row<'_>) -> Written {
-        let (index, is_unique) = (row.maker.index, row.maker.facts.is_unique);
+        let is_unique = row.maker.facts.is_unique;
         if is_unique {
             testing::reach("update_after_probe");
         }
         if is_unique || !add_or_make_room(row, entry) {
-            server::insert(
-                index.table,
-                index.rel,
-                entry,
-                row.root,
-                is_unique,
-                row.scratch,
-            );
+            server::insert(row, entry, is_unique);
         }
         Written::Done
     }
 
     fn insert_tidily(&self, index: OpenIndex<'_>, entry: &Values<'_>, root: Tid) -> bool {
-        let (maker, scratch) = (&EntryMaker::new(index), &Scratch::enter());
-        let row = RowEntries {
-            maker,
-            root,
-            scratch,
-        };
+        let (maker, scratch) = (EntryMaker::new(index), Scratch::enter());
+        let row = maker.row(root, &scratch);
         !testing::is_disabled("tidy_inserts")
             && server::orders_by_address(index.rel)
             && add_or_make_room(row, entry)
@@ -123,7 +112,7 @@ impl Unique for Btree {
     fn make_way(&self, row: RowEntries<'_>, entry: &Values<'_>) -> bool {
         let (index, mut copy, mut full) = (row.maker.index, Vec::new(), None);
         let key = index.rel.form_key(entry, row.root, row.scratch);
-        let leaf = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
+        let leaf = with_leaf_for(row, key, |leaf, place| {
             let Some(old) = existing(row, leaf, place) else {
                 full = index.facts.is_unique.then(|| Full::of(leaf, key)).flatten();
                 return None;
@@ -137,10 +126,8 @@ impl Unique for Btree {
         // Only now, with the leaf unlocked: comparing may read external values.
         let is_reusable =
             |old| !index.facts.is_unique && row.maker.stored(old).identical(entry, usize::MAX);
-        let Some((leaf, old)) = leaf
-            .zip(Key::at_start_of(&copy))
-            .filter(|&(_, old)| !is_reusable(old))
-        else {
+        let old = Key::at_start_of(&copy).filter(|&old| !is_reusable(old));
+        let Some((leaf, old)) = leaf.zip(old) else {
             return true;
         };
         let mut purge = Purge::default();
@@ -156,7 +143,7 @@ impl Unique for Btree {
             offset: 1,
         };
         let key = maker.rel.form_key(entry, lowest, scratch);
-        with_leaf_for(maker.table, maker.rel, key, scratch, |leaf, place| {
+        with_leaf_for(row, key, |leaf, place| {
             (place.offset..)
                 .map_while(|offset| leaf.page().item(offset))
                 .take_while(|item| maker.equal_keys(&maker.stored(item.key), entry, scratch))
@@ -171,9 +158,7 @@ impl Unique for Btree {
 fn add_or_make_room(row: RowEntries<'_>, entry: &Values<'_>) -> bool {
     let index = row.maker.index;
     let key = index.rel.form_key(entry, row.root, row.scratch);
-    let attempt = with_leaf_for(index.table, index.rel, key, row.scratch, |leaf, place| {
-        reuse_or_add(row, leaf, place, key)
-    });
+    let attempt = with_leaf_for(row, key, |leaf, place| reuse_or_add(row, leaf, place, key));
     testing::reach("update_after_probe");
     match &attempt {
         Attempt::Full(full) => full.make_room(row),
@@ -188,9 +173,9 @@ fn reuse_or_add(row: RowEntries<'_>, leaf: &mut Leaf<'_>, place: Place, key: Key
     if let Some(old) = existing(row, leaf, place) {
         // Only a chain that is dead for good has its entries hinted.
         if old.is_dead {
+            let name = index.rel;
             corrupted(format!(
-                "index \"{}\" has an unusable entry for a live row",
-                index.rel.name()
+                "index \"{name}\" has an unusable entry for a live row"
             ));
         }
         index.rel.check_serializable_readers(leaf.block());

@@ -111,16 +111,18 @@ impl<'a> Reader<'a> {
     fn walk_pending(&self, visit: TermVisitor<'_>) -> Result<bool, Damage> {
         let (mut from, mut steps) = (GIN_METAPAGE_BLKNO, 0);
         let mut last = PageCopy::of(&self.file.pin(from, from)?, SPECIAL)?;
-        require(has(&last, GIN_META), "the metapage is invalid")
-            .map_err(|flaw| Damage::of_page(from, flaw))?;
+        Damage::unless(has(&last, GIN_META), from, "the metapage is invalid")?;
         let mut block = read_u32(&last.bytes, META_AT);
         while block != NONE {
             let page = self.copy(block, from)?;
             if self.copy(from, from)?.bytes != last.bytes {
                 return Ok(false);
             }
-            require(has(&page, GIN_LIST) && !has(&page, GIN_DELETED), BAD_LINK)
-                .map_err(|flaw| Damage::of_page(from, flaw))?;
+            Damage::unless(
+                has(&page, GIN_LIST) && !has(&page, GIN_DELETED),
+                from,
+                BAD_LINK,
+            )?;
             self.file.count_step(&mut steps, from)?;
             self.each_entry(block, &page, &mut |_, term, entry| {
                 visit(term, &[Tid::read(entry.bytes())]);
@@ -153,7 +155,7 @@ impl<'a> Reader<'a> {
             self.file.count_step(&mut steps, from)?;
             let is_gone = is_postings && has(&page, GIN_DELETED);
             let is_fit = has(&page, GIN_DATA) == is_postings && !has(&page, GIN_META | GIN_LIST);
-            require(is_gone || is_fit, BAD_LINK).map_err(|flaw| Damage::of_page(from, flaw))?;
+            Damage::unless(is_gone || is_fit, from, BAD_LINK)?;
             let next = if is_gone {
                 right_of(&page)
             } else if has(&page, GIN_LEAF) {
@@ -192,7 +194,7 @@ impl<'a> Reader<'a> {
             _ => read_segment(list, &mut tids).map(drop),
         };
         let is_sound = list.and_then(read).is_some() && tids.len() == usize::from(offset);
-        require(is_sound, BAD_LIST).map_err(|flaw| Damage::of_page(block, flaw))?;
+        Damage::unless(is_sound, block, BAD_LIST)?;
         visit(&tids);
         Ok(())
     }

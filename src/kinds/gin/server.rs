@@ -58,16 +58,9 @@ impl<'a> OpenGin<'a> {
         // SAFETY: the column exists. Both arrays have `count` elements, in the scratch.
         unsafe {
             let (column, is_null) = (at as u16 + 1, value.is_none());
-            let keys = scratch.run(|| {
-                pg_sys::ginExtractEntries(
-                    self.state,
-                    column,
-                    datum,
-                    is_null,
-                    &mut count,
-                    &mut categories,
-                )
-            });
+            let (state, out) = (self.state, (&raw mut count, &raw mut categories));
+            let extract = || pg_sys::ginExtractEntries(state, column, datum, is_null, out.0, out.1);
+            let keys = scratch.run(extract);
             (0..count as usize).map(move |n| self.term(at, *categories.add(n), *keys.add(n)))
         }
     }
@@ -87,10 +80,8 @@ impl<'a> OpenGin<'a> {
     pub fn compare(&self, at: usize, a: Value<'_>, b: Value<'_>, _: &Scratch) -> Ordering {
         // SAFETY: both are keys of that column, for which the state has a function.
         unsafe {
-            let (compare, collation) = (
-                &raw mut (*self.state).compareFn[at],
-                (*self.state).supportCollation[at],
-            );
+            let compare = &raw mut (*self.state).compareFn[at];
+            let collation = (*self.state).supportCollation[at];
             let sign = pg_sys::FunctionCall2Coll(compare, collation, a.datum(), b.datum());
             (sign.value() as i32).cmp(&0)
         }

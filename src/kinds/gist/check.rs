@@ -80,15 +80,13 @@ impl Terms for Reader<'_> {
         let mut due = vec![(GIST_ROOT_BLKNO, GIST_ROOT_BLKNO, 0, None)];
         let (mut steps, trusts_hints) = (0, hints_are_trusted());
         while let Some((block, from, depth, parent)) = due.pop() {
-            if depth > DEEPEST {
-                return Err(Damage::of_page(from, CIRCLE));
-            } else if depth > 0 {
+            Damage::unless(depth <= DEEPEST, from, CIRCLE)?;
+            if depth > 0 {
                 self.file.count_step(&mut steps, from)?;
             }
             let page = self.file.copy(block, from)?;
-            if u32::from(read_u16(&page.bytes, MARK_AT)) != GIST_PAGE_ID {
-                return Err(Damage::of_page(block, "it is no page of a GiST index"));
-            }
+            let is_marked = u32::from(read_u16(&page.bytes, MARK_AT)) == GIST_PAGE_ID;
+            Damage::unless(is_marked, block, "it is no page of a GiST index")?;
             let has = |flag: u32| u32::from(read_u16(&page.bytes, FLAGS_AT)) & flag != 0;
             let was_split =
                 |parent| has(F_FOLLOW_RIGHT) || parent < read_lsn(&page.bytes, SPECIAL_AT);

@@ -94,7 +94,7 @@ impl Reader<'_> {
             && low_mask == high_mask >> 1
             && (low_mask..=high_mask).contains(&last_bucket)
             && last_bucket < 1 << 31;
-        require(is_sound, "the metapage is invalid").map_err(|flaw| Damage::of_page(0, flaw))?;
+        Damage::unless(is_sound, 0, "the metapage is invalid")?;
         Ok(Meta {
             last_bucket,
             high_mask,
@@ -138,14 +138,13 @@ impl Reader<'_> {
         let mut copy = PageCopy::of(first, PAGE_SIZE - SPECIAL_AT)?;
         loop {
             let page = IndexPage::hash(&copy.bytes);
-            if page.flags() & LH_PAGE_TYPE != kind
-                || read_u32(&copy.bytes, SPECIAL_AT + 8) != bucket
-            {
-                return Err(Damage::of_page(
-                    block,
-                    "a page is not of the bucket that links to it",
-                ));
-            }
+            let found = (page.flags(), read_u32(&copy.bytes, SPECIAL_AT + 8));
+            let is_fit = (found.0 & LH_PAGE_TYPE, found.1) == (kind, bucket);
+            Damage::unless(
+                is_fit,
+                block,
+                "a page is not of the bucket that links to it",
+            )?;
             let mut code = 0;
             for offset in page.offsets() {
                 let item =
@@ -154,12 +153,7 @@ impl Reader<'_> {
                 code = read_u32(item.key.body(), 0);
                 let root = Tid::read(bytes);
                 if wanted(code, root) && !(skips_moved && read_u16(bytes, 6) & MOVED != 0) {
-                    visit(Entry {
-                        block,
-                        key: item.key,
-                        root,
-                        is_hinted_dead: item.is_dead,
-                    })?;
+                    visit(Entry { block, item, root })?;
                 }
             }
             let Some(next) = page.next() else {

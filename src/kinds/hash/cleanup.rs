@@ -35,10 +35,7 @@ impl Cleanup {
         self.stale.sort_unstable_by_key(|&(root, _)| root);
         testing::reach("purge_before_lock");
         let cleaned = server::clean_bucket((index.table, index.rel), self.code, |item| {
-            let root = item
-                .tids()
-                .next()
-                .filter(|_| code_of(item.key) == self.code)?;
+            let root = (item.tids().next()).filter(|_| code_of(item.key) == self.code)?;
             let at = self.stale.binary_search_by_key(&root, |&(root, _)| root);
             let (_, proof) = self.stale[at.ok()?];
             // An updater has the bucket pinned from its look at an entry until its link.

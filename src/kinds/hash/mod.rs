@@ -92,13 +92,7 @@ impl Write for Hash {
 
     fn write(&self, row: RowEntries<'_>, _: &Values<'_>, new: Row<'_>) -> Written {
         testing::reach("update_after_probe");
-        server::insert(
-            row.maker.table,
-            row.maker.rel,
-            &row.given(new),
-            row.root,
-            row.scratch,
-        );
+        server::insert(row, &row.given(new));
         Written::Done
     }
 }

@@ -2,19 +2,19 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::pg::buffer::{Exclusive, Locked, Pinned, Share, Strategy};
+use crate::index::entry::RowEntries;
+use crate::pg::buffer::{Exclusive, Locked, Pinned, Share};
 use crate::pg::compat;
 use crate::pg::datum::{Value, Values};
-use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::scan::{ScanState, Scanned};
 use crate::pg::visibility::Conflict;
 use crate::pg::wal::Record;
 use pgrx::pg_sys;
 use std::ptr::null_mut;
+use warm_format::Offset;
 use warm_format::index_page::{IndexPage, Item};
 use warm_format::page::POINTERS_AT;
-use warm_format::{Offset, Tid};
 
 const IN_SPLIT: u32 = pg_sys::LH_BUCKET_BEING_SPLIT | pg_sys::LH_BUCKET_BEING_POPULATED;
 
@@ -78,7 +78,7 @@ pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) 
     let mut next = visit_page(lock);
     while let Some(block) = next {
         crate::pg::check_for_interrupts();
-        next = visit_page(Pinned::read(index, block, Strategy::NORMAL).share());
+        next = visit_page(index.pin(block).share());
     }
     Some(first)
 }
@@ -94,7 +94,7 @@ pub fn clean_bucket(
     mut stale: impl FnMut(Item<'_>) -> Option<Conflict>,
 ) -> Option<(usize, usize)> {
     crate::pg::lock_order::may_wait();
-    let meta = Pinned::read(index, pg_sys::HASH_METAPAGE, Strategy::NORMAL);
+    let meta = index.pin(pg_sys::HASH_METAPAGE);
     let first = first_page(index, code, pg_sys::BUFFER_LOCK_EXCLUSIVE);
     // SAFETY: the page has come locked.
     let lock: Locked<'_, Exclusive> = unsafe { first.already_locked() };
@@ -122,7 +122,7 @@ pub fn clean_bucket(
             delete((table, index), &mut lock, &meta, &mut doomed, conflict);
             removed += doomed.len();
         }
-        let next = Pinned::read(index, next?, Strategy::NORMAL);
+        let next = index.pin(next?);
         std::mem::forget(next.exclusive());
         Some(next)
     };
@@ -171,9 +171,10 @@ fn first_page(index: Rel<'_>, code: u32, mode: u32) -> Pinned {
     }
 }
 
-pub fn insert(table: Rel<'_>, index: Rel<'_>, given: &Values<'_>, root: Tid, _: &Scratch) {
+pub fn insert(row: RowEntries<'_>, given: &Values<'_>) {
+    let index = row.maker.index;
     // SAFETY: a hash index never looks at the `IndexInfo`.
-    unsafe { index.insert_with(null_mut(), table, given, root, false) }
+    unsafe { (index.rel).insert_with(null_mut(), index.table, given, row.root, false) }
 }
 
 /// The phase of a hash index's growth in which it reaches so many buckets.

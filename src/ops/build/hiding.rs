@@ -7,7 +7,6 @@
 use super::superseded::leaves_out_older;
 use crate::ops::cache;
 use crate::pg::allocation::Growing;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::compat::own_local_xid;
 use crate::pg::local::Local;
 use crate::pg::relation::{Open, Rel};
@@ -75,7 +74,7 @@ pub fn before_parallel_scan(table: Rel<'_>) {
 fn has_superseded_versions(table: Rel<'_>) -> bool {
     let horizon = Horizon::fixed(table);
     unsettled_blocks(table).any(|block| {
-        let pinned = Pinned::read(table, block, Strategy::NORMAL);
+        let pinned = table.pin(block);
         let lock = pinned.share();
         let fate = |version| horizon.fate(&lock, block, version);
         lock.page().versions().any(|version| {

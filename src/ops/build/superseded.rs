@@ -5,7 +5,7 @@
 //! may not, so those builds get the older keys as well.
 
 use crate::index::entry::EntryMaker;
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
 use crate::index::refusal::Refusal;
 use crate::index::stale::{Examiner, HeldLocks};
 use crate::ops::cache;
@@ -71,10 +71,8 @@ impl<'a> Superseded<'a> {
         let Some(facts) = self.facts.clone() else {
             return;
         };
-        let Some(open) = facts
-            .open(self.table, self.index)
-            .filter(|open| open.facts.chains_may_vary || self.is_beside_writers)
-        else {
+        let may_vary = |open: &OpenIndex<'_>| open.facts.chains_may_vary || self.is_beside_writers;
+        let Some(open) = facts.open(self.table, self.index).filter(may_vary) else {
             return;
         };
         let index = open.facts;
@@ -109,13 +107,10 @@ impl<'a> Superseded<'a> {
                 scratch.outside(|| emit(&maker.stored(key)));
             }
         };
-        examiner().with_entries_of(
-            tid.block,
-            version,
-            false,
-            HeldLocks::None,
-            |maker, own, scratch| own.iter().for_each(|entry| add(maker, entry, scratch)),
-        );
+        let add_all = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
+            own.iter().for_each(|entry| add(maker, entry, scratch))
+        };
+        examiner().with_entries_of(tid.block, version, false, HeldLocks::None, add_all);
     }
 
     /// The version at `tid` and those after it, without the dead.

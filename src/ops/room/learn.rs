@@ -54,9 +54,9 @@ impl Tally {
     }
 }
 
-/// The room that a table is making.
+/// The fillfactor that a table has learned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LearnedFillfactor {
+pub struct Learned {
     /// The fillfactor, in halves of a percent.
     halves: u8,
     /// Its rows come back to use the room, so it may spend more on it.
@@ -65,7 +65,7 @@ pub struct LearnedFillfactor {
     pub since: Xid,
 }
 
-impl LearnedFillfactor {
+impl Learned {
     #[inline]
     pub fn of(state: &TuningState) -> Option<Self> {
         let word = state[Tuning::LearnedFillfactor].load(Relaxed);
@@ -154,10 +154,8 @@ pub fn learn(
         // Otherwise somebody else has just completed it.
         if tally.get(Tally::EVENTS) >= WINDOW {
             let needed = 100 - shortfall.swap(0, Relaxed) as u32;
-            let learned =
-                LearnedFillfactor::after(LearnedFillfactor::of(state), tally, needed, own, now);
-            state[Tuning::LearnedFillfactor]
-                .store(learned.map_or(0, LearnedFillfactor::word), Relaxed);
+            let learned = Learned::after(Learned::of(state), tally, needed, own, now);
+            state[Tuning::LearnedFillfactor].store(learned.map_or(0, Learned::word), Relaxed);
         }
     }
 }
@@ -167,16 +165,12 @@ mod tests {
     use super::Event::*;
     use super::*;
 
-    fn after(
-        before: Option<LearnedFillfactor>,
-        events: &[(Event, u64)],
-        repeats: u64,
-    ) -> Option<LearnedFillfactor> {
+    fn after(before: Option<Learned>, events: &[(Event, u64)], repeats: u64) -> Option<Learned> {
         let counts = events
             .iter()
             .map(|&(event, n)| n * Tally::one(event as u32));
         let tally = Tally(counts.sum::<u64>() + repeats * Tally::one(Tally::REPEATS));
-        LearnedFillfactor::after(before, tally, 70, 100, || 500)
+        Learned::after(before, tally, 70, 100, || 500)
     }
 
     #[test]

@@ -11,14 +11,13 @@ pub use learn::Event;
 
 use super::scan;
 use crate::index::facts::TableFacts;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::placement::{Placement, fillfactor_of, free_on};
 use crate::pg::relation::Rel;
 use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, next_xid};
 use crate::settings;
 use crate::stats::TuningState;
 use crate::testing::is_disabled;
-use learn::{LearnedFillfactor, Overflow};
+use learn::{Learned, Overflow};
 use pgrx::pg_sys::Oid;
 use warm_format::Tid;
 
@@ -45,10 +44,7 @@ pub fn is_idle(facts: &TableFacts) -> bool {
 /// `None` if `table` is no table.
 pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
     let (own, state) = (fillfactor_of(table)?, TuningState::of(table, true));
-    let learned = state
-        .filter(|_| is_on())
-        .as_ref()
-        .and_then(LearnedFillfactor::of);
+    let learned = state.as_ref().filter(|_| is_on()).and_then(Learned::of);
     Some(learned.map_or(own, |learned| learned.fill().min(own)))
 }
 
@@ -56,17 +52,9 @@ pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
 #[inline]
 pub fn before_insert(table: Rel<'_>, facts: &TableFacts, size: impl FnOnce() -> Option<usize>) {
     if let Some(state) = tuning_of(facts).filter(learn::is_learning) {
-        let pages = Placement(table);
-        learn::learn(
-            &state,
-            Event::Inserted,
-            pages.fillfactor(),
-            || None,
-            next_xid,
-        );
-        if let Some(learned) =
-            LearnedFillfactor::of(&state).filter(|_| !is_disabled("room_inserts"))
-        {
+        let (pages, own) = (Placement(table), Placement(table).fillfactor());
+        learn::learn(&state, Event::Inserted, own, || None, next_xid);
+        if let Some(learned) = Learned::of(&state).filter(|_| !is_disabled("room_inserts")) {
             place::place(pages, facts, &state, learned, size());
         }
     }
@@ -84,7 +72,7 @@ pub fn before_update(
     let Some(state) = tuning_of(facts).filter(learn::is_learning) else {
         return false;
     };
-    if let Some(learned) = LearnedFillfactor::of(&state).filter(|_| !is_disabled("room_moves")) {
+    if let Some(learned) = Learned::of(&state).filter(|_| !is_disabled("room_moves")) {
         let pages = Placement(table);
         let size = size().or_else(|| pages.smallest_on(old.block));
         if Some(free_on(&scan::pin_again(table, old.block))) < size {
@@ -97,17 +85,14 @@ pub fn before_update(
 pub fn after_update(table: Rel<'_>, facts: &TableFacts, old: Tid, event: Event) {
     let is_wanted = |state: &TuningState| event == Event::Moved || learn::is_learning(state);
     if let Some(state) = tuning_of(facts).filter(is_wanted) {
-        let look = || overflow(table, old, LearnedFillfactor::of(&state));
+        let look = || overflow(table, old, Learned::of(&state));
         learn::learn(&state, event, Placement(table).fillfactor(), look, next_xid);
     }
 }
 
 /// Weighs the page that the row at `old` has just left.
-fn overflow(table: Rel<'_>, old: Tid, learned: Option<LearnedFillfactor>) -> Option<Overflow> {
-    let (pinned, horizon) = (
-        Pinned::read(table, old.block, Strategy::NORMAL),
-        Horizon::of(table),
-    );
+fn overflow(table: Rel<'_>, old: Tid, learned: Option<Learned>) -> Option<Overflow> {
+    let (pinned, horizon) = (table.pin(old.block), Horizon::of(table));
     let lock = pinned.share();
     // The bytes of its rows, and of the older versions that had to be kept beside them.
     let (mut rows, mut older) = (0, 0);
@@ -125,8 +110,7 @@ fn overflow(table: Rel<'_>, old: Tid, learned: Option<LearnedFillfactor>) -> Opt
         }
     }
     let xmin = lock.page().version(old.offset)?.xmin();
-    let is_recent =
-        |learned: LearnedFillfactor| xmin >= FIRST_NORMAL_XID && !follows(learned.since, xmin);
+    let is_recent = |learned: Learned| xmin >= FIRST_NORMAL_XID && !follows(learned.since, xmin);
     Some(Overflow {
         fill: (100 * rows).checked_div(rows + older)? as u32,
         is_repeat: learned.is_some_and(is_recent) && horizon.has_passed(xmin),

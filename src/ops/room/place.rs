@@ -3,7 +3,7 @@
 //! Room within the file costs nothing. The file grows for its sake only while little of it is
 //! spare, that is, free space that heap would have used first. That bounds its size by heap's.
 
-use super::learn::LearnedFillfactor;
+use super::learn::Learned;
 use crate::index::facts::TableFacts;
 use crate::ops::dead_count::{self, Before};
 use crate::pg::placement::{EMPTY_PAGE, Placement};
@@ -71,10 +71,8 @@ impl Search<'_> {
         let (table, hand) = (self.pages.0, &state[Tuning::Hand]);
         let first = Some(hand.load(Relaxed) as Block).filter(|&first| first < blocks);
         let first = first.unwrap_or(0);
-        let (end, before) = (
-            blocks.min(first.saturating_add(STRIDE)),
-            Before::scan_of(table),
-        );
+        let end = blocks.min(first.saturating_add(STRIDE));
+        let before = Before::scan_of(table);
         let found = unsettled_among(table, first..end)
             .find(|&block| self.pages.free_once_pruned(block) >= self.needed(room));
         hand.store(found.map_or(end, |block| block + 1).into(), Relaxed);
@@ -120,7 +118,7 @@ impl Search<'_> {
 ///
 /// The batch that began the making of room may be the first of many, so it gets an advance, while the pages
 /// `added` for room are few. If it goes on to update every row, the rest of them fill that room.
-fn spare_allowed(learned: LearnedFillfactor, blocks: usize, added: usize) -> usize {
+fn spare_allowed(learned: Learned, blocks: usize, added: usize) -> usize {
     let first_batch = own_xid().filter(|&own| follows(learned.since, own));
     let has_advance = |own| match is_hidden_from_another(own) {
         true => 100 * added < ADVANCE_UNDER_SNAPSHOT * blocks,
@@ -140,7 +138,7 @@ pub fn place(
     pages: Placement<'_>,
     facts: &TableFacts,
     state: &TuningState,
-    learned: LearnedFillfactor,
+    learned: Learned,
     size: Option<usize>,
 ) {
     let (own, wanted) = (room_at(pages.fillfactor()), room_at(learned.fill()));
@@ -185,10 +183,8 @@ pub fn place(
     }
     // The emptiest pages fill first, each with a quarter less room than the one that failed.
     let less = |room: &usize| Some(own + (room - own) * 3 / 4).filter(|&r| r >= own + LEAST_ROOM);
-    for room in std::iter::successors(
-        less(&wanted).filter(|_| !is_disabled("room_emptiest")),
-        less,
-    ) {
+    let first = less(&wanted).filter(|_| !is_disabled("room_emptiest"));
+    for room in std::iter::successors(first, less) {
         if let Some(block) = search.in_map(room) {
             return aim(block, room);
         }

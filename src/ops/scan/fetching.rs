@@ -1,7 +1,7 @@
 //! Fetching the row that an index entry points at, and deciding whether it needs a recheck.
 
 use super::{Answer, Question};
-use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::buffer::Pinned;
 use crate::pg::local::Local;
 use crate::pg::relation::Rel;
 use crate::pg::scan::Scanned;
@@ -32,7 +32,7 @@ pub fn pin_again(table: Rel<'_>, block: Block) -> Pinned {
         (last, buffer) if last == block && !testing::is_disabled("remembered_page") => {
             Pinned::read_again(table, block, buffer)
         }
-        _ => Pinned::read(table, block, Strategy::NORMAL),
+        _ => table.pin(block),
     }
 }
 

@@ -8,7 +8,7 @@
 use super::Fetch;
 use crate::index::facts::OpenIndex;
 use crate::index::stale::{Examiner, HeldLocks};
-use crate::pg::buffer::{Pinned, Strategy};
+use crate::pg::buffer::Pinned;
 use crate::pg::datum::{Values, identical};
 use crate::pg::error::raise;
 use crate::pg::relation::Rel;
@@ -44,7 +44,7 @@ pub fn is_too_new(index: OpenIndex<'_>, snapshot: Snapshot<'_>) -> bool {
     is_hidden && index.facts.is_valid && {
         let mut examiners = [Examiner::new(index), Examiner::new(index)];
         unsettled_blocks(index.table).any(|block| {
-            let page = Pinned::read(index.table, block, Strategy::NORMAL);
+            let page = index.table.pin(block);
             let chains = superseded_but_seen(index.table, &page, snapshot);
             let is_rechecked = page.peek_note().meets(index.facts.mask);
             chains.iter().any(|chain| {
@@ -113,12 +113,10 @@ impl Detour {
     pub fn require(index: OpenIndex<'_>) {
         let kind = index.facts.kind.stale();
         if !kind.is_some_and(|kind| kind.can_detour()) || !index.facts.may_hold_stale() {
+            let name = index.rel;
             raise(
                 PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
-                format!(
-                    "index \"{}\" is newer than this transaction's snapshot",
-                    index.rel.name()
-                ),
+                format!("index \"{name}\" is newer than this transaction's snapshot"),
                 "Retry the transaction, or run DISCARD PLANS before the query.",
             );
         }

@@ -11,7 +11,7 @@ use crate::pg::error::raise;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
 use crate::pg::scan::Scanned;
-use crate::pg::visibility::{Conflict, Fate, Horizon};
+use crate::pg::visibility::{Fate, Horizon};
 use crate::testing;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::SnapshotType;
@@ -169,20 +169,13 @@ impl<'a> Answer<'a> {
     /// its chain and every snapshot is past its insertion.
     fn proof_by(&self, last: Tid) -> Option<Proof> {
         let page = self.page();
-        let (tail, xmin) = {
+        let tail = {
             let lock = page.share();
-            let version = lock
-                .page()
-                .version(last.offset)
-                .filter(|version| !version.is_hot_updated())?;
-            (Some(version.id()), version.xmin())
+            let version = (lock.page().version(last.offset)).filter(|it| !it.is_hot_updated())?;
+            (version.id(), version.xmin())
         };
-        let conflict = Conflict(xmin);
-        Horizon::of(self.table()).has_passed(xmin).then_some(Proof {
-            tail,
-            conflict,
-            buffer: page.raw(),
-        })
+        let horizon = Horizon::of(self.table());
+        Proof::by_tail::<Server>(tail, page.raw(), |xmin| horizon.has_passed(xmin))
     }
 
     /// The entry on which the scan stands.
@@ -201,12 +194,10 @@ impl<'a> Answer<'a> {
 
     /// A fetch that we cannot tie to an index entry must not guess.
     fn refuse(&self) -> ! {
+        let table = self.table();
         raise(
             PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED,
-            format!(
-                "cannot fetch a row of warm table \"{}\" outside an index scan",
-                self.table().name()
-            ),
+            format!("cannot fetch a row of warm table \"{table}\" outside an index scan"),
             "An extension is reading the table in a way that the warm access method does not support.",
         )
     }

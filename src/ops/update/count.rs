@@ -2,7 +2,7 @@
 
 use super::path::{Change, Plan};
 use crate::index::entry::EntryMaker;
-use crate::index::facts::{IndexFacts, OpenIndex};
+use crate::index::facts::IndexFacts;
 use crate::pg::relation::Open;
 use crate::pg::shmem::scatter;
 use crate::stats::Counter;
@@ -53,12 +53,7 @@ fn skipped_partial_indexes(change: &Change<'_>, plan: &Plan<'_>) -> usize {
     let is_written = |oid| plan.writes.iter().any(|write| write.maker.facts.oid == oid);
     let takes_row = |facts: &IndexFacts| {
         let open = Open::unlocked(facts.oid)?;
-        let maker = EntryMaker::new(OpenIndex {
-            table: change.table,
-            table_facts: change.facts,
-            rel: open.rel(),
-            facts,
-        });
+        let maker = EntryMaker::new(change.facts.join(change.table, open.rel(), facts));
         maker.attempt(|| maker.admits(change.new, change.scratch))
     };
     (change.facts.indexes.iter())

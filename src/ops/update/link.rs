@@ -27,7 +27,7 @@ impl<'a> LinkPredictor<'a> {
 
     #[inline]
     pub fn of(facts: &'a TableFacts) -> Self {
-        Self(&facts.forecast)
+        Self(&facts.link_score)
     }
 
     #[inline]
@@ -93,11 +93,7 @@ pub fn unlink(table: Rel<'_>, page: &Pinned, (old, new): (Tid, Tid)) {
 fn prune_before_overflow(lock: &mut Locked<'_, Exclusive>, block: Block, xmin: Xid, size: usize) {
     static BATCH: Local<Cell<(Block, Xid, usize)>> = Local::new(Cell::new((0, 0, 0)));
     let (last_block, last_xmin, so_far) = BATCH.get();
-    let earlier = if (last_block, last_xmin) == (block, xmin) {
-        so_far
-    } else {
-        0
-    };
+    let earlier = so_far * usize::from((last_block, last_xmin) == (block, xmin));
     let needed = earlier + size.next_multiple_of(8) + POINTER_SIZE;
     BATCH.set((block, xmin, needed));
     if lock.page().free_space() < needed && !testing::is_disabled("early_pruning") {

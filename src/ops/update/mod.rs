@@ -20,7 +20,7 @@ use crate::pg::datum::stored_alike;
 use crate::pg::error::in_no_chain;
 use crate::pg::memory::Scratch;
 use crate::pg::relation::Rel;
-use crate::pg::row::{Row, RowReader};
+use crate::pg::row::Row;
 use crate::stats::Counter;
 use crate::testing;
 use link::LinkPredictor;
@@ -34,7 +34,7 @@ use warm_protocol::update;
 
 /// The columns whose change heap may overlook in the next update, and so link it.
 #[inline]
-pub fn columns_to_hide(facts: &TableFacts) -> &[Column] {
+pub fn columns_to_mask(facts: &TableFacts) -> &[Column] {
     match LinkPredictor::of(facts).is_good() && path::check_table(facts).is_ok() {
         true => &facts.cheap_columns,
         false => &[],
@@ -55,7 +55,7 @@ pub struct Update<'a> {
     pub new: Tid,
     pub new_row: Row<'a>,
     /// The columns that heap was not shown.
-    pub hidden: &'a [Column],
+    pub masked: &'a [Column],
     /// The indexes that heap wants written: all, unless it has linked the versions.
     pub asked: update_indexes::Type,
 }
@@ -64,7 +64,7 @@ impl Update<'_> {
     /// Returns the indexes that are left to the executor.
     #[inline]
     pub fn finish(&self) -> update_indexes::Type {
-        let outcome = if self.asked != update_indexes::ALL && self.hidden.is_empty() {
+        let outcome = if self.asked != update_indexes::ALL && self.masked.is_empty() {
             Ok(self.asked)
         } else if self.old.block != self.new.block {
             path::check_table(self.facts).and(Err(Refusal::PageFull))
@@ -102,16 +102,16 @@ impl Update<'_> {
         let (Some(old_version), Some(offset)) = (old_version, root) else {
             in_no_chain(table, old)
         };
-        let mut reader = facts.readers.lend(|| RowReader::new(table));
-        let old_row = reader.read(table, old.block, old_version, &facts.storages);
+        let mut reader = facts.reader(table);
+        let old_row = reader.read(old.block, old_version);
 
         let (predictor, scratch) = (LinkPredictor::of(facts), Scratch::enter());
         let columns = changed_columns(facts, old_row, self.new_row);
         if is_linked {
             let is_alike =
                 |&column: &Column| stored_alike(old_row.get(column), self.new_row.get(column));
-            if !self.hidden.iter().any(|&column| columns.contains(column))
-                && self.hidden.iter().all(is_alike)
+            if !self.masked.iter().any(|&column| columns.contains(column))
+                && self.masked.iter().all(is_alike)
             {
                 predictor.saw_hot();
                 return Ok(self.asked);

@@ -1,7 +1,7 @@
 //! The one place that decides whether an update is a WARM one.
 
 use crate::index::entry::{EntryMaker, EntrySet, RowEntries};
-use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
+use crate::index::facts::{IndexFacts, TableFacts};
 use crate::index::kind::{self, Matching, Reservation};
 use crate::index::refusal::Refusal;
 use crate::pg::compat::executor_reports_conflicts;
@@ -100,21 +100,14 @@ impl<'a> Change<'a> {
     }
 
     fn columns_of(&self, index: &'a IndexFacts) -> impl Iterator<Item = Column> {
-        index
-            .columns
-            .iter()
-            .copied()
-            .filter(|&column| self.columns.contains(column))
+        (index.columns.iter().copied()).filter(|&column| self.columns.contains(column))
     }
 
     /// Opens the indexes that have a changed column. What rules the cheap path
     /// out at a glance does so here, before any expression is evaluated.
     pub fn open_indexes(&self) -> Result<Vec<(&'a IndexFacts, Open)>, Refusal> {
         let all = &self.facts.indexes;
-        let touched = || {
-            all.iter()
-                .filter(|index| self.columns_of(index).next().is_some())
-        };
+        let touched = || (all.iter()).filter(|index| self.columns_of(index).next().is_some());
         let (mut count, mut rewritten) = (0, 0);
         for index in touched() {
             if !index.is_valid {
@@ -122,10 +115,7 @@ impl<'a> Change<'a> {
             }
             // Code may give the same entry for another value, and so may an encoding.
             let is_encoded = index.kind.encode.is_some();
-            if let Some(refusal) = index
-                .refusal
-                .filter(|_| index.code.is_absent && !is_encoded)
-            {
+            if let Some(refusal) = (index.refusal).filter(|_| index.code.is_absent && !is_encoded) {
                 return Err(self.blame(index, refusal));
             }
             count += 1;
@@ -145,12 +135,7 @@ impl<'a> Change<'a> {
     fn confirms(&self, maker: &EntryMaker<'a>, old: &[Values<'_>]) -> bool {
         let (facts, scratch) = (maker.facts, self.scratch);
         let holds = |entry: &Values<'_>| maker.holds(entry, self.root, scratch);
-        let has_same_inputs = || {
-            !facts
-                .key_columns
-                .iter()
-                .any(|&column| self.columns.contains(column))
-        };
+        let has_same_inputs = || !(facts.key_columns.iter()).any(|&it| self.columns.contains(it));
         let has_steady_predicate = facts.predicate_code.is_steady;
         match old {
             [] if has_steady_predicate && !maker.admits(self.old, scratch) => true,
@@ -159,8 +144,7 @@ impl<'a> Change<'a> {
                 facts.kind.stores_given
                     && facts.matching.iter().all(|&how| how == Matching::Bytes)
                     && facts.key_code.cannot_fail
-                    && maker
-                        .columns_of(self.old, scratch)
+                    && (maker.columns_of(self.old, scratch))
                         .is_some_and(|entry| holds(&entry) == Some(false))
             }
             // Whatever entry it has was computed from the very same values.
@@ -204,11 +188,7 @@ impl<'a> Change<'a> {
     }
 
     pub fn entries_in<'s>(&'s self, maker: &'s EntryMaker<'s>) -> RowEntries<'s> {
-        RowEntries {
-            maker,
-            root: self.root,
-            scratch: self.scratch,
-        }
+        maker.row(self.root, self.scratch)
     }
 }
 
@@ -244,12 +224,7 @@ impl<'a> Plan<'a> {
             departures: Vec::new(),
         };
         for (facts, open) in indexes {
-            let index = OpenIndex {
-                table: change.table,
-                table_facts: change.facts,
-                rel: open.rel(),
-                facts,
-            };
+            let index = change.facts.join(change.table, open.rel(), facts);
             (plan.consider(change, EntryMaker::new(index)))
                 .map_err(|refusal| change.blame(facts, refusal))?;
         }

@@ -51,21 +51,16 @@ fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinne
     let lock = pinned.share();
     work.report.census.add(work.vacuum, &lock, block);
     let (page, note) = (lock.page(), lock.page().note());
-    let dead = page
-        .pointers()
-        .filter(|(_, pointer)| *pointer == Pointer::Dead);
-    let dead: Vec<_> = dead.map(|(offset, _)| offset).collect();
+    let is_dead = |(offset, pointer)| (pointer == Pointer::Dead).then_some(offset);
+    let dead = Vec::from_iter(page.pointers().filter_map(is_dead));
     if note.is_empty() && dead.is_empty() {
         return false;
     }
     let mut members = Vec::with_capacity(page.last_offset().into());
     for root in (1..=page.last_offset()).filter(|_| round.wants_chains(note)) {
         for version in page.chain(root) {
-            let (fate, kept) = (
-                work.vacuum.fate(&lock, block, version),
-                lock.keep(version.offset),
-            );
-            members.extend(kept.map(|version| Member {
+            let fate = work.vacuum.fate(&lock, block, version);
+            members.extend(lock.keep(version.offset).map(|version| Member {
                 root,
                 version,
                 fate,
@@ -75,10 +70,7 @@ fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinne
     // Read last: setting hint bits above may have logged the page.
     let lsn = lock.page().lsn();
     drop(lock);
-    let indexes = work
-        .targets
-        .iter_mut()
-        .map(|target| target.fingerprinter.as_mut());
+    let indexes = work.targets.iter_mut().map(|it| it.fingerprinter.as_mut());
     round.collect((block, lsn, note), &dead, &members, indexes);
     true
 }

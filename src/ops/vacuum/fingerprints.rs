@@ -152,9 +152,9 @@ impl vacuum::Index for Fingerprinter<'_> {
     #[inline]
     fn fingerprint(&self, key: Key<'_>) -> u64 {
         match (self.word, key.body().first_chunk()) {
-            (Some(storage), Some(word)) if !key.has_nulls() => self
-                .hashing
-                .of_word(storage.extend(u64::from_le_bytes(*word))),
+            (Some(storage), Some(word)) if !key.has_nulls() => {
+                (self.hashing).of_word(storage.extend(u64::from_le_bytes(*word)))
+            }
             _ => (self.hashing).of_entry(&self.examiner.maker.stored(key), &Scratch::enter()),
         }
     }
@@ -170,9 +170,7 @@ impl vacuum::Index for Fingerprinter<'_> {
 
     fn is_proved_stale(&mut self, key: Key<'_>, root: Tid) -> bool {
         let (page, entry) = (self.read(root.block), self.examiner.maker.stored(key));
-        (self
-            .examiner
-            .examine(&page, root, &entry, HeldLocks::BulkDelete))
-        .is_some()
+        let proof = (self.examiner).examine(&page, root, &entry, HeldLocks::BulkDelete);
+        proof.is_some()
     }
 }

@@ -23,10 +23,7 @@ pub fn free(work: &mut Work<'_>, round: Round, frees_dead: bool) {
     vacuum.read_each(blocks, |block, pinned| {
         let page = &round.pages[round.find(block).expect("it is remembered")];
         let mut dead = OffsetSet::EMPTY;
-        round
-            .dead(page)
-            .filter(|_| frees_dead)
-            .for_each(|offset| dead.insert(offset));
+        (round.dead(page).filter(|_| frees_dead)).for_each(|offset| dead.insert(offset));
         work.progress.vacuumed(block);
         if work.plan.map_ages.is_some() {
             map.pin(table, block);
@@ -45,9 +42,8 @@ pub fn free(work: &mut Work<'_>, round: Round, frees_dead: bool) {
     let report = &mut *work.report;
     report.notes_removed += removed;
     report.notes_left += round.noted_pages().count() - removed;
-    *(if frees_dead {
-        &mut report.pointers_freed
-    } else {
-        &mut report.pointers_left
-    }) += round.dead_pointers;
+    match frees_dead {
+        true => report.pointers_freed += round.dead_pointers,
+        false => report.pointers_left += round.dead_pointers,
+    }
 }

@@ -33,13 +33,7 @@ fn all_visible(
     block: Block,
     ages: Ages,
 ) -> Option<AllVisible> {
-    let (
-        page,
-        Ages {
-            oldest_xmin,
-            freeze_limit,
-        },
-    ) = (lock.page(), ages);
+    let page = lock.page();
     // A page that has never had a row may be absent from the WAL.
     if page.last_offset() == 0 || page.flags() & ALL_VISIBLE != 0 {
         return None;
@@ -56,22 +50,17 @@ fn all_visible(
         let is_live = |version: &Version<'_>| vacuum.fate(lock, block, *version) == Fate::Live;
         page.version(offset).filter(is_live)?;
         // Judging it may have set hint bits.
-        let version = lock
-            .page()
-            .version(offset)
-            .filter(Version::is_hinted_committed)?;
+        let version = (lock.page().version(offset)).filter(Version::is_hinted_committed)?;
         let xmin = version.xmin();
-        if xmin >= FIRST_NORMAL_XID && !follows(oldest_xmin, xmin) {
+        if xmin >= FIRST_NORMAL_XID && !follows(ages.oldest_xmin, xmin) {
             return None;
         }
         visible.newest.add(Conflict(xmin));
-        for xid in version.plain_xids()? {
-            if xid >= FIRST_NORMAL_XID {
-                visible.is_frozen = false;
-                if follows(freeze_limit, xid) {
-                    return None;
-                }
-            }
+        let mut unfrozen =
+            (version.plain_xids()?.into_iter()).filter(|&xid| xid >= FIRST_NORMAL_XID);
+        visible.is_frozen &= unfrozen.clone().next().is_none();
+        if unfrozen.any(|xid| follows(ages.freeze_limit, xid)) {
+            return None;
         }
     }
     Some(visible)

@@ -89,8 +89,8 @@ fn ages(vacuum: &Vacuum<'_>) -> Ages {
     ages
 }
 
-/// `arm` gives an open index a routine of our own.
-pub fn run(vacuum: &Vacuum<'_>, arm: fn(&IndexFacts)) {
+/// `hook` gives an open index a routine of our own.
+pub fn run(vacuum: &Vacuum<'_>, hook: fn(&IndexFacts)) {
     let (table, facts) = (vacuum.table, cache::facts(vacuum.table));
     if !facts.may_hold_stale() {
         return vacuum.leave_to_server();
@@ -99,7 +99,7 @@ pub fn run(vacuum: &Vacuum<'_>, arm: fn(&IndexFacts)) {
         return vacuum.only_pass();
     }
     let (mut report, unswept) = (Report::begin(table), dead_count::unswept(table));
-    run_passes(vacuum, &facts, arm, &mut report);
+    run_passes(vacuum, &facts, hook, &mut report);
     (facts.counters).add(Counter::RemovedByVacuum, report.stale_removed);
     if report.is_complete {
         dead_count::after_vacuum(table, &facts, unswept, report.census.linked as u64);
@@ -107,17 +107,13 @@ pub fn run(vacuum: &Vacuum<'_>, arm: fn(&IndexFacts)) {
     report.send(vacuum);
 }
 
-fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), report: &mut Report) {
+fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, hook: fn(&IndexFacts), report: &mut Report) {
     let (table, mut plan) = (vacuum.table, Plan::of(vacuum, facts));
     let first_count = plan.server_goes_first.then(|| {
         vacuum.first_pass();
         vacuum.recorded_rows()
     });
-    let context = format!(
-        "while vacuuming warm table \"{}.{}\"",
-        table.schema(),
-        table.name()
-    );
+    let context = format!("while vacuuming warm table \"{}.{table}\"", table.schema());
     // The last pass will take the few pages that we have left for a sample of the table.
     let is_estimated = plan.map_ages.is_some() && !plan.server_goes_first;
     let survey = with_context(context, || {
@@ -125,7 +121,7 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
         if let Some(survey) = survey.as_ref().filter(|_| are_oldest_ids_overdue(vacuum)) {
             plan.let_oldest_ids_advance(survey);
         }
-        work::run(vacuum, facts, plan, arm, report);
+        work::run(vacuum, facts, plan, hook, report);
         survey
     });
     let estimate = survey.map(|survey| estimate_rows(vacuum, report, &survey));
@@ -147,14 +143,12 @@ fn run_passes(vacuum: &Vacuum<'_>, facts: &TableFacts, arm: fn(&IndexFacts), rep
 /// Whether the table's oldest ids are half as old again as those that are due to be frozen.
 fn are_oldest_ids_overdue(vacuum: &Vacuum<'_>) -> bool {
     let (cutoffs, (xid, multi)) = (vacuum.cutoffs(), vacuum.oldest_ids);
+    let ages = cutoffs.ages;
     let is_overdue = |id: Xid, newest: Xid, limit: Xid| {
         follows(limit.wrapping_sub(newest.wrapping_sub(limit) / 2), id)
     };
-    is_overdue(
-        xid.into(),
-        cutoffs.ages.oldest_xmin,
-        cutoffs.ages.freeze_limit,
-    ) || is_overdue(multi.into(), cutoffs.oldest_multi, cutoffs.multi_limit)
+    is_overdue(xid.into(), ages.oldest_xmin, ages.freeze_limit)
+        || is_overdue(multi.into(), cutoffs.oldest_multi, cutoffs.multi_limit)
 }
 
 /// Whether truncating may gain what the server thinks worth an exclusive lock. Its own pass can't

@@ -79,23 +79,21 @@ impl Report {
         let Some(level) = vacuum.report_level(took) else {
             return;
         };
+        let Self {
+            rounds,
+            index_scans,
+            notes_removed,
+            notes_left,
+            pointers_freed,
+            pointers_left,
+            ..
+        } = self;
+        let name = format!("{}.{}", vacuum.table.schema(), vacuum.table);
         let mut lines = vec![
-            format!(
-                "warm vacuum of \"{}.{}\": rounds: {}, indexes scanned: {}",
-                vacuum.table.schema(),
-                vacuum.table.name(),
-                self.rounds,
-                self.index_scans
-            ),
+            format!("warm vacuum of \"{name}\": rounds: {rounds}, indexes scanned: {index_scans}"),
             format!("stale entries: {} removed", self.stale_removed),
-            format!(
-                "notes: {} removed, {} remain",
-                self.notes_removed, self.notes_left
-            ),
-            format!(
-                "dead item identifiers: {} removed, {} remain",
-                self.pointers_freed, self.pointers_left
-            ),
+            format!("notes: {notes_removed} removed, {notes_left} remain"),
+            format!("dead item identifiers: {pointers_freed} removed, {pointers_left} remain"),
         ];
         lines.extend(self.indexes.iter().map(|(name, size)| {
             format!(
@@ -109,19 +107,12 @@ impl Report {
         if let Some((before, after)) = self.truncated {
             lines.push(format!("table: truncated from {before} to {after} pages"));
         }
+        let (scanned, mapped) = (self.pages_scanned, self.pages_mapped);
+        let (pruned, dead, kilobytes) = (self.pruned, self.census.dead, self.bytes.div_ceil(1024));
         lines.extend([
-            format!(
-                "pages: {} scanned, {} marked all-visible",
-                self.pages_scanned, self.pages_mapped
-            ),
-            format!(
-                "versions: {} pruned, {} dead remain",
-                self.pruned, self.census.dead
-            ),
-            format!(
-                "memory: {} kB in the largest round",
-                self.bytes.div_ceil(1024)
-            ),
+            format!("pages: {scanned} scanned, {mapped} marked all-visible"),
+            format!("versions: {pruned} pruned, {dead} dead remain"),
+            format!("memory: {kilobytes} kB in the largest round"),
             format!("elapsed: {:.2} s", took.as_secs_f64()),
         ]);
         let code = PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION;

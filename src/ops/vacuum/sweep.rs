@@ -15,12 +15,8 @@ pub fn sweep(
     round: &mut Round,
     spare_bytes: usize,
 ) -> usize {
-    let (index, kind, stats) = (
-        target.index,
-        target.index.facts.kind.stale(),
-        &mut target.stats,
-    );
-    let mut removed_later = 0;
+    let (index, stats) = (target.index, &mut target.stats);
+    let (kind, mut removed_later) = (index.facts.kind.stale(), 0);
     let removed = round.sweep(at, target.fingerprinter.as_mut(), |sweep| {
         if !sweep.is_first_pass {
             testing::reach("vacuum_between_passes");

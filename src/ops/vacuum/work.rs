@@ -35,14 +35,14 @@ pub struct Work<'a> {
     pub progress: Progress,
     pub report: &'a mut Report,
     memory_limit: usize,
-    arm: fn(&IndexFacts),
+    hook: fn(&IndexFacts),
 }
 
 pub fn run(
     vacuum: &Vacuum<'_>,
     facts: &TableFacts,
     plan: Plan,
-    arm: fn(&IndexFacts),
+    hook: fn(&IndexFacts),
     report: &mut Report,
 ) {
     let table = vacuum.table;
@@ -51,17 +51,10 @@ pub fn run(
         .map(|index| (index, Open::index(index.oid, pg_sys::RowExclusiveLock)))
         .collect();
     let targets = open.iter().map(|(index, open)| {
-        let index = OpenIndex {
-            table,
-            table_facts: facts,
-            rel: open.rel(),
-            facts: index,
-        };
+        let index = facts.join(table, open.rel(), index);
         Target {
             index,
-            fingerprinter: index
-                .facts
-                .may_hold_stale()
+            fingerprinter: (index.facts.may_hold_stale())
                 .then(|| Fingerprinter::new(vacuum, index)),
             stats: IndexStats::NONE,
             unswept: stats::stale_in(index.facts.oid),
@@ -77,7 +70,7 @@ pub fn run(
             true => 4 * 1024,
             false => vacuum.memory_limit().min(MOST_BYTES),
         },
-        arm,
+        hook,
     };
     work.report.is_complete = work.run_rounds();
     if work.report.is_complete {
@@ -94,14 +87,10 @@ impl Work<'_> {
     /// False if the failsafe stopped it.
     fn run_rounds(&mut self) -> bool {
         let (mut next, pages) = (0, self.report.pages);
-        let Plan {
-            others,
-            signals,
-            is_large,
-            ..
-        } = self.plan;
+        let (others, signals) = (self.plan.others, self.plan.signals);
         // Without recent entries the sweep reads table pages, which is cheap if they are cached.
-        let records = others == Others::Link && is_large && !testing::is_disabled("recent_entries");
+        let records =
+            others == Others::Link && self.plan.is_large && !testing::is_disabled("recent_entries");
         let claim =
             (signals.filter(|_| records)).and_then(|signals| signals::claim(signals, pages));
         while next < pages {
@@ -153,10 +142,8 @@ impl Work<'_> {
         }
         let stale = self.targets.iter().map(|target| target.unswept).max();
         let unneeded = stale.unwrap_or(0).saturating_sub(self.report.census.linked);
-        let settled = round
-            .noted_pages()
-            .filter(|page| round.may_remove_note(page))
-            .count();
+        let is_settled = |page: &&_| round.may_remove_note(page);
+        let settled = round.noted_pages().filter(is_settled).count();
         settled.max(unneeded.min(self.report.census.pruned_pages))
     }
 
@@ -176,11 +163,7 @@ impl Work<'_> {
         let (vacuum, total) = (self.vacuum, self.targets.len());
         let is_named = |&at: &usize| round.notes.meets(self.targets[at].index.facts.mask);
         let named: Vec<_> = (0..total).filter(is_named).collect();
-        let due = if frees_dead {
-            (0..total).collect()
-        } else {
-            named.clone()
-        };
+        let due = Vec::from_iter((0..total).filter(|at| frees_dead || is_named(at)));
         if !(frees_dead && !vacuum.failsafe_is_due() && self.sweep_in_parallel(round, &named)) {
             for &at in &due {
                 if vacuum.failsafe_is_due() {
@@ -216,7 +199,7 @@ impl Work<'_> {
         {
             return false;
         }
-        named.iter().for_each(|&at| (self.arm)(indexes[at].facts));
+        named.iter().for_each(|&at| (self.hook)(indexes[at].facts));
         let rels: Vec<_> = indexes.iter().map(|index| index.rel).collect();
         let spare = (self.memory_limit - self.spare_bytes()).saturating_sub(round.bytes());
         let dead = (round.dead_pages, round.dead_pointers);
@@ -253,7 +236,7 @@ impl Work<'_> {
                 index.facts.counters.subtract(Counter::Stale, gone);
             }
             if let Some(size) = self.vacuum.finish_index(index.rel, stats) {
-                self.report.indexes.push((index.rel.name(), size));
+                self.report.indexes.push((index.rel.to_string(), size));
             }
         }
     }

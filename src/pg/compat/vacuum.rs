@@ -13,15 +13,10 @@ pub const PROGRESS_IN_BYTES: bool = MAJOR >= 17;
 /// Whether the running server's bitmap scans read every page. Before 15.13, 16.9 and 17.5 they
 /// may answer from the visibility map alone. The oldest of those also prune with other arguments.
 pub fn has_bitmap_scan_fix() -> bool {
+    let name = c"server_version_num".as_ptr();
     // SAFETY: the setting exists, and its value is a string.
-    let version = unsafe {
-        std::ffi::CStr::from_ptr(pg_sys::GetConfigOption(
-            c"server_version_num".as_ptr(),
-            false,
-            false,
-        ))
-    };
-    let version: u32 = version.to_string_lossy().parse().expect("it is a number");
+    let version = unsafe { crate::pg::text_at(pg_sys::GetConfigOption(name, false, false)) };
+    let version: u32 = version.parse().expect("it is a number");
     match MAJOR {
         15 => version >= 150_013,
         16 => version >= 160_009,
@@ -66,11 +61,8 @@ pub fn set_vacuumed_table(info: &mut pg_sys::IndexVacuumInfo, table: Rel<'_>) {
 /// Records in `pg_class` the counts of pages and rows that `size` has.
 pub fn update_size(rel: Rel<'_>, size: &pg_sys::FormData_pg_class) {
     let (no_xid, none) = (pg_sys::TransactionId::INVALID, std::ptr::null_mut());
-    let (pages, rows, visible) = (
-        size.relpages as u32,
-        size.reltuples.into(),
-        size.relallvisible as u32,
-    );
+    let [pages, visible] = [size.relpages, size.relallvisible].map(|count| count as u32);
+    let rows = size.reltuples.into();
     // SAFETY: the relation is open, and VACUUM holds its table's lock.
     unsafe {
         cfg_select! {
@@ -207,23 +199,14 @@ pub fn read_each(
         let blocks = unsafe { &mut *blocks.cast::<&mut dyn Iterator<Item = Block>>() };
         blocks.next().unwrap_or(Block::MAX)
     }
-    let (flags, fork) = (
-        pg_sys::READ_STREAM_MAINTENANCE as i32,
-        pg_sys::ForkNumber::MAIN_FORKNUM,
-    );
+    let flags = pg_sys::READ_STREAM_MAINTENANCE as i32;
+    let (table, ring, fork) = (table.raw(), strategy.0, pg_sys::ForkNumber::MAIN_FORKNUM);
     // SAFETY: the stream ends before its iterator does, or is abandoned by an error. Each
     // buffer comes with a pin for us.
     unsafe {
         let blocks = (&raw mut blocks).cast();
-        let stream = pg_sys::read_stream_begin_relation(
-            flags,
-            strategy.0,
-            table.raw(),
-            fork,
-            Some(next),
-            blocks,
-            0,
-        );
+        let begin = pg_sys::read_stream_begin_relation;
+        let stream = begin(flags, ring, table, fork, Some(next), blocks, 0);
         let next_buffer = || pg_sys::read_stream_next_buffer(stream, std::ptr::null_mut());
         for buffer in std::iter::repeat_with(next_buffer).take_while(|&buffer| buffer != 0) {
             let mut page = Pinned::adopt(buffer);
@@ -237,21 +220,13 @@ pub fn read_each(
 
 /// About how much shared memory a parallel vacuum takes for `pointers` on so many `pages`.
 pub fn shared_dead_bytes(pages: usize, pointers: usize) -> usize {
-    if MAJOR >= 17 {
-        64 * pages
-    } else {
-        6 * pointers
-    }
+    [6 * pointers, 64 * pages][usize::from(MAJOR >= 17)]
 }
 
 /// What a parallel vacuum asks to know of them.
 pub fn shared_dead_size(pages: usize, pointers: usize) -> Option<i32> {
-    let size = if MAJOR >= 17 {
-        shared_dead_bytes(pages, pointers) / 1024 + 64
-    } else {
-        pointers
-    };
-    size.try_into().ok()
+    let kilobytes = shared_dead_bytes(pages, pointers) / 1024 + 64;
+    i32::try_from(if MAJOR >= 17 { kilobytes } else { pointers }).ok()
 }
 
 /// Gives a parallel vacuum the dead pointers of a block.

@@ -96,12 +96,10 @@ impl<'a> Vacuum<'a> {
     /// How many bytes this VACUUM may hold.
     pub fn memory_limit(&self) -> usize {
         // SAFETY: reads settings.
-        let kilobytes = unsafe {
-            if is_autovacuum() && pg_sys::autovacuum_work_mem != -1 {
-                pg_sys::autovacuum_work_mem
-            } else {
-                pg_sys::maintenance_work_mem
-            }
+        let kilobytes = match unsafe { (pg_sys::autovacuum_work_mem, pg_sys::maintenance_work_mem) }
+        {
+            (own @ 0.., _) if is_autovacuum() => own,
+            (_, general) => general,
         };
         kilobytes as usize * 1024
     }
@@ -172,15 +170,11 @@ impl<'a> Vacuum<'a> {
     }
 
     fn run_uncounted(&self, params: pg_sys::VacuumParams) {
-        struct Restore(bool);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                // SAFETY: puts a setting back.
-                unsafe { pg_sys::pgstat_track_counts = self.0 }
-            }
-        }
         // SAFETY: the setting is off only for the length of this call.
-        let _restore = Restore(unsafe { (&raw mut pg_sys::pgstat_track_counts).replace(false) });
+        let _restore = unsafe {
+            let counts = (&raw mut pg_sys::pgstat_track_counts).replace(false);
+            super::Finally(move || pg_sys::pgstat_track_counts = counts)
+        };
         self.run_server(params);
     }
 
@@ -204,16 +198,11 @@ impl<'a> Vacuum<'a> {
 /// caches may not have heard.
 fn class_row(table: Rel<'_>) -> pg_sys::FormData_pg_class {
     let mode = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
-    let (mut key, equal) = (
-        pg_sys::ScanKeyData::default(),
-        pg_sys::BTEqualStrategyNumber,
-    );
+    let (mut key, equal) = (Default::default(), pg_sys::BTEqualStrategyNumber);
     // SAFETY: the table is locked, so it has a row, which is copied before the scan ends.
     unsafe {
-        let (catalog, by_oid) = (
-            pg_sys::table_open(pg_sys::RelationRelationId, mode),
-            pg_sys::ClassOidIndexId.into(),
-        );
+        let catalog = pg_sys::table_open(pg_sys::RelationRelationId, mode);
+        let by_oid = pg_sys::ClassOidIndexId.into();
         let (column, oid) = (pg_sys::Anum_pg_class_oid as i16, table.oid().into());
         pg_sys::ScanKeyInit(&mut key, column, equal as u16, pg_sys::F_OIDEQ.into(), oid);
         let scan =

@@ -38,23 +38,13 @@ impl<'a> Team<'a> {
         let size = compat::shared_dead_size(pages, pointers)
             .filter(|_| params.nworkers >= 0 && indexes.len() > 1 && !is_temporary && fits)?;
         let is_verbose = params.options & pg_sys::VACOPT_VERBOSE != 0;
-        let level = if is_verbose {
-            pg_sys::INFO
-        } else {
-            pg_sys::DEBUG2
-        };
+        let level = [pg_sys::DEBUG2, pg_sys::INFO][usize::from(is_verbose)] as i32;
         let mut indexes: Vec<_> = indexes.iter().map(|index| index.raw()).collect();
+        let (all, count) = (indexes.as_mut_ptr(), indexes.len() as i32);
         // SAFETY: all are open and locked for `'a`, and the array is kept with the state.
         let state = unsafe {
-            pg_sys::parallel_vacuum_init(
-                table.raw(),
-                indexes.as_mut_ptr(),
-                indexes.len() as i32,
-                params.nworkers,
-                size,
-                level as i32,
-                vacuum.strategy.0,
-            )
+            let (table, ring) = (table.raw(), vacuum.strategy.0);
+            pg_sys::parallel_vacuum_init(table, all, count, params.nworkers, size, level, ring)
         };
         (!state.is_null()).then_some(Self {
             vacuum,
@@ -70,7 +60,7 @@ impl<'a> Team<'a> {
     }
 
     /// Deletes the dead pointers' entries from every index, except that `own` is called with the
-    /// place of each that is `kept`. Those must be armed. Returns the results for the others.
+    /// place of each that is `kept`. Those must be hooked. Returns the results for the others.
     pub fn run(self, kept: &[usize], mut own: impl FnMut(usize)) -> Vec<Option<IndexStats>> {
         let mut results = vec![std::ptr::null_mut(); self.indexes.len()];
         let rows = self.vacuum.table.class(|class| class.reltuples);
@@ -111,9 +101,9 @@ struct Diverted {
 
 impl Diverted {
     /// # Safety
-    /// The index must be armed, and stay open for as long as the result lives.
+    /// The index must be hooked, and stay open for as long as the result lives.
     unsafe fn new(index: pg_sys::Relation, at: usize) -> Self {
-        // SAFETY: an armed index's routine is our own copy.
+        // SAFETY: a hooked index's routine is our own copy.
         let routine = unsafe { &mut *(*index).rd_indam.cast::<pg_sys::IndexAmRoutine>() };
         let none = pg_sys::VACUUM_OPTION_NO_PARALLEL as u8;
         Self {
@@ -143,14 +133,8 @@ unsafe extern "C-unwind" fn bulk_delete(
     // SAFETY: `Team::run` is calling. The server reads and frees the result.
     unsafe {
         let leader = &mut *LEADER.get().cast::<LeaderIndexes<'_>>();
-        let place = leader
-            .diverted
-            .iter()
-            .position(|each| each.index == (*info).index);
-        let at = leader
-            .diverted
-            .swap_remove(place.expect("it was diverted"))
-            .at;
+        let place = (leader.diverted.iter()).position(|each| each.index == (*info).index);
+        let at = (leader.diverted.swap_remove(place.expect("it was diverted"))).at;
         (leader.own)(at);
         pg_sys::palloc0(size_of::<pg_sys::IndexBulkDeleteResult>()).cast()
     }

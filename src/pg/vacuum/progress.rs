@@ -1,6 +1,6 @@
 //! Reporting progress to the server's views.
 
-use crate::pg::compat::vacuum as compat;
+use crate::pg::compat::vacuum::PROGRESS_IN_BYTES;
 use crate::pg::relation::Rel;
 use pgrx::pg_sys;
 use warm_format::Block;
@@ -12,29 +12,18 @@ pub struct Progress;
 #[derive(Clone, Copy)]
 pub enum Phase {
     ScanningHeap = 1,
-    VacuumingIndexes = 2,
-    VacuumingHeap = 3,
-    CleaningUpIndexes = 4,
+    VacuumingIndexes,
+    VacuumingHeap,
+    CleaningUpIndexes,
 }
 
 impl Progress {
     pub fn start(table: Rel<'_>, memory_limit: usize) -> Self {
+        let command = pg_sys::ProgressCommandType::PROGRESS_COMMAND_VACUUM;
         // SAFETY: writes this backend's own status.
-        unsafe {
-            pg_sys::pgstat_progress_start_command(
-                pg_sys::ProgressCommandType::PROGRESS_COMMAND_VACUUM,
-                table.oid(),
-            )
-        };
+        unsafe { pg_sys::pgstat_progress_start_command(command, table.oid()) };
         set_progress(1, table.blocks() as usize);
-        set_progress(
-            5,
-            if compat::PROGRESS_IN_BYTES {
-                memory_limit
-            } else {
-                memory_limit / 6
-            },
-        );
+        set_progress(5, memory_limit / if PROGRESS_IN_BYTES { 1 } else { 6 });
         Self
     }
 
@@ -55,19 +44,14 @@ impl Progress {
     }
 
     pub fn collected(&self, dead_pointers: usize, bytes: usize) {
-        if compat::PROGRESS_IN_BYTES {
-            set_progress(6, bytes);
-            set_progress(7, dead_pointers);
-        } else {
-            set_progress(6, dead_pointers);
-        }
+        PROGRESS_IN_BYTES.then(|| set_progress(6, bytes));
+        set_progress(6 + u32::from(PROGRESS_IN_BYTES), dead_pointers);
     }
 
+    /// Older views show neither.
     pub fn indexes(&self, done: usize, total: usize) {
-        if compat::PROGRESS_IN_BYTES {
-            set_progress(8, total);
-            set_progress(9, done);
-        }
+        set_progress(8, total);
+        set_progress(9, done);
     }
 }
 

@@ -9,7 +9,6 @@ use crate::index::stale::{Examiner, HeldLocks, Proof, tail_now};
 use crate::kinds::btree::server::{Leaf, with_leaf_at};
 use crate::pg::Server;
 use crate::pg::allocation::Growing;
-use crate::pg::buffer::{Pinned, Strategy};
 use crate::pg::memory::Scratch;
 use crate::pg::visibility::Conflict;
 use crate::testing;
@@ -81,8 +80,8 @@ impl Deleter for Purge {
         for batch in self.entries.chunk_by_mut(|a, b| a.leaf == b.leaf) {
             crate::pg::check_for_interrupts();
             for doomed in batch.iter_mut().filter(|doomed| doomed.proof.is_none()) {
-                let entry = examiner.maker.stored(doomed.key(&self.keys));
-                doomed.proof = examiner.examine_at(doomed.root, &entry);
+                let key = doomed.key(&self.keys);
+                doomed.proof = examiner.examine_at(doomed.root, key, HeldLocks::None);
             }
             if batch.iter().any(|doomed| doomed.proof.is_some()) {
                 testing::reach("purge_before_lock");
@@ -110,27 +109,15 @@ fn delete_from(
     batch: &[Doomed],
     keys: &[u8],
 ) -> usize {
-    const SIEVE: usize = 1024;
     let (mut proved, mut entries) = (Vec::with_capacity(batch.len()), 0);
-    // Rules out most of the leaf's entries at a glance.
-    let slot = |root: Tid| (root.block as usize * 37 + usize::from(root.offset)) % SIEVE;
-    let mut may_be_doomed = [testing::is_disabled("leaf_sieve"); SIEVE];
-    (batch.iter()).for_each(|doomed| may_be_doomed[slot(doomed.root)] = true);
     for item in leaf.page().items() {
         for root in item.tids() {
             entries += 1;
-            if !may_be_doomed[slot(root)] {
-                continue;
-            }
             let from = batch.partition_point(|doomed| doomed.root < root);
             let proof = batch[from..]
                 .iter()
                 .take_while(|doomed| doomed.root == root)
-                .find_map(|doomed| {
-                    doomed
-                        .proof
-                        .filter(|_| doomed.key(keys).same_bytes(item.key))
-                });
+                .find_map(|it| it.proof.filter(|_| it.key(keys).same_bytes(item.key)));
             proved.extend(proof.map(|proof| ((item.offset, root), proof)));
         }
     }
@@ -148,12 +135,8 @@ impl early::Leaf for Purged<'_, '_, '_> {
     }
 
     fn prove(&mut self, (offset, root): (Offset, Tid)) -> Option<Proof> {
-        let page = Pinned::read(self.examiner.maker.table, root.block, Strategy::NORMAL);
-        let entry = self
-            .examiner
-            .maker
-            .stored(self.leaf.page().item(offset)?.key);
-        (self.examiner).examine(&page, root, &entry, HeldLocks::IndexPage)
+        let key = self.leaf.page().item(offset)?.key;
+        self.examiner.examine_at(root, key, HeldLocks::IndexPage)
     }
 
     fn may_be_emptied(&self) -> bool {
