@@ -1,11 +1,21 @@
-//! Tests that the source keeps the layout that `docs/design.md` describes.
+//! Tests that the source keeps the layout that `docs/design/source.md` describes.
 
 use std::path::{Path, PathBuf};
 
 /// Each may import those before it.
 const LAYERS: [&str; 12] = [
-    "testing", "pg", "settings", "stats", "signals", "catalog", "vetting", "index", "kinds", "ops",
-    "am", "admin",
+    "testing",
+    "pg",
+    "settings",
+    "stats",
+    "signals",
+    "catalog",
+    "untrusted",
+    "index",
+    "kinds",
+    "ops",
+    "am",
+    "admin",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

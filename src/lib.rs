@@ -1,5 +1,5 @@
 //! The `warm` table access method: heap tables whose updates write only to the
-//! indexes that changed. `docs/design.md` explains how.
+//! indexes that changed. `docs/design/overview.md` explains how.
 
 #[cfg(not(any(feature = "pg15", feature = "pg16", feature = "pg17", feature = "pg18")))]
 compile_error!("warm_am supports PostgreSQL 15 to 18: choose one of the features pg15 to pg18");
@@ -18,7 +18,7 @@ mod settings;
 mod signals;
 mod stats;
 mod testing;
-mod vetting;
+mod untrusted;
 
 use pgrx::pg_guard;
 

@@ -2,9 +2,8 @@
 
 use super::announce;
 use super::family::Family;
-use super::server::access::required;
-use crate::admin::server::conversion::{
-    PARENTS_HAVE_METHOD, method_of, require_writable, set_method, warm_method,
+use super::server::{
+    PARENTS_HAVE_METHOD, method_of, require_writable, required, set_method, warm_method,
 };
 use crate::catalog::suspension::suspend_in_transaction;
 use pgrx::pg_sys::{AccessExclusiveLock, HEAP_TABLE_AM_OID, Oid};
@@ -21,7 +20,7 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
     require_writable(c"warm_adopt()");
     let (warm, mut adopted) = (warm_method(), 0);
     let members = family.lock(AccessExclusiveLock);
-    family.vet(&members, "warm");
+    family.verify(&members, "warm");
     for table in &members {
         let rel = table.rel();
         if !table.is_partitioned() {

@@ -1,12 +1,11 @@
 //! Telling the log and the caller that a table's access method has changed.
 
-use crate::admin::server::conversion::logs_ddl;
-use crate::admin::server::inspect::ask;
-use crate::catalog::mode::restriction;
-use crate::pg::error::attempt_isolated;
-use crate::pg::relation::Open;
+use super::server::{ask, logs_ddl};
+use crate::catalog::restriction;
+use crate::pg::{Open, attempt_isolated};
+use pgrx::PgLogLevel;
+use pgrx::PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION;
 use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, PgSqlErrorCode::ERRCODE_SUCCESSFUL_COMPLETION};
 
 const STANDBYS: &str = "
     SELECT 'slot' FROM pg_replication_slots WHERE slot_type = 'physical' UNION ALL

@@ -1,13 +1,9 @@
 //! `warm_bloat`: the figures of `pgstattuple_approx`, which refuses a warm table.
 
-use super::server::access::Need;
+use super::server::{Need, Results, cell};
 use super::tables;
-use crate::admin::server::results::{Results, cell};
-use crate::pg::placement::Placement;
-use crate::pg::relation::Rel;
-use crate::pg::visibility::{Fate, Horizon, VisibilityMap};
-use crate::vetting::structure;
-use crate::vetting::table::Table;
+use crate::pg::{Fate, Horizon, Placement, Rel, VisibilityMap};
+use crate::untrusted::{Table, structure};
 use pgrx::{pg_extern, pg_sys};
 use warm_format::PAGE_SIZE;
 

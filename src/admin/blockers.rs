@@ -1,7 +1,6 @@
 //! The errors of a release that can't finish, which name what is in its way.
 
-use crate::admin::server::inspect::ask;
-use crate::admin::server::waiting::Transaction;
+use super::server::{Transaction, ask};
 use pgrx::PgLogLevel;
 use pgrx::PgSqlErrorCode::{self, ERRCODE_LOCK_NOT_AVAILABLE, ERRCODE_OBJECT_IN_USE};
 use pgrx::datum::DatumWithOid;

@@ -1,19 +1,11 @@
 //! `warm_chains`: one page's chains and its note.
 
-use super::server::access::{Need, required};
-use super::server::inspect::column_name;
+use super::server::{Need, RawXid, Results, cell, column_name, required};
 use super::tables;
-use crate::admin::server::results::{RawXid, Results, cell};
-use crate::pg::buffer::{Locked, Share};
-use crate::pg::error::raise;
-use crate::pg::relation::Rel;
-use crate::pg::visibility::Fate;
-use crate::vetting::structure;
-use crate::vetting::table::Table;
+use crate::pg::{Fate, Locked, Rel, Share, raise};
+use crate::untrusted::{Table, structure};
 use pgrx::{PgSqlErrorCode, pg_extern, pg_sys};
-use warm_format::columns::{Mask, OffsetSet};
-use warm_format::page::{Pointer, Version};
-use warm_format::{Block, Offset, Tid, Xid, read_u32};
+use warm_format::{Block, Mask, Offset, OffsetSet, Pointer, Tid, Version, Xid, read_u32};
 
 /// One line pointer that is in use.
 struct Line {

@@ -1,10 +1,8 @@
 //! The table that is to change its access method, and its partitions.
 
 use super::neighbours;
-use super::server::access::Need;
-use crate::admin::server::conversion::{is_partitioned, method_of, partitions};
-use crate::pg::error::raise;
-use crate::pg::relation::Open;
+use super::server::{Need, is_partitioned, method_of, partitions};
+use crate::pg::{Open, raise};
 use pgrx::PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE;
 use pgrx::pg_sys::Oid;
 
@@ -38,7 +36,7 @@ impl Family {
     }
 
     /// Refuses `members` that can't be given the `target` method, and says what will not be.
-    pub fn vet(&self, members: &[Open], target: &str) {
+    pub fn verify(&self, members: &[Open], target: &str) {
         (members.iter()).for_each(|table| neighbours::refuse_if_sharded(table, target));
         neighbours::mention_children(&members[0], self.method, self.method_name);
     }

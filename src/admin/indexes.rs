@@ -1,15 +1,11 @@
 //! `warm_indexes`: whether a change to each index would take the cheap path.
 
-use super::server::access::required;
-use super::server::inspect::releasing_locks;
-use crate::admin::server::results::{Results, cell};
-use crate::catalog::format::is_warm;
-use crate::index::facts::IndexFacts;
-use crate::index::refusal::Refusal;
+use super::server::{Results, cell, releasing_locks, required};
+use crate::catalog::is_warm;
+use crate::index::{IndexFacts, Refusal};
 use crate::kinds;
 use crate::ops::update::refusal_of;
-use crate::pg::access::as_owner;
-use crate::pg::relation::{Open, Rel};
+use crate::pg::{Open, Rel, as_owner};
 use pgrx::pg_sys::{AccessShareLock, Oid};
 use pgrx::prelude::*;
 

@@ -1,11 +1,9 @@
-//! The entries that vetted versions should have.
+//! The entries that verified versions should have.
 
-use crate::index::entry::EntryMaker;
-use crate::pg::datum::Values;
-use crate::pg::memory::Scratch;
-use crate::vetting::{Flaw, require};
-use warm_format::Block;
-use warm_format::page::Version;
+use crate::index::EntryMaker;
+use crate::pg::{Scratch, Values};
+use crate::untrusted::{Flaw, require};
+use warm_format::{Block, Version};
 
 impl EntryMaker<'_> {
     /// Shows `look` the entries of a version on a pinned, unlocked page.

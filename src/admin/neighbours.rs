@@ -1,9 +1,7 @@
 //! Tables whose rows lie elsewhere, so that work on the table itself does not reach them.
 
-use crate::admin::server::conversion::{children, has_catalog, method_of};
-use crate::admin::server::inspect::ask;
-use crate::pg::error::raise;
-use crate::pg::relation::Open;
+use super::server::{ask, children, has_catalog, method_of};
+use crate::pg::{Open, raise};
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::Oid;
 

@@ -8,22 +8,17 @@
 //! A restricted table's VACUUM removes notes only under the exclusive lock, so that is taken for it.
 
 use super::family::Family;
-use super::server::access::required;
-use super::{announce, blockers};
-use crate::admin::server::conversion::{method_of, require_writable, set_method, warm_method};
-use crate::admin::server::procedure::{Procedure, vacuum};
-use crate::admin::server::waiting::{
-    Patience, Transaction, after_ended_transactions, duration_of, locks_within,
-    snapshots_have_reached, within_lock_timeout,
+use super::server::{
+    Patience, Procedure, Transaction, after_ended_transactions, duration_of, locks_within,
+    method_of, require_writable, required, set_method, snapshots_have_reached, vacuum, warm_method,
+    within_lock_timeout,
 };
-use crate::catalog::mode::restriction;
+use super::{announce, blockers};
+use crate::catalog::restriction;
 use crate::catalog::suspension::Suspension;
 use crate::ops::cache;
 use crate::pg::compat::update_indexes;
-use crate::pg::lockers::lockers_against;
-use crate::pg::relation::Open;
-use crate::pg::relation::Rel;
-use crate::pg::visibility::has_note;
+use crate::pg::{Open, Rel, has_note, lockers_against};
 use crate::testing;
 use pgrx::pg_sys::{
     AccessExclusiveLock, AccessShareLock, HEAP_TABLE_AM_OID, Oid, ShareLock,
@@ -31,8 +26,7 @@ use pgrx::pg_sys::{
 };
 use pgrx::prelude::*;
 use std::time::Duration;
-use warm_format::Xid;
-use warm_format::columns::Mask;
+use warm_format::{Mask, Xid};
 
 /// A pass skips a page that somebody has pinned at that moment. So a table gets
 /// this many that no old snapshot hinders, however long they take.
@@ -49,7 +43,7 @@ fn warm_release(relation: Option<Oid>, max_wait: Option<Interval>, call: pg_sys:
     let max_wait = duration_of(max_wait, "max_wait");
     require_writable(c"warm_release()");
     // Bad input is refused before anything is committed.
-    family.vet(&family.lock(AccessShareLock), "heap");
+    family.verify(&family.lock(AccessShareLock), "heap");
     let release = Release {
         // SAFETY: this is the running call.
         procedure: unsafe { Procedure::begin(call, "warm_release()") },

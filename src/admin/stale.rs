@@ -1,21 +1,13 @@
 //! `warm_stale`: how many stale entries each index holds.
 
-use super::server::access::Need;
-use super::server::inspect::{lock_index, maintenance_memory};
+use super::server::{Need, Results, cell, lock_index, maintenance_memory};
 use super::tables;
-use crate::admin::server::results::{Results, cell};
-use crate::index::entry::EntryMaker;
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::{EntryMaker, IndexFacts, TableFacts};
 use crate::ops::cache;
-use crate::pg::allocation::Growing;
-use crate::pg::relation::Rel;
-use crate::pg::visibility::{Fate, unsettled_blocks};
-use crate::vetting::contents::Contents;
-use crate::vetting::index_file::Entry;
-use crate::vetting::table::Table;
+use crate::pg::{Fate, Growing, Rel, unsettled_blocks};
+use crate::untrusted::{Contents, Entry, Table};
 use pgrx::{pg_extern, pg_sys};
-use warm_format::Block;
-use warm_format::columns::Mask;
+use warm_format::{Block, Mask};
 
 #[pg_extern]
 fn warm_stale(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {

@@ -1,12 +1,9 @@
 //! The tables that a function is to read.
 
 use super::neighbours::mention_unread_children;
-use super::server::access::{Need, required};
-use crate::admin::server::conversion::{method_of, warm_method};
-use crate::catalog::format::is_warm;
-use crate::pg::access::as_owner;
-use crate::pg::error::raise;
-use crate::pg::relation::Open;
+use super::server::{Need, method_of, required, warm_method};
+use crate::catalog::is_warm;
+use crate::pg::{Open, as_owner, raise};
 use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_TYPE};
 use pgrx::pg_sys::{AccessShareLock, HEAP_TABLE_AM_OID, Oid};
 

@@ -1,9 +1,8 @@
 //! The upgrade script's step into a newer format.
 
-use super::server::access::tables_with_handler;
+use super::server::tables_with_handler;
 use crate::catalog::suspension::suspend_all_in_transaction;
-use crate::pg::before_commit;
-use crate::pg::relation::Open;
+use crate::pg::{Open, before_commit};
 use pgrx::pg_extern;
 use pgrx::pg_sys::{AccessExclusiveLock, Oid};
 

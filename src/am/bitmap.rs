@@ -1,9 +1,8 @@
 //! The table's callbacks for bitmap scans, which changed in 18.
 
 use crate::ops::scan::bitmap::enter_page;
-use crate::pg::guarded;
 use crate::pg::heap::heap;
-use crate::pg::scan::BitmapPage;
+use crate::pg::{BitmapPage, guarded};
 use pgrx::pg_sys::{self, HeapScanDescData, TableScanDesc};
 
 #[cfg(not(since_pg18))]

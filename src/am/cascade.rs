@@ -4,11 +4,11 @@
 //! may be what loads the library. The error brings the tables back.
 
 use crate::pg::dropping::{Named, ask_earlier_catalogs};
-use crate::pg::error::raise;
+use crate::pg::raise;
 use pgrx::PgSqlErrorCode::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST;
 use pgrx::pg_sys::Oid;
 
-pub fn vet(method: Oid, Named { owners, extensions }: Named) {
+pub fn verify(method: Oid, Named { owners, extensions }: Named) {
     if !extensions.contains(&c"warm_am".into())
         && let Some(table) = ask_earlier_catalogs(include_str!("cascade.sql"), method, owners)
     {

@@ -4,16 +4,13 @@
 //! [`guarded`] calls no server code.
 
 use super::hooking::{ensure_hooked, hook_deferrable};
-use crate::catalog::format::is_warm;
-use crate::index::facts::TableFacts;
+use crate::catalog::is_warm;
+use crate::index::TableFacts;
 use crate::ops::scan::{Answer, Fetch, State};
 use crate::ops::{cache, dead_count};
-use crate::pg::buffer::lock_may_be_held;
 use crate::pg::fetch::{self, Call};
 use crate::pg::heap::heap;
-use crate::pg::relation::Rel;
-use crate::pg::scan::IndexScan;
-use crate::pg::{guarded, serializable};
+use crate::pg::{IndexScan, Rel, guarded, lock_may_be_held, serializable};
 use crate::stats;
 use crate::testing;
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, Relation};

@@ -5,12 +5,9 @@
 //! invalidation while the index is open. When the entry goes, so do the table's
 //! facts, and the next are not hooked yet.
 
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::{IndexFacts, TableFacts};
 use crate::ops::cache;
-use crate::pg::buffer::lock_may_be_held;
-use crate::pg::guarded;
-use crate::pg::memory::on_reset;
-use crate::pg::relation::{Open, Rel};
+use crate::pg::{Open, Rel, guarded, lock_may_be_held, on_reset};
 use pgrx::pg_sys::{self, IndexAmRoutine, Relation};
 
 /// What a hooked index's cache entry points at. It lives in the entry's memory.

@@ -3,9 +3,8 @@
 use super::cascade;
 use crate::ops::build::{hiding, reuse};
 use crate::pg::dropping::named;
-use crate::pg::guarded;
-use crate::pg::local::Local;
 use crate::pg::unguarded::bare;
+use crate::pg::{Local, guarded};
 use pgrx::pg_sys::ObjectAccessType::{self, OAT_DROP, OAT_POST_CREATE};
 use pgrx::pg_sys::{self, Oid};
 use std::cell::Cell;
@@ -62,7 +61,7 @@ unsafe fn handle_access(
         }
         match access {
             OAT_DROP if class == pg_sys::AccessMethodRelationId => {
-                guarded(|| cascade::vet(object, named(argument.cast())));
+                guarded(|| cascade::verify(object, named(argument.cast())));
             }
             _ if class != pg_sys::RelationRelationId || part != 0 => {}
             OAT_DROP => guarded(|| reuse::remember(object)),

@@ -2,14 +2,11 @@
 
 use super::fetch;
 use super::hooking::original;
-use crate::catalog::format::is_warm;
-use crate::index::facts::IndexFacts;
+use crate::catalog::is_warm;
+use crate::index::IndexFacts;
 use crate::ops::scan::{Fetch, bitmap};
 use crate::ops::{cache, unique};
-use crate::pg::datum::Values;
-use crate::pg::relation::{Open, Rel};
-use crate::pg::scan::{Bitmap, IndexScan};
-use crate::pg::{ServerTid, guarded, index_row};
+use crate::pg::{Bitmap, IndexScan, Open, Rel, ServerTid, Values, guarded, index_row};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{
     self, IndexAmRoutine, IndexInfo, IndexScanDesc, Relation, ScanDirection, ScanKey,

@@ -15,7 +15,7 @@ mod table;
 
 pub use hooks::install_hooks;
 
-use crate::catalog::format::Format;
+use crate::catalog::Format;
 use crate::pg::guarded;
 use pgrx::pg_sys;
 use table::routine;

@@ -6,16 +6,12 @@ use crate::kinds;
 use crate::ops::build::{self, cluster, hiding, validate};
 use crate::ops::update::{self, Update};
 use crate::ops::{analyze, cache, dead_count, room, vacuum};
-use crate::pg::buffer::Pinned;
-use crate::pg::build::{BuildScan, Source, sorted_addresses};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
-use crate::pg::masked_columns::Masked;
-use crate::pg::placement::stored_size;
-use crate::pg::relation::Rel;
-use crate::pg::row::Row;
 use crate::pg::vacuum::Vacuum;
-use crate::pg::{ServerTid, guarded};
+use crate::pg::{
+    BuildScan, Masked, Pinned, Rel, Row, ServerTid, Source, guarded, sorted_addresses, stored_size,
+};
 use crate::testing;
 use pgrx::pg_guard;
 use pgrx::pg_sys::TM_Result::TM_Ok;
@@ -26,9 +22,7 @@ use pgrx::pg_sys::{
 };
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
-use warm_format::columns::Column;
-use warm_format::page::Pointer;
-use warm_format::{Block, Tid};
+use warm_format::{Block, Column, Pointer, Tid};
 
 pub fn routine() -> TableAmRoutine {
     let mut warm = TableAmRoutine {

@@ -1,15 +1,11 @@
 //! An index's definition. Reading it evaluates nothing, not even a constant.
 
-use super::mode::{Restriction, restriction};
 use super::risk::{self, Code, admitted};
-use crate::pg::compat;
-use crate::pg::datum::Storage;
+use super::{Restriction, restriction};
 use crate::pg::index_row::{IndexRow, Written};
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::types::{Composite, composites_in};
+use crate::pg::{Composite, Rel, Scratch, Storage, compat, composites_in};
 use pgrx::pg_sys::Oid;
-use warm_format::columns::Column;
+use warm_format::Column;
 
 #[derive(Default)]
 pub struct Definition {

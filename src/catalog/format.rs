@@ -4,8 +4,7 @@
 //! extension's upgrade script points the handler at the next. A library that is
 //! too old lacks that symbol, so it can open no warm table from then on.
 
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
+use crate::pg::{Local, Rel};
 use pgrx::pg_sys::TableAmRoutine;
 use std::cell::OnceCell;
 

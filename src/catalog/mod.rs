@@ -1,7 +1,9 @@
 //! What the catalogs say of a warm table and its indexes, whatever their kind.
 
-pub mod definition;
-pub mod format;
-pub mod mode;
+mod definition;
+mod format;
+mod mode;
 pub mod risk;
 pub mod suspension;
+
+pub use {definition::*, format::*, mode::*};

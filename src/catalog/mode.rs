@@ -3,15 +3,14 @@
 //! Everything is read rightly, and updates are ordinary. VACUUM leaves stale entries and notes,
 //! unless it holds the table's exclusive lock.
 
-use super::format::Format;
+use super::Format;
 use crate::pg::compat::vacuum::has_bitmap_scan_fix;
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
-use crate::pg::shmem;
+use crate::pg::{Local, Rel, shmem};
 use crate::signals;
 use crate::testing;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restriction {

@@ -5,9 +5,7 @@
 //! when its holder fails or dies. Updaters look for it after each invalidation of
 //! the table, and then for as long as they find it.
 
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
-use crate::pg::{catalog, object_lock};
+use crate::pg::{Local, Rel, catalog, object_lock};
 use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
 

@@ -1,18 +1,14 @@
 //! Forming the entries that an index has for a row, and comparing entries.
 
-use super::facts::OpenIndex;
-use super::kind::Matching;
+use super::{Matching, OpenIndex};
 use crate::catalog::risk;
-use crate::pg::datum::{Values, identical};
-use crate::pg::error::{Harmless, attempt, attempt_isolated};
-use crate::pg::expr::{BuiltIn, Program};
-use crate::pg::memory::Scratch;
-use crate::pg::row::Row;
+use crate::pg::{
+    BuiltIn, Harmless, Program, Row, Scratch, Values, attempt, attempt_isolated, identical,
+};
 use crate::signals::entry_name;
 use std::cell::OnceCell;
 use std::ops::Deref;
-use warm_format::Tid;
-use warm_format::index_page::Key;
+use warm_format::{Key, Tid};
 use warm_protocol::signals::EntryName;
 
 /// One index, ready to form entries. Making it may read catalogs.

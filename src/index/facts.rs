@@ -1,23 +1,14 @@
 //! What follows from the definitions of a table and its indexes.
 
-use super::kind::{Kind, Likeness, Matching};
-use super::refusal::Refusal;
-use crate::catalog::definition::Definition;
-use crate::catalog::mode::{Restriction, restriction};
-use crate::catalog::suspension;
-use crate::pg::datum::{Storage, Values};
-use crate::pg::expr::Program;
-use crate::pg::local::{Lent, Pool};
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::row::{KeyColumn, RowReader};
+use super::{Kind, Likeness, Matching, Refusal};
+use crate::catalog::{Definition, Restriction, restriction, suspension};
+use crate::pg::{KeyColumn, Lent, Pool, Program, Rel, RowReader, Scratch, Storage, Values};
 use crate::signals::{self, Signals};
 use crate::stats::{Counter, Counters};
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
 use std::ops::Deref;
-use warm_format::columns::{Column, Mask};
-use warm_format::{Block, Tid};
+use warm_format::{Block, Column, Mask, Tid};
 
 /// An open index of a warm table, with all that is known of both.
 #[derive(Clone, Copy)]

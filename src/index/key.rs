@@ -1,12 +1,8 @@
 //! Forming a stored entry that may be too large.
 
-use crate::pg::datum::Values;
-use crate::pg::error::{Harmless, attempt};
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
+use crate::pg::{Harmless, Rel, Scratch, Values, attempt};
 use pgrx::pg_sys;
-use warm_format::Tid;
-use warm_format::index_page::{Key, MAX_BTREE_ENTRY};
+use warm_format::{Key, MAX_BTREE_ENTRY, Tid};
 
 impl Rel<'_> {
     /// [`Self::form_key`] for a version that some session may have indexed, or `None` if

@@ -1,8 +1,10 @@
 //! What we know of a table's indexes, and what we ask of each kind.
 
-pub mod entry;
-pub mod facts;
+mod entry;
+mod facts;
 mod key;
-pub mod kind;
-pub mod refusal;
-pub mod stale;
+mod kind;
+mod refusal;
+mod stale;
+
+pub use {entry::*, facts::*, kind::*, refusal::*, stale::*};

@@ -1,6 +1,6 @@
 //! Every reason for which an update is an ordinary one.
 
-use crate::catalog::mode::Restriction;
+use crate::catalog::Restriction;
 use crate::stats::Counter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

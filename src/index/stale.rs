@@ -1,20 +1,11 @@
 //! Deciding whether any version of a chain still needs an index entry.
 
-use super::entry::EntryMaker;
-use super::facts::OpenIndex;
-use crate::pg::Server;
-use crate::pg::access::as_owner;
-use crate::pg::buffer::Pinned;
-use crate::pg::datum::Values;
-use crate::pg::local::Lent;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::row::{Row, RowReader};
-use crate::pg::toast::Readable;
-use crate::pg::visibility::{Horizon, add_dead};
-use warm_format::index_page::Key;
-use warm_format::page::{Version, VersionId};
-use warm_format::{Block, Tid};
+use super::{EntryMaker, OpenIndex};
+use crate::pg::{
+    Horizon, Lent, Pinned, Readable, Rel, Row, RowReader, Scratch, Server, Values, add_dead,
+    as_owner,
+};
+use warm_format::{Block, Key, Tid, Version, VersionId};
 use warm_protocol::early::Chain;
 
 pub use warm_protocol::early::Proof;

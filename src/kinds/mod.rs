@@ -6,9 +6,8 @@ mod gin;
 mod gist;
 mod hash;
 
-use crate::index::facts::IndexFacts;
-use crate::index::kind::Kind;
-use crate::pg::relation::Rel;
+use crate::index::{IndexFacts, Kind};
+use crate::pg::Rel;
 use pgrx::pg_sys;
 
 pub fn describe(table: Rel<'_>, index: Rel<'_>) -> IndexFacts {

@@ -7,12 +7,9 @@
 //! been lost too, we add what noted pages show.
 
 use crate::ops::{cache, dead_count};
-use crate::pg::buffer::{Locked, Share};
-use crate::pg::compat;
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
+use crate::pg::{Local, Locked, Rel, Share, compat};
 use std::cell::Cell;
-use warm_format::page::Pointer;
+use warm_format::Pointer;
 
 #[derive(Clone, Copy)]
 struct Sample {

@@ -1,10 +1,8 @@
 //! Facts about each warm table and its indexes, kept until an invalidation.
 
-use crate::index::facts::TableFacts;
+use crate::index::TableFacts;
 use crate::kinds;
-use crate::pg::catalog;
-use crate::pg::local::Local;
-use crate::pg::relation::{Open, Rel};
+use crate::pg::{Local, Open, Rel, catalog};
 use pgrx::pg_sys::Oid;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};

@@ -5,11 +5,8 @@
 //! pruned puts the count back, as far as the tally reaches. What a scan misses, as when it fails,
 //! [ANALYZE](super::analyze) makes up.
 
-use crate::index::facts::TableFacts;
-use crate::pg::buffer::lock_may_be_held;
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
-use crate::pg::{compat, is_in_transaction};
+use crate::index::TableFacts;
+use crate::pg::{Local, Rel, compat, is_in_transaction, lock_may_be_held};
 use crate::stats::{self, Tuning, TuningState};
 use crate::testing;
 use pgrx::pg_sys::Oid;

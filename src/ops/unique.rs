@@ -9,18 +9,11 @@
 //! way, the btree checks again, as it does for a deferred constraint.
 
 use super::scan::Answer;
-use crate::index::facts::OpenIndex;
-use crate::index::stale::{Examiner, HeldLocks};
-use crate::pg::Server;
-use crate::pg::allocation::Growing;
-use crate::pg::datum::Values;
-use crate::pg::local::{Borrowing, Local, OnLoan};
-use crate::pg::memory::Scratch;
-use crate::pg::snapshot::may_stay;
+use crate::index::{Examiner, HeldLocks, OpenIndex};
+use crate::pg::{Borrowing, Growing, Local, OnLoan, Scratch, Server, Values, may_stay};
 use crate::testing;
 use pgrx::pg_sys::IndexUniqueCheck::{self, UNIQUE_CHECK_EXISTING, UNIQUE_CHECK_PARTIAL};
-use warm_format::Tid;
-use warm_format::page::{Version, VersionId};
+use warm_format::{Tid, Version, VersionId};
 use warm_protocol::scan::is_conflict;
 
 struct Check<'a> {

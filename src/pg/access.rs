@@ -1,7 +1,6 @@
 //! Acting as a table's owner.
 
-use super::relation::Rel;
-use super::scoped::with_setting;
+use super::{Rel, with_setting};
 use pgrx::pg_sys::{self, Oid};
 
 /// Whether this is a security-restricted operation, such as an index build.

@@ -3,9 +3,7 @@
 //! Whatever grows with a table, a value or a statement is [`Growing`], which raises an error
 //! instead. All else is small, and falls back on a reserve until the transaction has failed.
 
-use super::Server;
-use super::error::raise;
-use super::local::Local;
+use super::{Local, Server, raise};
 use pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, UnsafeCell};

@@ -3,16 +3,14 @@
 //! Lock order: an index page may be held while a table page is locked, as in
 //! the server's own deletion passes; never the other way round.
 
-use super::compat;
 use super::lock_order::{self, Held};
-use super::relation::Rel;
-use super::unguarded;
-use pgrx::pg_sys::{self, Buffer, ForkNumber::MAIN_FORKNUM};
+use super::{Rel, compat, unguarded};
+use pgrx::pg_sys::ForkNumber::MAIN_FORKNUM;
+use pgrx::pg_sys::{self, Buffer};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use warm_format::page::{Page, Version};
-use warm_format::{Block, Offset, PAGE_SIZE, Xid};
+use warm_format::{Block, Offset, PAGE_SIZE, Page, Version, Xid};
 
 /// How reads share the buffer cache; the default is the ordinary way.
 #[derive(Clone, Copy)]

@@ -1,18 +1,10 @@
 //! The table scan behind an index build.
 
-use super::buffer::{Borrowed, Pinned};
-use super::compat;
-use super::datum::Values;
-use super::error::in_no_chain;
-use super::memory::Scratch;
-use super::relation::Rel;
-use super::row::TableSlot;
 use super::vacuum::set_progress;
-use crate::pg::ServerTid;
+use super::{Borrowed, Pinned, Rel, Scratch, ServerTid, TableSlot, Values, compat, in_no_chain};
 use pgrx::pg_sys::{self, Datum, HeapScanDescData, ScanOptions};
 use std::ptr::null_mut;
-use warm_format::page::MAX_POINTERS;
-use warm_format::{Block, Offset, Tid};
+use warm_format::{Block, MAX_POINTERS, Offset, Tid};
 
 const MAX_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 

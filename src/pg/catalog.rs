@@ -1,8 +1,7 @@
 //! Hiding an index from old snapshots, and invalidations.
 
-use super::compat;
 use super::index_row::checks_xmin;
-use super::relation::Rel;
+use super::{Rel, compat};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
 

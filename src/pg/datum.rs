@@ -1,8 +1,6 @@
 //! Column values, compared by content.
 
-use super::lock_order;
-use super::memory::Scratch;
-use super::unguarded;
+use super::{Scratch, lock_order, unguarded};
 use pgrx::pg_sys::{self, Datum};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_any};
 use std::marker::PhantomData;

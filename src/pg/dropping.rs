@@ -1,10 +1,6 @@
 //! What can be learned of a statement that is in the midst of dropping objects.
 
-use super::access::as_owner;
-use super::relation::Open;
-use super::scoped::with_setting;
-use super::snapshot::with_latest;
-use super::{list_cells, oids_in};
+use super::{Open, as_owner, list_cells, oids_in, with_latest, with_setting};
 use pgrx::pg_sys::{self, Oid};
 use pgrx::{IntoDatum, Spi};
 use std::ffi::{CStr, CString};

@@ -1,6 +1,6 @@
 //! Raising errors, adding context to them, and surviving a harmless kind.
 
-use super::relation::Rel;
+use super::Rel;
 use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
 use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder, pg_sys};
 use std::ffi::{CString, c_char, c_int, c_void};

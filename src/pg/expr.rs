@@ -1,12 +1,9 @@
 //! Running an index's expressions and predicate.
 
-use super::datum::{Storage, Value};
-use super::error::raise;
-use super::memory::{Context, Scratch};
-use super::relation::Rel;
-use super::row::Row;
-use super::tree::Tree;
-use super::{Finally, compat, index_row, list_cells, lock_order, zone};
+use super::{
+    Context, Finally, Rel, Row, Scratch, Storage, Tree, Value, compat, index_row, list_cells,
+    lock_order, raise, zone,
+};
 use pgrx::pg_sys::{self, Datum, ExprState};
 use std::cell::{Cell, OnceCell};
 

@@ -1,16 +1,11 @@
 //! The table's side of an index scan: heap's state for its fetches, with ours behind it.
 
-use super::ServerTid;
-use super::buffer::{Borrowed, Pinned};
-use super::datum::Storage;
 use super::heap::heap;
-use super::memory::{drop_with, in_context_of};
-use super::relation::Rel;
-use super::row::{KeyColumn, Row, TableSlot, clear_slot};
-use super::scan::{IndexScan, ScanState, Scanned};
-use super::snapshot::Snapshot;
 use super::unguarded::bare;
-use super::visibility::VisibilityMap;
+use super::{
+    Borrowed, IndexScan, KeyColumn, Pinned, Rel, Row, ScanState, Scanned, ServerTid, Snapshot,
+    Storage, TableSlot, VisibilityMap, clear_slot, drop_with, in_context_of,
+};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, ItemPointer, TupleTableSlot};
 use std::marker::PhantomData;

@@ -1,6 +1,6 @@
 //! Heap's own callbacks, which do all that ours don't.
 
-use super::local::Local;
+use super::Local;
 use pgrx::pg_sys::{self, TableAmRoutine};
 use std::cell::OnceCell;
 

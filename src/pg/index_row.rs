@@ -1,13 +1,9 @@
 //! An index's row of `pg_index`, as plain values. Reading it evaluates nothing.
 
 use super::catalog::INDEX_CACHE;
-use super::datum::Storage;
-use super::list_cells;
-use super::memory::Scratch;
-use super::relation::Rel;
-use super::tree::Tree;
+use super::{Rel, Scratch, Storage, Tree, list_cells};
 use pgrx::pg_sys::{self, Node, Oid};
-use warm_format::columns::Column;
+use warm_format::Column;
 
 pub struct IndexRow {
     pub is_valid: bool,

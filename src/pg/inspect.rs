@@ -1,19 +1,14 @@
 //! What the checker asks the server about pages that it does not trust yet.
 
-use super::buffer::{Locked, Pinned, Share, Strategy};
-use super::compat;
-use super::datum::{Storage, Value, Values};
-use super::error::attempt_isolated;
-use super::memory::Context;
-use super::relation::Rel;
-use super::snapshot::Snapshot;
-use super::visibility::FIRST_NORMAL_XID;
+use super::{
+    Context, FIRST_NORMAL_XID, Locked, Pinned, Rel, Share, Snapshot, Storage, Strategy, Value,
+    Values, attempt_isolated, compat,
+};
 use pgrx::pg_sys;
 use std::ops::Range;
-use warm_format::columns::Column;
-use warm_format::index_page::{IndexPage, Key};
-use warm_format::page::{Version, pointer_at};
-use warm_format::{Block, Offset, PAGE_SIZE, Xid, read_u16};
+use warm_format::{
+    Block, Column, IndexPage, Key, Offset, PAGE_SIZE, Version, Xid, pointer_at, read_u16,
+};
 
 /// A small ring of buffers, so that reading a large table leaves the cache alone.
 pub struct Ring {
@@ -112,7 +107,7 @@ pub fn equal_means_identical(btree: Rel<'_>) -> bool {
     unsafe { pg_sys::_bt_allequalimage(btree.raw(), false) }
 }
 
-/// Whether the item at `offset` of a btree's page, whose line pointer has been vetted, is of the
+/// Whether the item at `offset` of a btree's page, whose line pointer has been verified, is of the
 /// sort and has the number of columns that its place calls for.
 pub fn has_due_columns(
     btree: Rel<'_>,
@@ -130,7 +125,7 @@ pub fn has_due_columns(
     is_readable && unsafe { pg_sys::_bt_check_natts(btree.raw(), orders_by_address, page, offset) }
 }
 
-/// The first columns of a vetted entry, one for each of `storages`. It may lack the others.
+/// The first columns of a verified entry, one for each of `storages`. It may lack the others.
 pub fn first_columns<'k>(index: Rel<'_>, key: Key<'k>, storages: &'k [Storage]) -> Values<'k> {
     let (mut values, entry) = (Values::nulls(storages), key.bytes().as_ptr().cast_mut());
     for (at, &storage) in storages.iter().enumerate() {

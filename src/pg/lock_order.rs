@@ -1,6 +1,6 @@
 //! Assertions of the lock order in `docs/design/source.md`. Only test builds make them.
 
-use super::local::Local;
+use super::Local;
 use std::cell::Cell;
 
 const IS_CHECKED: bool = cfg!(feature = "testing");

@@ -1,6 +1,6 @@
 //! Who else is using a relation.
 
-use super::relation::Rel;
+use super::Rel;
 use pgrx::pg_sys;
 
 /// The other transactions whose locks on `table` conflict with `mode`.

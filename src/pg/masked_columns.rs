@@ -1,9 +1,8 @@
 //! The set of columns whose change keeps heap from linking an update.
 
-use super::compat;
-use super::relation::Rel;
+use super::{Rel, compat};
 use pgrx::pg_sys;
-use warm_format::columns::Column;
+use warm_format::Column;
 
 /// The server's sets count from its lowest system column.
 const fn bit_of(column: i32) -> usize {

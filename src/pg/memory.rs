@@ -1,7 +1,6 @@
 //! Memory contexts owned by Rust values, and Rust values owned by contexts.
 
-use super::local::{Lent, Local, Pool};
-use super::unless_aborting;
+use super::{Lent, Local, Pool, unless_aborting};
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::{CStr, c_void};
 

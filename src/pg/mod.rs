@@ -5,43 +5,49 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-pub mod access;
-pub mod allocation;
-pub mod buffer;
-pub mod build;
+mod access;
+mod allocation;
+mod buffer;
+mod build;
 pub mod catalog;
 pub mod compat;
-pub mod datum;
+mod datum;
 pub mod dropping;
-pub mod error;
-pub mod expr;
+mod error;
+mod expr;
 pub mod fetch;
 pub mod heap;
 pub mod index_row;
 pub mod inspect;
-pub mod local;
+mod local;
 pub mod lock_order;
-pub mod lockers;
-pub mod masked_columns;
-pub mod memory;
+mod lockers;
+mod masked_columns;
+mod memory;
 pub mod object_lock;
-pub mod peek;
-pub mod placement;
-pub mod relation;
-pub mod row;
-pub mod scan;
-pub mod scoped;
+mod peek;
+mod placement;
+mod relation;
+mod row;
+mod scan;
+mod scoped;
 pub mod serializable;
 pub mod shmem;
-pub mod snapshot;
-pub mod toast;
-pub mod tree;
-pub mod types;
+mod snapshot;
+mod toast;
+mod tree;
+mod types;
 pub mod unguarded;
 pub mod vacuum;
-pub mod visibility;
-pub mod wal;
-pub mod zone;
+mod visibility;
+mod wal;
+mod zone;
+
+pub use {
+    access::*, allocation::*, buffer::*, build::*, datum::*, error::*, expr::*, local::*,
+    lockers::*, masked_columns::*, memory::*, peek::*, placement::*, relation::*, row::*, scan::*,
+    scoped::*, snapshot::*, toast::*, tree::*, types::*, visibility::*, wal::*, zone::*,
+};
 
 use pgrx::pg_sys;
 use warm_format::{PAGE_SIZE, Tid};

@@ -4,13 +4,12 @@
 //! warned before it is removed. So a scan that holds an entry finds the note that the entry needs,
 //! or else the warning.
 
-use super::buffer::Pinned;
-use super::relation::Rel;
+use super::{Pinned, Rel};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
-use warm_format::Block;
-use warm_format::columns::Mask;
-use warm_format::page::{self, ALL_VISIBLE, FLAGS_AT, LOWER_AT, POINTERS_AT};
+use warm_format::{
+    ALL_VISIBLE, Block, DEAD, FLAGS_AT, LOWER_AT, Mask, POINTERS_AT, note_among, pointer_count,
+};
 
 impl Pinned {
     #[inline]
@@ -35,12 +34,12 @@ impl Pinned {
 
     #[inline(never)]
     fn search_for_note(&self) -> Mask {
-        let count = usize::from(page::pointer_count(self.peek_field(LOWER_AT)));
+        let count = usize::from(pointer_count(self.peek_field(LOWER_AT)));
         // SAFETY: the pointers are aligned and inside the pinned page.
         let pointers: &[AtomicU32] =
             unsafe { std::slice::from_raw_parts(self.start().add(POINTERS_AT).cast(), count) };
         let one_by_one =
-            |some: &[AtomicU32]| page::note_among(some.iter().map(|pointer| pointer.load(Relaxed)));
+            |some: &[AtomicU32]| note_among(some.iter().map(|pointer| pointer.load(Relaxed)));
         if crate::testing::is_disabled("wide_note_search") {
             return one_by_one(pointers);
         }
@@ -53,7 +52,7 @@ impl Pinned {
                 // of its four pointers whole, as the atomic loads do.
                 unsafe {
                     let (head, fours, tail) = pointers.align_to::<Four>();
-                    let dead = _mm_set1_epi32(page::DEAD as i32);
+                    let dead = _mm_set1_epi32(DEAD as i32);
                     let found = fours.iter().fold(_mm_setzero_si128(), |found, four| {
                         let four = four.0.get().read_volatile();
                         let is_dead = _mm_cmpeq_epi32(_mm_and_si128(four, dead), dead);

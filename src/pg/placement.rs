@@ -1,8 +1,6 @@
 //! Where heap puts its next row: the backend's target page, and the free space map.
 
-use super::buffer::Pinned;
-use super::relation::Rel;
-use super::{compat, lock_order};
+use super::{Pinned, Rel, compat, lock_order};
 use pgrx::pg_sys::{self, Oid};
 use warm_format::{Block, PAGE_SIZE};
 

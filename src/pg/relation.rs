@@ -1,18 +1,12 @@
 //! Open tables and indexes.
 
-use super::buffer::{Pinned, Strategy};
-use super::compat;
-use super::datum::{Storage, Values};
-use super::memory::Scratch;
-use super::unguarded;
-use super::{lock_order, oids_in, text_at};
-use crate::pg::ServerTid;
+use super::{
+    Pinned, Scratch, ServerTid, Storage, Strategy, Values, compat, lock_order, oids_in, text_at,
+    unguarded,
+};
 use pgrx::pg_sys::{self, Oid};
 use std::marker::PhantomData;
-use warm_format::columns::Column;
-use warm_format::index_page::Key;
-use warm_format::page::FixedPlace;
-use warm_format::{Block, Tid};
+use warm_format::{Block, Column, FixedPlace, Key, Tid};
 
 /// A table or index that stays open for `'a`.
 #[derive(Clone, Copy)]

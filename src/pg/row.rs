@@ -1,15 +1,8 @@
 //! Rows, seen through tuple slots.
 
-use super::datum::{Storage, Value};
-use super::memory::{Context, Scratch};
-use super::relation::Rel;
-use super::toast;
-use super::unguarded;
-use super::visibility::heap_tuple;
+use super::{Context, Rel, Scratch, Storage, Value, heap_tuple, toast, unguarded};
 use pgrx::pg_sys;
-use warm_format::Block;
-use warm_format::columns::Column;
-use warm_format::page::{FixedPlace, Version};
+use warm_format::{Block, Column, FixedPlace, Version};
 
 /// A row whose columns stay readable for `'a`.
 #[derive(Clone, Copy)]

@@ -1,16 +1,11 @@
 //! The server's index and bitmap scans.
 
-use super::buffer::{Borrowed, Pinned};
-use super::compat;
 use super::fetch::{Asked, Fetch};
-use super::memory::on_reset;
-use super::relation::Rel;
-use super::snapshot::Snapshot;
+use super::{Borrowed, Pinned, Rel, Snapshot, compat, on_reset};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, HeapScanDescData, IndexScanDesc, ScanDirection};
 use std::marker::PhantomData;
-use warm_format::index_page::Key;
-use warm_format::{Block, Offset};
+use warm_format::{Block, Key, Offset};
 
 /// The entry that a scan stands on.
 #[derive(Clone, Copy)]

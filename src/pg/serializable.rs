@@ -1,9 +1,6 @@
 //! Telling the server's serializable checks of the writers that a reader missed.
 
-use super::buffer::Pinned;
-use super::relation::Rel;
-use super::snapshot::Snapshot;
-use super::visibility::heap_tuple;
+use super::{Pinned, Rel, Snapshot, heap_tuple};
 use pgrx::pg_sys;
 use warm_format::Offset;
 

@@ -1,9 +1,10 @@
 //! Memory shared by all backends, set up without preloading.
 
-use super::error::{Harmless, attempt};
+use super::{Harmless, attempt};
 use pgrx::pg_sys;
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 /// The cluster's one array of `words` counters called `name`, which starts as zeroes and
 /// lasts until the server stops. The size is part of the name, so that two builds never

@@ -1,12 +1,9 @@
 //! What a scan's snapshot says, and lending it to the functions that need one.
 
-use super::buffer::{Locked, Share};
-use super::relation::Rel;
-use super::visibility::heap_tuple;
+use super::{Locked, Rel, Share, heap_tuple};
 use pgrx::pg_sys::{self, SnapshotType};
 use std::marker::PhantomData;
-use warm_format::page::Version;
-use warm_format::{Block, Xid};
+use warm_format::{Block, Version, Xid};
 
 /// A snapshot that stays valid for `'a`.
 #[derive(Clone, Copy)]

@@ -1,9 +1,7 @@
 //! Reading external values that may vanish while we read.
 
-use super::datum::{Storage, Value};
 use super::lock_order::{self, Held};
-use super::memory::Scratch;
-use super::relation::{Open, Rel};
+use super::{Open, Rel, Scratch, Storage, Value};
 use pgrx::pg_sys::{self, Datum, Oid};
 use warm_format::read_u32;
 

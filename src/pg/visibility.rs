@@ -1,15 +1,9 @@
 //! What becomes of row versions, and the visibility map.
 
-use super::buffer::{Exclusive, Locked, Pinned};
-use super::compat;
-use super::relation::Rel;
-use super::unguarded;
-use crate::pg::ServerTid;
+use super::{Exclusive, Locked, Pinned, Rel, ServerTid, compat, unguarded};
 use pgrx::pg_sys::{self, HTSV_Result};
 use std::ops::Range;
-use warm_format::columns::Mask;
-use warm_format::page::{ALL_VISIBLE, FLAGS_AT, Version};
-use warm_format::{Block, Tid, Xid};
+use warm_format::{ALL_VISIBLE, Block, FLAGS_AT, Mask, Tid, Version, Xid};
 pub use warm_protocol::version::{Conflict, FIRST_NORMAL_XID, Fate, follows};
 
 /// The oldest snapshots that may read a table.

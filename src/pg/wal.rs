@@ -1,12 +1,10 @@
 //! Changing pages, with their WAL.
 
-use super::buffer::{Exclusive, Locked, Pinned};
-use super::relation::Rel;
-use super::unguarded;
+use super::{Exclusive, Locked, Pinned, Rel, unguarded};
 use pgrx::pg_sys;
-use std::sync::atomic::{AtomicU64, Ordering::Release};
-use warm_format::edit::Edit;
-use warm_format::page::{FLAGS_AT, PAGE_FULL};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
+use warm_format::{Edit, FLAGS_AT, PAGE_FULL};
 
 /// The number of the generic resource manager.
 const GENERIC: u8 = 20;

@@ -1,9 +1,7 @@
 //! The time zone named `UTC`, which a session can redefine: on 18 with
 //! `SET TIME ZONE 'UTC+3'`, and on any version with a file of abbreviations.
 
-use super::list_cells;
-use super::memory::Scratch;
-use super::tree::{names_utc, text_of};
+use super::{Scratch, list_cells, names_utc, text_of};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum, Node, NodeTag, Oid};
 use std::ffi::c_void;

@@ -3,11 +3,7 @@
 //! Older libraries use the same memory until the extension is updated, and their VACUUM may
 //! outlast that. So its names, layout and hashes must stay.
 
-use crate::pg::datum::{Values, hash_bytes};
-use crate::pg::local::Local;
-use crate::pg::memory::Scratch;
-use crate::pg::visibility::next_full_xid;
-use crate::pg::{Server, object_lock, shmem};
+use crate::pg::{Local, Scratch, Server, Values, hash_bytes, next_full_xid, object_lock, shmem};
 use crate::testing;
 use pgrx::pg_sys::Oid;
 use std::cell::OnceCell;

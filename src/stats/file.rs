@@ -7,8 +7,7 @@
 
 use super::slots;
 use super::slots::{FIRST_COUNTER, OWNER, SLOTS, Slot, Slots, WORDS};
-use crate::pg::local::Local;
-use crate::pg::shmem;
+use crate::pg::{Local, shmem};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};

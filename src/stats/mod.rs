@@ -6,8 +6,7 @@ mod tuning;
 
 pub use tuning::{Tuning, TuningState};
 
-use crate::pg::local::Local;
-use crate::pg::shmem;
+use crate::pg::{Local, shmem};
 use pgrx::pg_sys::{Oid, TimestampTz};
 use slots::{FIRST_COUNTER, LAST_USED, OWNER, SLOTS, Slot, Slots, WORDS, clear};
 use std::cell::{Cell, OnceCell};

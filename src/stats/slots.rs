@@ -2,7 +2,8 @@
 //! takes the one that has been idle longest.
 
 use crate::pg::shmem;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub const SLOTS: usize = 32768;
 const CANDIDATES: usize = 32;

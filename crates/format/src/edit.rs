@@ -4,12 +4,10 @@
 //! and bytes. The page is changed by applying that same payload, so what is
 //! logged cannot differ from what was done.
 
-use super::columns::{Mask, OffsetSet};
-use super::page::{
+use super::{
     CHAIN_FLAGS_AT, FLAGS_AT, HAS_FREE_POINTERS, HEAP_ONLY, HOT_UPDATED, LOWER_AT, MAX_POINTERS,
-    POINTER_SIZE, Page, Pointer, Version, pointer_at,
+    Mask, Offset, OffsetSet, PAGE_SIZE, POINTER_SIZE, Page, Pointer, Version, pointer_at, read_u16,
 };
-use super::{Offset, PAGE_SIZE, read_u16};
 
 pub struct Edit(Vec<u8>);
 

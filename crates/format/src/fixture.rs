@@ -1,7 +1,8 @@
 //! Table pages built by hand, for unit tests.
 
-use super::page::{CHAIN_FLAGS_AT, LOWER_AT, POINTERS_AT, Page, UPPER_AT};
-use super::{Offset, PAGE_SIZE, Xid, read_u16};
+use super::{
+    CHAIN_FLAGS_AT, LOWER_AT, Offset, PAGE_SIZE, POINTERS_AT, Page, UPPER_AT, Xid, read_u16,
+};
 
 pub struct Fixture(pub [u8; PAGE_SIZE]);
 

@@ -3,12 +3,14 @@
 
 #![forbid(unsafe_code)]
 
-pub mod columns;
-pub mod edit;
+mod columns;
+mod edit;
 #[cfg(test)]
 mod fixture;
-pub mod index_page;
-pub mod page;
+mod index_page;
+mod page;
+
+pub use {columns::*, edit::*, index_page::*, page::*};
 
 /// The size of every table and index page.
 pub const PAGE_SIZE: usize = 8192;

@@ -3,8 +3,7 @@
 //! Every access is bounds-checked and every walk is bounded, so a damaged page
 //! gives short chains, never a wild read or an endless loop.
 
-use super::columns::{Column, Mask};
-use super::{Offset, PAGE_SIZE, Tid, Xid, read_lsn, read_u16, read_u32};
+use super::{Column, Mask, Offset, PAGE_SIZE, Tid, Xid, read_lsn, read_u16, read_u32};
 
 /// The most line pointers that the server allows on a table page.
 pub const MAX_POINTERS: Offset = 291;

@@ -2,8 +2,7 @@
 
 use crate::version::{Conflict, Fate};
 use crate::{Host, Safeguard};
-use warm_format::page::VersionId;
-use warm_format::{Offset, Tid, Xid};
+use warm_format::{Offset, Tid, VersionId, Xid};
 
 /// That no version needs an entry, for as long as its chain ends as it did.
 ///

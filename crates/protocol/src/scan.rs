@@ -5,8 +5,7 @@ use crate::signals::Signals;
 use crate::{Host, Safeguard};
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
-use warm_format::Xid;
-use warm_format::columns::Mask;
+use warm_format::{Mask, Xid};
 
 /// Tells a scan whether notes have been removed since it began to read its index.
 #[derive(Clone, Copy)]

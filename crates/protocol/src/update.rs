@@ -2,8 +2,7 @@
 
 use crate::signals::{EntryName, Signals};
 use crate::{Host, Safeguard};
-use warm_format::Block;
-use warm_format::columns::Mask;
+use warm_format::{Block, Mask};
 
 /// An update that heap has made, with the entries that its new version has and the old one lacks.
 pub trait Update {

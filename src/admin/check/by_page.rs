@@ -1,6 +1,6 @@
 //! What a round remembers of each page, in one allocation that may fail.
 
-use crate::pg::allocation::Growing;
+use crate::pg::Growing;
 
 /// A mark and some items for each of a run of pages.
 pub struct ByPage<Mark, Item> {

@@ -6,15 +6,11 @@
 
 use super::round::{Expectation, Remembered, Round, Slot};
 use super::{Audit, Invariant};
-use crate::index::kind::Likeness;
-use crate::pg::datum::{Values, identical};
+use crate::index::Likeness;
 use crate::pg::inspect::hints_are_trusted;
-use crate::pg::memory::Scratch;
+use crate::pg::{Scratch, Values, identical};
 use crate::testing;
-use crate::vetting::contents::{Entries, REPEATED};
-use crate::vetting::index_file::Entry;
-use crate::vetting::table::Member;
-use crate::vetting::{Damage, Flaw, structure};
+use crate::untrusted::{Damage, Entries, Entry, Flaw, Member, REPEATED, structure};
 use warm_format::{Block, Tid};
 
 /// Whether scans follow an entry.
@@ -24,7 +20,7 @@ fn counts(entry: Entry<'_>) -> bool {
 
 impl Audit<'_> {
     pub(super) fn entries(&self, index: &dyn Entries) -> Result<(), Damage> {
-        match index.vet_shape() {
+        match index.verify_shape() {
             // The rows concerned say more than the place, if they can be found.
             Err(damage) if damage.flaw == REPEATED => self.compare(index)?.map(drop).ok_or(damage),
             shape => shape.and_then(|()| self.compare(index).map(drop)),

@@ -14,18 +14,13 @@ mod terms;
 mod toast;
 
 use super::tables;
-use crate::admin::server::access::Need;
-use crate::admin::server::inspect;
-use crate::admin::server::results::Results;
-use crate::index::entry::EntryMaker;
-use crate::index::facts::TableFacts;
+use crate::admin::server;
+use crate::admin::server::{Need, Results};
+use crate::index::{EntryMaker, TableFacts};
 use crate::kinds;
 use crate::ops::cache;
-use crate::pg::catalog;
-use crate::pg::relation::{Open, Rel};
-use crate::vetting::contents::Contents;
-use crate::vetting::table::Table;
-use crate::vetting::{Damage, UNREADABLE};
+use crate::pg::{Open, Rel, catalog};
+use crate::untrusted::{Contents, Damage, Table, UNREADABLE};
 use pgrx::{pg_extern, pg_sys};
 use report::{Invariant, Report};
 use std::cell::Cell;
@@ -37,7 +32,7 @@ const NEVER_STALE: &str =
 
 /// What a round may remember. The rest is for copies of pages and for the row at hand.
 fn round_memory() -> usize {
-    inspect::maintenance_memory() - 48 * 1024
+    server::maintenance_memory() - 48 * 1024
 }
 
 /// One index against its table. It stops at the first page of the index that cannot be read.
@@ -76,7 +71,7 @@ fn check_toast_table(of: Rel<'_>, report: Report<'_>) -> bool {
     let locked = check(&Table::new(rel), &facts, report.about_toast_table(&is_safe));
     // The check of many partitions must not run out of locks for these.
     drop(toast);
-    locked.into_iter().chain([oid]).for_each(inspect::unlock);
+    locked.into_iter().chain([oid]).for_each(server::unlock);
     is_safe.get()
 }
 
@@ -85,11 +80,11 @@ fn check(table: &Table<'_>, facts: &TableFacts, report: Report<'_>) -> Vec<pg_sy
     let mut locked = Vec::new();
     pages::check(table, report);
     for definition in facts.indexes.iter().filter(|index| index.is_valid) {
-        let Some(open) = inspect::lock_index(definition.oid) else {
+        let Some(open) = server::lock_index(definition.oid) else {
             continue;
         };
         locked.push(definition.oid);
-        if !inspect::is_valid_now(open.rel()) || catalog::is_being_rebuilt(open.rel()) {
+        if !server::is_valid_now(open.rel()) || catalog::is_being_rebuilt(open.rel()) {
             continue;
         }
         let index = facts.join(table.rel, open.rel(), definition);
@@ -101,7 +96,7 @@ fn check(table: &Table<'_>, facts: &TableFacts, report: Report<'_>) -> Vec<pg_sy
             table,
             keys,
             report,
-            serves_snapshot: inspect::serves_snapshot(index.rel),
+            serves_snapshot: server::serves_snapshot(index.rel),
         };
         let unreadable = (table.ring).first_unreadable(index.rel, 0..index.rel.blocks());
         let outcome = match (unreadable, contents) {

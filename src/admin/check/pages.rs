@@ -2,12 +2,9 @@
 
 use super::report::{Invariant, Report};
 use super::toast::Externals;
-use crate::pg::buffer::{Locked, Share};
-use crate::pg::visibility::VisibilityMap;
-use crate::vetting::table::Table;
-use crate::vetting::{Damage, Flaw, UNREADABLE, structure};
-use warm_format::page::{ALL_VISIBLE, Page, Pointer};
-use warm_format::{Block, Offset};
+use crate::pg::{Locked, Share, VisibilityMap};
+use crate::untrusted::{Damage, Flaw, Table, UNREADABLE, structure};
+use warm_format::{ALL_VISIBLE, Block, Offset, Page, Pointer};
 
 pub fn check(table: &Table<'_>, report: Report<'_>) {
     let mut map = VisibilityMap::default();

@@ -1,9 +1,9 @@
 //! The rows that `warm_check` returns.
 
-use crate::admin::server::inspect;
-use crate::admin::server::results::{Results, cell};
-use crate::pg::relation::Rel;
-use crate::vetting::{Damage, Flaw};
+use crate::admin::server;
+use crate::admin::server::{Results, cell};
+use crate::pg::Rel;
+use crate::untrusted::{Damage, Flaw};
 use std::cell::Cell;
 use warm_format::Tid;
 
@@ -77,7 +77,7 @@ impl<'a> Report<'a> {
 
     /// No buffer may be locked.
     pub fn damage(self, invariant: Invariant, damage: Damage) {
-        if (self.index).is_some_and(|index| !inspect::is_valid_now(index)) {
+        if (self.index).is_some_and(|index| !server::is_valid_now(index)) {
             return;
         }
         let mut name = invariant.name();

@@ -2,8 +2,7 @@
 
 use super::by_page::ByPage;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use warm_format::index_page::Key;
-use warm_format::{Block, Offset, Tid};
+use warm_format::{Block, Key, Offset, Tid};
 
 /// What a root, or one of its versions, expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

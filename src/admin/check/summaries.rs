@@ -4,10 +4,8 @@
 //! row that a snapshot sees. So one that is read after the row must cover it.
 
 use super::{Audit, Invariant};
-use crate::pg::datum::Values;
-use crate::pg::memory::Scratch;
-use crate::vetting::contents::Summaries;
-use crate::vetting::{Damage, structure};
+use crate::pg::{Scratch, Values};
+use crate::untrusted::{Damage, Summaries, structure};
 
 impl Audit<'_> {
     pub(super) fn summaries(&self, index: &dyn Summaries) -> Result<(), Damage> {

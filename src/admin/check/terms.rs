@@ -6,15 +6,11 @@
 
 use super::by_page::ByPage;
 use super::{Audit, Invariant};
-use crate::pg::allocation::Growing;
-use crate::pg::datum::{Values, hash_bytes, identical};
-use crate::pg::error::attempt_isolated;
-use crate::pg::memory::Scratch;
+use crate::pg::{Growing, Scratch, Values, attempt_isolated, hash_bytes, identical};
 use crate::testing;
-use crate::vetting::contents::{Term, Terms};
-use crate::vetting::table::Member;
-use crate::vetting::{Damage, Flaw, structure};
-use std::{mem::replace, ops::Range};
+use crate::untrusted::{Damage, Flaw, Member, Term, Terms, structure};
+use std::mem::replace;
+use std::ops::Range;
 use warm_format::{Block, Offset, Tid};
 
 /// A term that a row expects. Each row also has one with no fingerprint, which comes first.

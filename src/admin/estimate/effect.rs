@@ -3,17 +3,12 @@
 //! Only code that is known to be steady is run. Any other index is taken to hold every row, and to
 //! change whenever one of its columns does.
 
-use crate::index::entry::EntryMaker;
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::{EntryMaker, IndexFacts, TableFacts};
 use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use crate::pg::compat::update_indexes;
-use crate::pg::datum::{Values, identical, stored_alike};
-use crate::pg::memory::Scratch;
-use crate::pg::relation::{Open, Rel};
-use crate::pg::row::{Row, RowReader};
+use crate::pg::{Open, Rel, Row, RowReader, Scratch, Values, identical, stored_alike};
 use pgrx::pg_sys::Oid;
-use warm_format::Block;
-use warm_format::page::Version;
+use warm_format::{Block, Version};
 
 #[derive(Default)]
 pub struct Effect {

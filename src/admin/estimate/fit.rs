@@ -5,8 +5,7 @@
 
 use super::costs::ENOUGH;
 use super::sample::Writes;
-use crate::pg::placement::{EMPTY_PAGE, Placement};
-use crate::pg::relation::Rel;
+use crate::pg::{EMPTY_PAGE, Placement, Rel};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use warm_format::Xid;

@@ -11,19 +11,13 @@ mod sample;
 use super::announce::mention_restriction;
 use super::neighbours::mention_unread_children;
 use super::tables;
-use crate::admin::server::access::required;
-use crate::admin::server::cached_pages::{updates_so_far, wal_position};
-use crate::admin::server::inspect::lock_index;
-use crate::admin::server::inspect::releasing_locks;
-use crate::admin::server::results::{RegClass, Results, cell};
-use crate::admin::server::waiting::{Patience, duration_of};
-use crate::index::facts::TableFacts;
+use crate::admin::server::{
+    Patience, RegClass, Results, cell, duration_of, lock_index, releasing_locks, required,
+    updates_so_far, wal_position,
+};
+use crate::index::TableFacts;
 use crate::kinds;
-use crate::pg::access::as_owner;
-use crate::pg::error::raise;
-use crate::pg::relation::Open;
-use crate::pg::snapshot;
-use crate::pg::visibility::next_xid;
+use crate::pg::{Open, as_owner, next_xid, raise, with_latest};
 use costs::{Costs, Observed};
 use effect::Judge;
 use fit::Fit;
@@ -47,7 +41,7 @@ fn warm_estimate(relation: Option<Oid>, watch: Option<Interval>, call: pg_sys::F
             "Call the function on the primary.",
         )
     });
-    let costs = snapshot::with_latest(|| {
+    let costs = with_latest(|| {
         let first = next_xid();
         Patience::new(watch).wait_until(|| false);
         let watched = first..next_xid();

@@ -1,15 +1,12 @@
 //! Drawing some of the pages that have changed, and reading the writes off them.
 
 use super::effect::{Effect, Judge};
-use crate::admin::server::cached_pages::changed_since;
-use crate::admin::server::inspect::is_newer_than_snapshot;
+use crate::admin::server::{changed_since, is_newer_than_snapshot};
 use crate::pg::inspect::is_visible;
-use crate::pg::relation::Rel;
 use crate::pg::shmem::scatter;
-use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon};
+use crate::pg::{FIRST_NORMAL_XID, Fate, Horizon, Rel};
 use std::collections::BinaryHeap;
-use warm_format::page::{POINTER_SIZE, Version};
-use warm_format::{Block, Xid};
+use warm_format::{Block, POINTER_SIZE, Version, Xid};
 
 const MOST_PAGES: usize = 2048;
 

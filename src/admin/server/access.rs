@@ -1,9 +1,7 @@
 //! Opening a table that a user has named.
 
-use crate::pg::error::raise;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Open;
-use crate::pg::{catalog::class_of, compat, oids_in, text_at};
+use crate::pg::catalog::class_of;
+use crate::pg::{Open, Scratch, compat, oids_in, raise, text_at};
 use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_INSUFFICIENT_PRIVILEGE, ERRCODE_NULL_VALUE_NOT_ALLOWED,
     ERRCODE_UNDEFINED_TABLE, ERRCODE_WRONG_OBJECT_TYPE,
@@ -37,12 +35,12 @@ impl Open {
     /// Opens a user's table, partitioned table or materialized view, of any
     /// access method.
     ///
-    /// It is vetted before the lock, so that nobody can hold up a table's users by
+    /// It is verified before the lock, so that nobody can hold up a table's users by
     /// queueing for a lock in vain, and again under it.
     pub fn named(oid: Oid, need: Need, lock: u32) -> Self {
-        vet(oid, need);
+        verify(oid, need);
         let table = Self::locked(oid, lock).unwrap_or_else(|| missing(oid));
-        vet(oid, need);
+        verify(oid, need);
         table
     }
 
@@ -90,7 +88,7 @@ fn missing(oid: Oid) -> ! {
     )
 }
 
-fn vet(oid: Oid, need: Need) {
+fn verify(oid: Oid, need: Need) {
     let class = class_of(oid).unwrap_or_else(|| missing(oid));
     // SAFETY: a name ends in a zero byte.
     let name = unsafe { text_at(class.relname.data.as_ptr()) };

@@ -1,7 +1,7 @@
 //! Finding the pages of some tables that have lately changed, without reading the tables.
 
 use super::compat;
-use crate::pg::relation::Rel;
+use crate::pg::Rel;
 use pgrx::pg_sys::{self, Datum};
 use std::collections::HashMap;
 use warm_format::{Block, PAGE_SIZE};

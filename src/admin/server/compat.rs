@@ -1,6 +1,6 @@
 //! What differs between the server versions, as in [`crate::pg::compat`].
 
-use crate::pg::relation::Rel;
+use crate::pg::Rel;
 use pgrx::pg_sys::{self, Oid};
 
 /// The number of the process that runs, or ran, a transaction.

@@ -1,9 +1,7 @@
 //! Changing a table's access method in the catalogs alone.
 
 use crate::pg::catalog::class_of;
-use crate::pg::relation::Open;
-use crate::pg::relation::Rel;
-use crate::pg::{compat, oids_in};
+use crate::pg::{Open, Rel, compat, oids_in};
 use pgrx::pg_sys::{self, Oid};
 
 /// Whether a partitioned table has an access method, for its new partitions.

@@ -3,14 +3,13 @@
 use crate::pg::catalog::writer_of;
 use crate::pg::index_row::checks_xmin;
 use crate::pg::inspect::hints_are_trusted;
-use crate::pg::relation::{Open, Rel};
-use crate::pg::scoped::{with_own_resources, with_setting};
-use crate::pg::snapshot::with_latest;
-use crate::pg::visibility::{FIRST_NORMAL_XID, follows, is_own};
-use crate::pg::{compat, text_at};
-use pgrx::{Spi, datum::DatumWithOid, pg_sys};
-use warm_format::Xid;
-use warm_format::columns::Column;
+use crate::pg::{
+    FIRST_NORMAL_XID, Open, Rel, compat, follows, is_own, text_at, with_latest, with_own_resources,
+    with_setting,
+};
+use pgrx::datum::DatumWithOid;
+use pgrx::{Spi, pg_sys};
+use warm_format::{Column, Xid};
 
 pub fn maintenance_memory() -> usize {
     // SAFETY: reads a setting.

@@ -2,11 +2,15 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-pub mod access;
-pub mod cached_pages;
+mod access;
+mod cached_pages;
 mod compat;
-pub mod conversion;
-pub mod inspect;
-pub mod procedure;
-pub mod results;
-pub mod waiting;
+mod conversion;
+mod inspect;
+mod procedure;
+mod results;
+mod waiting;
+
+pub use {
+    access::*, cached_pages::*, conversion::*, inspect::*, procedure::*, results::*, waiting::*,
+};

@@ -1,8 +1,6 @@
 //! A procedure that runs transactions of its own, VACUUM among them.
 
-use crate::pg::access::as_owner;
-use crate::pg::error::raise;
-use crate::pg::relation::Rel;
+use crate::pg::{Rel, as_owner, raise};
 use pgrx::{PgSqlErrorCode, pg_sys};
 
 /// The right to commit. Between its steps the backend holds no snapshot.

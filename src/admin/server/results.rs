@@ -1,6 +1,6 @@
 //! The rows that a set-returning function gives. Beyond `work_mem` they go to disk.
 
-use crate::pg::memory::Scratch;
+use crate::pg::Scratch;
 use pgrx::IntoDatum;
 use pgrx::pg_sys::{self, Datum, Oid};
 

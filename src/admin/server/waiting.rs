@@ -1,11 +1,7 @@
 //! Waiting for other transactions, for a limited time.
 
-use super::access::required;
-use super::compat;
-use crate::pg::error::{Harmless, attempt, raise};
-use crate::pg::relation::Rel;
-use crate::pg::scoped::with_setting;
-use crate::pg::visibility::follows;
+use super::{compat, required};
+use crate::pg::{Harmless, Rel, attempt, follows, raise, with_setting};
 use pgrx::datum::Interval;
 use pgrx::{PgSqlErrorCode, pg_sys};
 use std::ffi::CString;

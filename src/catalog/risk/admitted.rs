@@ -4,8 +4,9 @@
 //! time. So this rule never narrows, and reads nothing that DDL can change.
 
 use super::functions::lists;
-use crate::pg::tree::{Function, Tree};
-use pgrx::pg_sys::{self, NodeTag::*, Oid};
+use crate::pg::{Function, Tree};
+use pgrx::pg_sys::NodeTag::*;
+use pgrx::pg_sys::{self, Oid};
 
 const REFUSED: &str = "box_out byteaout circle_out float4out float8out line_out lseg_out path_out
     point_out poly_out pg_partition_root pg_walfile_name pg_walfile_name_offset quote_ident

@@ -3,7 +3,7 @@
 //! To add one, read it in the oldest and the newest server. It must follow no
 //! setting and no catalog, but for the collation that it is given.
 
-use crate::pg::tree::Function;
+use crate::pg::Function;
 use pgrx::pg_sys;
 
 /// Each of these, followed by `eq`, `ne`, `lt`, `le`, `gt` or `ge`, is a comparison.

@@ -7,9 +7,10 @@ pub mod admitted;
 mod code;
 mod functions;
 
-use crate::pg::tree::{Function, Tree};
+use crate::pg::{Function, Tree};
 pub use code::Code;
-use pgrx::pg_sys::{self, NodeTag::*, Oid};
+use pgrx::pg_sys::NodeTag::*;
+use pgrx::pg_sys::{self, Oid};
 
 /// What a piece of code can do, from harmless to anything. [`Code`] says what each allows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +65,7 @@ fn of_node(node: &Tree) -> Risk {
             Risk::Simple
         }
         // A null test of a row looks at each attribute, and those come and go.
-        T_NullTest if crate::pg::types::is_composite(node.children[0].result) => Risk::Unlisted,
+        T_NullTest if crate::pg::is_composite(node.children[0].result) => Risk::Unlisted,
         T_NullTest => Risk::Simple,
         T_CaseExpr | T_CaseTestExpr | T_NullIfExpr | T_ArrayExpr | T_ArrayCoerceExpr
         | T_CoerceViaIO | T_NamedArgExpr | T_FieldSelect => Risk::Steady,

@@ -1,8 +1,7 @@
 //! Keys that may be equal though their bytes differ.
 
-use crate::catalog::definition::Definition;
-use crate::pg::datum::Value;
-use crate::pg::relation::Rel;
+use crate::catalog::Definition;
+use crate::pg::{Rel, Value};
 
 /// How two values of a key column are compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

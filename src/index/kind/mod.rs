@@ -10,10 +10,9 @@ mod write;
 
 use super::entry::EntrySet;
 use super::facts::OpenIndex;
-use crate::pg::datum::Values;
-use crate::pg::memory::Scratch;
-pub use crate::pg::scan::Scanned;
-use crate::vetting::contents::Contents;
+pub use crate::pg::Scanned;
+use crate::pg::{Scratch, Values};
+use crate::untrusted::Contents;
 pub use equality::{Equality, Likeness, Matching};
 pub use scan::Scan;
 pub use sweep::{Deleter, Sweep};

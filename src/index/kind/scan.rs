@@ -1,7 +1,7 @@
 //! What scans ask of a kind, besides which entry has led them to a row.
 
 use super::Deleter;
-use crate::pg::scan::ScanState;
+use crate::pg::ScanState;
 
 pub trait Scan: ScanState {
     /// Takes the stale entries that a scan meets. It holds no lock, and deletes only when that pays.

@@ -3,11 +3,9 @@
 #![allow(unsafe_code, reason = "it takes raw pointers")]
 
 use super::Scanned;
-use crate::index::facts::OpenIndex;
-use crate::index::stale::Proof;
+use crate::index::{OpenIndex, Proof};
 use pgrx::pg_sys;
-use warm_format::Tid;
-use warm_format::index_page::ReadPage;
+use warm_format::{ReadPage, Tid};
 
 /// Entries of one index that may be stale, and are to be deleted if they are.
 pub trait Deleter {

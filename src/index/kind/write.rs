@@ -1,14 +1,9 @@
 //! Giving a row new entries under its root.
 
 use super::Matching;
-use crate::index::entry::RowEntries;
-use crate::index::facts::OpenIndex;
-use crate::index::refusal::Refusal;
-use crate::pg::buffer::Pinned;
-use crate::pg::datum::Values;
+use crate::index::{OpenIndex, Refusal, RowEntries};
 use crate::pg::lock_order::Held;
-use crate::pg::relation::Rel;
-use crate::pg::row::Row;
+use crate::pg::{Pinned, Rel, Row, Values};
 use warm_format::Tid;
 
 /// An index page that stays pinned from an update's look at it until its link.

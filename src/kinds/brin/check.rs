@@ -1,18 +1,18 @@
-//! Finding and vetting the summary that a BRIN index has for a table block.
+//! Finding and verifying the summary that a BRIN index has for a table block.
 
 use super::server::{Method, OpenBrin, Summary};
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::vetting::columns::Layout;
-use crate::vetting::contents::{Covers, Summaries};
-use crate::vetting::index_file::{IndexFile, META_AT, PageCopy};
-use crate::vetting::{Damage, Flaw, require};
+use crate::pg::{Rel, Scratch};
+use crate::untrusted::{
+    Covers, Damage, Flaw, IndexFile, Layout, META_AT, PageCopy, Summaries, require,
+};
 use pgrx::pg_sys::{
     BRIN_CURRENT_VERSION, BRIN_META_MAGIC, BRIN_NULLS_MASK, BRIN_OFFSET_MASK, BRIN_PAGETYPE_META,
     BRIN_PAGETYPE_REGULAR, BRIN_PAGETYPE_REVMAP, BRIN_PLACEHOLDER_MASK,
 };
-use warm_format::page::{LOWER_AT, POINTER_SIZE, POINTERS_AT, pointer_at};
-use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
+use warm_format::{
+    Block, LOWER_AT, Offset, PAGE_SIZE, POINTER_SIZE, POINTERS_AT, Tid, pointer_at, read_u16,
+    read_u32,
+};
 
 const SPECIAL_SIZE: usize = 8;
 const ADDRESS_SIZE: usize = 6;
@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
             let blame = |flaw| Damage::at(place.block, place.offset, flaw);
             let bytes = summary_at(&copy, place.offset).map_err(blame)?;
             if let Some(bytes) = bytes.filter(|bytes| read_u32(bytes, 0) == first) {
-                return self.vet(bytes, scratch).map_err(blame);
+                return self.verify(bytes, scratch).map_err(blame);
             }
             misses = 1 + misses * usize::from(missed.replace(place) == Some(place));
             let flaw = "the range map does not lead to a range's summary";
@@ -91,7 +91,11 @@ impl<'a> Reader<'a> {
     }
 
     /// `None` for the stand-in of a range that is being summarised.
-    fn vet<'s>(&'s self, bytes: &[u8], scratch: &'s Scratch) -> Result<Option<Summary<'s>>, Flaw> {
+    fn verify<'s>(
+        &'s self,
+        bytes: &[u8],
+        scratch: &'s Scratch,
+    ) -> Result<Option<Summary<'s>>, Flaw> {
         let (flags, columns) = (u32::from(bytes[4]), 0..self.brin.column_count());
         if flags & BRIN_PLACEHOLDER_MASK != 0 {
             return Ok(None);
@@ -107,15 +111,15 @@ impl<'a> Reader<'a> {
             .filter(|at| !has_bits || bytes[HEADER_SIZE + at / 8] >> (at % 8) & 1 == 0)
             .flat_map(|at| self.brin.stored_types(at));
         let layout = Layout::inline(stored.collect());
-        layout.vet(layout.column_count(), None, &bytes[data..])?;
+        layout.verify(layout.column_count(), None, &bytes[data..])?;
 
         let summary = self.brin.summary(bytes, scratch);
         for at in columns {
             let packed = || summary.packed(at).into_iter();
             match self.brin.method(at) {
-                Some(Method::Bloom) => packed().try_for_each(vet_filter)?,
+                Some(Method::Bloom) => packed().try_for_each(verify_filter)?,
                 Some(Method::MinmaxMulti) => {
-                    packed().try_for_each(|it| self.vet_intervals(at, it))?
+                    packed().try_for_each(|it| self.verify_intervals(at, it))?
                 }
                 _ => {}
             }
@@ -124,7 +128,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A type, the counts of intervals and of single values, their limit, and the values.
-    fn vet_intervals(&self, at: usize, packed: &[u8]) -> Result<(), Flaw> {
+    fn verify_intervals(&self, at: usize, packed: &[u8]) -> Result<(), Flaw> {
         const MOST_VALUES: usize = 256;
         let (header, mut rest) = packed.split_at_checked(20).ok_or(MALFORMED)?;
         let [kind, intervals, singles, limit] =
@@ -135,14 +139,14 @@ impl<'a> Reader<'a> {
         require(is_sound, MALFORMED)?;
         let layout = Layout::inline(vec![(len, 1)]);
         for _ in 0..count {
-            rest = &rest[layout.vet(1, None, rest)?..];
+            rest = &rest[layout.verify(1, None, rest)?..];
         }
         require(rest.is_empty(), MALFORMED)
     }
 }
 
 /// A Bloom filter says how many bits follow its header.
-fn vet_filter(packed: &[u8]) -> Result<(), Flaw> {
+fn verify_filter(packed: &[u8]) -> Result<(), Flaw> {
     let (header, bits) = packed.split_at_checked(16).ok_or(MALFORMED)?;
     let count = read_u32(header, 8) as usize;
     require((1..=8 * bits.len()).contains(&count), MALFORMED)

@@ -3,13 +3,11 @@
 mod check;
 mod server;
 
-use crate::index::entry::RowEntries;
-use crate::index::kind::{Kind, Upkeep, Write, Written};
+use crate::index::{Kind, RowEntries, Upkeep, Write, Written};
 use crate::pg::compat::update_indexes;
-use crate::pg::datum::Values;
-use crate::pg::row::Row;
+use crate::pg::{Row, Values};
 use crate::testing;
-use crate::vetting::contents::Contents;
+use crate::untrusted::Contents;
 
 pub const KIND: Kind = Kind {
     upkeep: Upkeep::Summaries(&Brin),

@@ -2,11 +2,8 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::pg::compat;
-use crate::pg::datum::{Storage, Value};
 use crate::pg::inspect::bytes_of_alignment;
-use crate::pg::memory::{Context, Scratch};
-use crate::pg::relation::Rel;
+use crate::pg::{Context, Rel, Scratch, Storage, Value, compat};
 use pgrx::pg_sys::{self, Datum, Oid};
 
 /// The built-in ways to summarise a column.

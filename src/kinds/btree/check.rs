@@ -5,23 +5,20 @@
 //! pages from being reused.
 
 use super::{server, shape};
-use crate::index::facts::OpenIndex;
-use crate::index::kind::Matching;
-use crate::pg::datum::{Storage, Values};
-use crate::pg::inspect;
-use crate::pg::memory::Scratch;
-use crate::vetting::columns::Layout;
-use crate::vetting::contents::Entries;
-use crate::vetting::index_file::{CIRCLE, Entry, IndexFile, META_AT, PageCopy, Visitor};
-use crate::vetting::{Damage, Flaw, require};
+use crate::index::{Matching, OpenIndex};
+use crate::pg::{Scratch, Storage, Values, inspect};
+use crate::untrusted::{
+    CIRCLE, Damage, Entries, Entry, Flaw, IndexFile, Layout, META_AT, PageCopy, Visitor, require,
+};
 use pgrx::pg_sys::{
     BT_IS_POSTING, BT_OFFSET_MASK, BT_PIVOT_HEAP_TID_ATTR, BTP_DELETED, BTP_HALF_DEAD,
     BTP_HAS_FULLXID, BTP_HAS_GARBAGE, BTP_LEAF, BTP_META, BTREE_MAGIC, BTREE_MIN_VERSION,
     BTREE_VERSION,
 };
 use std::cmp::Ordering;
-use warm_format::index_page::{IndexPage, Item, Key, SPECIAL_AT};
-use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_lsn, read_u16, read_u32};
+use warm_format::{
+    Block, IndexPage, Item, Key, Offset, PAGE_SIZE, SPECIAL_AT, Tid, read_lsn, read_u16, read_u32,
+};
 
 /// In an entry's header: its address field holds something else.
 const ALTERNATIVE: u16 = 0x2000;
@@ -148,8 +145,8 @@ impl<'a> Reader<'a> {
 }
 
 impl Entries for Reader<'_> {
-    fn vet_shape(&self) -> Result<(), Damage> {
-        shape::vet(self)
+    fn verify_shape(&self) -> Result<(), Damage> {
+        shape::verify(self)
     }
 
     fn walk(&self, visit: Visitor<'_>) -> Result<(), Damage> {
@@ -311,8 +308,8 @@ impl Reader<'_> {
                 read_u16(whole, 6) & ALTERNATIVE == 0 || is_list && item.tids().next().is_some()
             });
             let item = item.ok_or("an entry's list of rows is invalid")?;
-            let end = (self.layout).vet_entry(self.layout.column_count(), item.key)?;
-            let (_, values) = item.key.nulls_and_values().expect("it has been vetted");
+            let end = (self.layout).verify_entry(self.layout.column_count(), item.key)?;
+            let (_, values) = item.key.nulls_and_values().expect("it has been verified");
             require(
                 values.len() == end.next_multiple_of(8) && values[end..].iter().all(|&it| it == 0),
                 "an entry has stray bytes after its values",
@@ -329,7 +326,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The first `count` values of a vetted key.
+    /// The first `count` values of a verified key.
     pub fn values<'k>(&'k self, key: Key<'k>, count: usize) -> Values<'k> {
         inspect::first_columns(self.file.rel, key, &self.storages[..count])
     }
@@ -346,7 +343,7 @@ impl Reader<'_> {
             }
             let fits = columns <= self.key_count;
             require(fits, "a separator has too many columns")?;
-            self.layout.vet_entry(columns, key)?;
+            self.layout.verify_entry(columns, key)?;
             Ok(Bound {
                 key,
                 columns,

@@ -2,10 +2,9 @@
 
 use super::Btree;
 use super::server::{self, has_deterministic_collation, may_deduplicate, support_function};
-use crate::catalog::definition::Definition;
-use crate::index::kind::{Equality, Likeness, Matching};
-use crate::pg::datum::Value;
-use crate::pg::relation::Rel;
+use crate::catalog::Definition;
+use crate::index::{Equality, Likeness, Matching};
+use crate::pg::{Rel, Value};
 use pgrx::pg_sys::*;
 
 impl Equality for Btree {

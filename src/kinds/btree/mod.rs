@@ -9,15 +9,12 @@ mod server;
 mod shape;
 mod write;
 
-use crate::index::facts::OpenIndex;
-use crate::index::kind::{Deleter, HoldsStale, Kind, Scan, Sweep, Upkeep};
-use crate::pg::datum::Values;
-use crate::pg::memory::Scratch;
-use crate::vetting::contents::Contents;
+use crate::index::{Deleter, HoldsStale, Kind, OpenIndex, Scan, Sweep, Upkeep};
+use crate::pg::{Scratch, Values};
+use crate::untrusted::Contents;
 use early::{Cleanup, Purge};
 use pgrx::pg_sys;
-use warm_format::Tid;
-use warm_format::index_page::{IndexPage, ReadPage};
+use warm_format::{IndexPage, ReadPage, Tid};
 
 pub const KIND: Kind = Kind {
     upkeep: Upkeep::Entries(&Btree),

@@ -2,26 +2,17 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::index::entry::RowEntries;
-use crate::index::facts::OpenIndex;
-use crate::pg::ServerTid;
-use crate::pg::buffer::{Exclusive, Locked, Pinned, Share};
-use crate::pg::datum::{Value, Values};
-use crate::pg::local::Local;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::{Rel, key_at};
-use crate::pg::scan::{ScanState, Scanned};
-use crate::pg::tree::Function;
+use crate::index::{OpenIndex, RowEntries};
 use crate::pg::unguarded::bare;
-use crate::pg::visibility::Conflict;
-use crate::pg::wal::Record;
-use crate::pg::{compat, lock_order};
+use crate::pg::{
+    Conflict, Exclusive, Function, Local, Locked, Pinned, Record, Rel, ScanState, Scanned, Scratch,
+    ServerTid, Share, Value, Values, compat, key_at, lock_order,
+};
 use crate::testing;
 use pgrx::pg_sys;
 use std::cell::{Cell, UnsafeCell};
 use std::cmp::Ordering;
-use warm_format::index_page::{IndexPage, Key, MAX_BTREE_ENTRY};
-use warm_format::{Block, Offset, PAGE_SIZE, Tid};
+use warm_format::{Block, IndexPage, Key, MAX_BTREE_ENTRY, Offset, PAGE_SIZE, Tid};
 
 /// Whether the address is part of the key, as in every btree built since
 /// version 12. Only then does one descent find a row's entry.

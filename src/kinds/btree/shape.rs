@@ -6,17 +6,13 @@
 //! counts once two runs of the test have read the same pages: they were all so between the two.
 
 use super::check::{Bound, Node, Reader, Sought};
-use crate::pg::error::attempt_isolated;
-use crate::pg::inspect;
-use crate::pg::memory::Scratch;
-use crate::vetting::contents::REPEATED;
-use crate::vetting::{Damage, Flaw, require};
+use crate::pg::{Scratch, attempt_isolated, inspect};
+use crate::untrusted::{Damage, Flaw, REPEATED, require};
 use pgrx::pg_sys::{BTP_DELETED, BTP_INCOMPLETE_SPLIT, BTP_ROOT};
 use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use warm_format::index_page::{Key, MAX_BTREE_ENTRY, SPECIAL_AT};
-use warm_format::{Block, Offset, read_lsn, read_u32};
+use warm_format::{Block, Key, MAX_BTREE_ENTRY, Offset, SPECIAL_AT, read_lsn, read_u32};
 
 const DISAGREE: Flaw = "the links between neighbouring pages disagree";
 const NO_LINK: Flaw = "a page has no link from its parent";
@@ -27,7 +23,7 @@ struct Shape<'a> {
     trace: RefCell<DefaultHasher>,
 }
 
-pub fn vet(tree: &Reader<'_>) -> Result<(), Damage> {
+pub fn verify(tree: &Reader<'_>) -> Result<(), Damage> {
     let shape = Shape {
         tree,
         trace: RefCell::default(),
@@ -35,7 +31,7 @@ pub fn vet(tree: &Reader<'_>) -> Result<(), Damage> {
     for first in shape.settle(|| shape.left_edge())? {
         let (mut next, mut steps) = (Some(first), 0);
         while let Some(node) = next {
-            shape.vet_page(&node)?;
+            shape.verify_page(&node)?;
             // Read anew, lest we pass over links that a split has moved.
             next = tree.right_of(&shape.beside(&node, node.block)?, &mut steps)?;
         }
@@ -170,7 +166,7 @@ impl Shape<'_> {
 
         let mut edge = vec![root];
         while let Some(node) = edge.last() {
-            self.vet_first(node)?;
+            self.verify_first(node)?;
             if node.level == 0 {
                 break;
             }
@@ -189,7 +185,7 @@ impl Shape<'_> {
     }
 
     /// Only pages that are being deleted may come before the first of a level.
-    fn vet_first(&self, first: &Node) -> Result<(), Damage> {
+    fn verify_first(&self, first: &Node) -> Result<(), Damage> {
         let (mut node, mut steps) = (first.clone(), 0);
         while let Some(block) = node.previous() {
             self.tree.file.count_step(&mut steps, node.block)?;
@@ -202,14 +198,14 @@ impl Shape<'_> {
         Ok(())
     }
 
-    fn vet_page(&self, node: &Node) -> Result<(), Damage> {
+    fn verify_page(&self, node: &Node) -> Result<(), Damage> {
         // A test that fails on the copy at hand goes on with new ones.
         let confirm = |test: &dyn Fn(&Node) -> Result<(), Damage>| {
             let test = |node: &Node| if node.is_gone() { Ok(()) } else { test(node) };
             test(node).or_else(|_| self.settle(|| test(&self.beside(node, node.block)?)))
         };
-        confirm(&|node| self.comparing(node, || self.vet_items(node)))?;
-        confirm(&|node| self.vet_neighbour(node))?;
+        confirm(&|node| self.comparing(node, || self.verify_items(node)))?;
+        confirm(&|node| self.verify_neighbour(node))?;
         for offset in node.page().offsets().filter(|_| node.level > 0) {
             let child = node.link(offset)?;
             let leads_there = |node: &Node, at| node.link(at).is_ok_and(|block| block == child);
@@ -218,7 +214,7 @@ impl Shape<'_> {
                 let near = Some(offset).filter(|at| node.page().offsets().contains(at));
                 let mut places = near.into_iter().chain(node.page().offsets());
                 let found = places.find(|&at| leads_there(node, at));
-                found.map_or(Ok(()), |at| self.vet_link(node, at))
+                found.map_or(Ok(()), |at| self.verify_link(node, at))
             })?;
         }
         Ok(())
@@ -272,9 +268,9 @@ impl Shape<'_> {
         }
     }
 
-    fn vet_items(&self, node: &Node) -> Result<(), Damage> {
+    fn verify_items(&self, node: &Node) -> Result<(), Damage> {
         for offset in node.copy.offsets() {
-            self.vet_form(node, offset)?;
+            self.verify_form(node, offset)?;
         }
         let high = node.page().next().map(|_| self.tree.separator(node, 1));
         let (high, mut before) = (high.transpose()?, None);
@@ -290,7 +286,7 @@ impl Shape<'_> {
         })
     }
 
-    fn vet_form(&self, node: &Node, offset: Offset) -> Result<(), Damage> {
+    fn verify_form(&self, node: &Node, offset: Offset) -> Result<(), Damage> {
         let (whole, rel) = (node.whole(offset)?, self.tree.file.rel);
         let is_entry = node.level == 0 && node.page().offsets().contains(&offset);
         // A separator may need the room for an address.
@@ -320,7 +316,7 @@ impl Shape<'_> {
         node.demand_at(offset, is_sound, "an entry's list of rows is invalid")
     }
 
-    fn vet_neighbour(&self, node: &Node) -> Result<(), Damage> {
+    fn verify_neighbour(&self, node: &Node) -> Result<(), Damage> {
         let right = self.living_after(node)?;
         if let Some(leaf) = self.doomed_leaf(node)? {
             // The leaf's high key names the highest page that VACUUM has cut off and has yet to delete.
@@ -353,7 +349,7 @@ impl Shape<'_> {
     }
 
     /// A child ends with the separator that follows its link, and the next link leads to the page after it.
-    fn vet_link(&self, parent: &Node, offset: Offset) -> Result<(), Damage> {
+    fn verify_link(&self, parent: &Node, offset: Offset) -> Result<(), Damage> {
         if self.doomed_leaf(parent)?.is_some() {
             return Ok(());
         }

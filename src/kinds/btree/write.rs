@@ -3,21 +3,13 @@
 use super::Btree;
 use super::early::{Purge, Suspects, make_room};
 use super::server::{self, Leaf, Place, with_leaf_for};
-use crate::index::entry::{EntryMaker, RowEntries};
-use crate::index::facts::OpenIndex;
-use crate::index::kind::{Deleter, Matching, Unique, Write, Written};
-use crate::index::refusal::Refusal;
-use crate::index::stale::Examiner;
-use crate::pg::Server;
-use crate::pg::datum::Values;
-use crate::pg::error::corrupted;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::row::Row;
+use crate::index::{
+    Deleter, EntryMaker, Examiner, Matching, OpenIndex, Refusal, RowEntries, Unique, Write, Written,
+};
+use crate::pg::{Rel, Row, Scratch, Server, Values, corrupted};
 use crate::stats::Counter;
 use crate::testing;
-use warm_format::index_page::{IndexPage, Item, Key};
-use warm_format::{Block, PAGE_SIZE, Tid};
+use warm_format::{Block, IndexPage, Item, Key, PAGE_SIZE, Tid};
 use warm_protocol::update::reusable;
 
 #[repr(align(8))]

@@ -5,22 +5,16 @@
 
 use super::postings::{read_plain, read_segment};
 use super::server::OpenGin;
-use crate::pg::allocation::Growing;
-use crate::pg::datum::{Value, Values};
 use crate::pg::inspect::alignment;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::vetting::columns::Layout;
-use crate::vetting::contents::{Term, TermVisitor, Terms};
-use crate::vetting::index_file::{IndexFile, META_AT, PageCopy};
-use crate::vetting::{Damage, Flaw, require};
+use crate::pg::{Growing, Rel, Scratch, Value, Values};
+use crate::untrusted::{
+    Damage, Flaw, IndexFile, Layout, META_AT, PageCopy, Term, TermVisitor, Terms, require,
+};
 use pgrx::pg_sys::{
     GIN_CAT_NULL_ITEM, GIN_COMPRESSED, GIN_DATA, GIN_DELETED, GIN_LEAF, GIN_LIST, GIN_META,
     GIN_METAPAGE_BLKNO, GIN_ROOT_BLKNO,
 };
-use warm_format::index_page::Key;
-use warm_format::page::{LOWER_AT, POINTERS_AT};
-use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
+use warm_format::{Block, Key, LOWER_AT, Offset, PAGE_SIZE, POINTERS_AT, Tid, read_u16, read_u32};
 
 /// A page ends with its right link, a count and its flags.
 const SPECIAL: usize = 8;
@@ -103,7 +97,7 @@ impl<'a> Reader<'a> {
     }
 
     fn copy(&self, block: Block, from: Block) -> Result<Box<PageCopy>, Damage> {
-        Ok(PageCopy::unvetted(&self.file.pin(block, from)?))
+        Ok(PageCopy::unverified(&self.file.pin(block, from)?))
     }
 
     /// False if the list was cut meanwhile. Its pages leave from the head, and are reused at once,
@@ -167,7 +161,7 @@ impl<'a> Reader<'a> {
             } else if is_postings {
                 Tid::read(&page.bytes[DATA_AT..]).block
             } else {
-                page.vet_header(block, SPECIAL)?;
+                page.verify_header(block, SPECIAL)?;
                 let first = page.item(1).map_err(|flaw| Damage::at(block, 1, flaw))?;
                 Tid::read(first.bytes()).block
             };
@@ -230,10 +224,10 @@ impl<'a> Reader<'a> {
         page: &PageCopy,
         visit: EntryVisitor<'_>,
     ) -> Result<(), Damage> {
-        page.vet_header(block, SPECIAL)?;
+        page.verify_header(block, SPECIAL)?;
         page.offsets().try_for_each(|offset| {
-            let vetted = (page.item(offset)).and_then(|entry| Ok((self.vet(entry)?, entry)));
-            let (at, entry) = vetted.map_err(|flaw| Damage::at(block, offset, flaw))?;
+            let verified = (page.item(offset)).and_then(|entry| Ok((self.verify(entry)?, entry)));
+            let (at, entry) = verified.map_err(|flaw| Damage::at(block, offset, flaw))?;
             visit(offset, self.gin.key_in(at, entry), entry)
         })
     }
@@ -247,7 +241,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns the entry's column. In place of a null key stands a byte that says what it means.
-    fn vet(&self, entry: Key<'_>) -> Result<usize, Flaw> {
+    fn verify(&self, entry: Key<'_>) -> Result<usize, Flaw> {
         const BAD_KEY: Flaw = "an entry's key is malformed";
         let (present, data) = entry.nulls_and_values().ok_or(BAD_KEY)?;
         let numbered = usize::from(self.layouts.len() > 1);
@@ -264,6 +258,8 @@ impl<'a> Reader<'a> {
                 BAD_KEY,
             )?;
         }
-        layout.vet_entry(layout.column_count(), entry).map(|_| at)
+        layout
+            .verify_entry(layout.column_count(), entry)
+            .map(|_| at)
     }
 }

@@ -2,13 +2,11 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::pg::datum::Value;
-use crate::pg::memory::{Context, Scratch};
-use crate::pg::relation::Rel;
-use crate::vetting::contents::Term;
+use crate::pg::{Context, Rel, Scratch, Value};
+use crate::untrusted::Term;
 use pgrx::pg_sys::{self, Datum};
 use std::cmp::Ordering;
-use warm_format::index_page::Key;
+use warm_format::Key;
 
 pub struct OpenGin<'a> {
     rel: Rel<'a>,
@@ -65,7 +63,7 @@ impl<'a> OpenGin<'a> {
         }
     }
 
-    /// The key in an entry of column `at`, which has been vetted as such.
+    /// The key in an entry of column `at`, which has been verified as such.
     pub fn key_in<'k>(&self, at: usize, entry: Key<'k>) -> Term<'k> {
         let (bytes, mut category) = (entry.bytes().as_ptr(), 0);
         assert!(bytes.addr().is_multiple_of(8));

@@ -1,18 +1,12 @@
 //! Walking a GiST index from its root, as a scan with no condition does.
 
 use super::server::OpenGist;
-use crate::index::facts::OpenIndex;
-use crate::pg::allocation::Growing;
-use crate::pg::datum::{Value, Values};
+use crate::index::OpenIndex;
 use crate::pg::inspect::hints_are_trusted;
-use crate::pg::memory::Scratch;
-use crate::vetting::columns::Layout;
-use crate::vetting::contents::{Term, TermVisitor, Terms};
-use crate::vetting::index_file::{CIRCLE, IndexFile};
-use crate::vetting::{Damage, Flaw};
+use crate::pg::{Growing, Scratch, Value, Values};
+use crate::untrusted::{CIRCLE, Damage, Flaw, IndexFile, Layout, Term, TermVisitor, Terms};
 use pgrx::pg_sys::{F_DELETED, F_FOLLOW_RIGHT, F_LEAF, GIST_PAGE_ID, GIST_ROOT_BLKNO};
-use warm_format::index_page::{Key, SPECIAL_AT};
-use warm_format::{Block, Tid, read_lsn, read_u16, read_u32};
+use warm_format::{Block, Key, SPECIAL_AT, Tid, read_lsn, read_u16, read_u32};
 
 /// A page ends with the position in the WAL of its last split, its right link, flags and a mark.
 const RIGHT_AT: usize = SPECIAL_AT + 8;
@@ -47,7 +41,8 @@ impl<'a> Reader<'a> {
     }
 
     fn visit_entry(&self, entry: Key<'_>, visit: TermVisitor<'_>) -> Result<(), Flaw> {
-        self.layout.vet_entry(self.layout.column_count(), entry)?;
+        self.layout
+            .verify_entry(self.layout.column_count(), entry)?;
         let values = (self.index.rel).deform_key(entry, &self.index.facts.stored_storages);
         terms_in(values).for_each(|term| _ = visit(term, &[Tid::read(entry.bytes())]));
         Ok(())

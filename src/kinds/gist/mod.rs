@@ -3,8 +3,8 @@
 mod check;
 mod server;
 
-use crate::index::kind::Kind;
-use crate::vetting::contents::Contents;
+use crate::index::Kind;
+use crate::untrusted::Contents;
 
 pub const KIND: Kind = Kind {
     check: Some(|index| Contents::Terms(Box::new(check::Reader::new(index)))),

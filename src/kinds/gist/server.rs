@@ -2,9 +2,7 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::pg::datum::{Storage, Value, Values};
-use crate::pg::memory::{Context, Scratch};
-use crate::pg::relation::Rel;
+use crate::pg::{Context, Rel, Scratch, Storage, Value, Values};
 use pgrx::pg_sys;
 
 pub struct OpenGist<'a> {

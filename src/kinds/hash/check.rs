@@ -4,17 +4,15 @@
 //! VACUUM from moving its entries.
 
 use super::server::growth_phase;
-use crate::pg::buffer::Pinned;
-use crate::pg::datum::Values;
-use crate::vetting::contents::Entries;
-use crate::vetting::index_file::{Entry, IndexFile, META_AT, PageCopy, Visitor};
-use crate::vetting::{Damage, Flaw, require};
+use crate::pg::{Pinned, Values};
+use crate::untrusted::{
+    Damage, Entries, Entry, Flaw, IndexFile, META_AT, PageCopy, Visitor, require,
+};
 use pgrx::pg_sys::{
     HASH_MAGIC, HASH_VERSION, LH_BUCKET_BEING_POPULATED, LH_BUCKET_PAGE, LH_OVERFLOW_PAGE,
     LH_PAGE_TYPE,
 };
-use warm_format::index_page::{IndexPage, Item, SPECIAL_AT};
-use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
+use warm_format::{Block, IndexPage, Item, Offset, PAGE_SIZE, SPECIAL_AT, Tid, read_u16, read_u32};
 
 /// In an entry's header: a split copied it here.
 const MOVED: u16 = 0x2000;
@@ -148,7 +146,7 @@ impl Reader<'_> {
             let mut code = 0;
             for offset in page.offsets() {
                 let item =
-                    vet(&copy, offset, code).map_err(|flaw| Damage::at(block, offset, flaw))?;
+                    verify(&copy, offset, code).map_err(|flaw| Damage::at(block, offset, flaw))?;
                 let bytes = item.key.bytes();
                 code = read_u32(item.key.body(), 0);
                 let root = Tid::read(bytes);
@@ -167,7 +165,7 @@ impl Reader<'_> {
 }
 
 /// An item, which must not have a lower code than the one before: scans bisect a page.
-fn vet(copy: &PageCopy, offset: Offset, code_before: u32) -> Result<Item<'_>, Flaw> {
+fn verify(copy: &PageCopy, offset: Offset, code_before: u32) -> Result<Item<'_>, Flaw> {
     copy.item(offset)?;
     let item = IndexPage::hash(&copy.bytes)
         .item(offset)

@@ -1,11 +1,8 @@
 //! A scan's deletion of the stale entries that it has met in one bucket.
 
 use super::{code_of, server};
-use crate::index::facts::OpenIndex;
-use crate::index::kind::{Deleter, Scanned};
-use crate::index::stale::{Proof, tail_now};
-use crate::pg::Server;
-use crate::pg::allocation::Growing;
+use crate::index::{Deleter, OpenIndex, Proof, Scanned, tail_now};
+use crate::pg::{Growing, Server};
 use crate::stats::Counter;
 use crate::testing;
 use warm_format::Tid;

@@ -4,21 +4,15 @@ mod check;
 mod cleanup;
 mod server;
 
-use crate::index::entry::{EntrySet, RowEntries};
-use crate::index::facts::OpenIndex;
-use crate::index::kind::{
-    Deleter, HoldsStale, Kind, Reservation, Scan, Sweep, Upkeep, Write, Written,
+use crate::index::{
+    Deleter, EntrySet, HoldsStale, Kind, OpenIndex, Refusal, Reservation, RowEntries, Scan, Sweep,
+    Upkeep, Write, Written,
 };
-use crate::index::refusal::Refusal;
-use crate::pg::datum::Values;
 use crate::pg::lock_order::Held;
-use crate::pg::memory::Scratch;
-use crate::pg::row::Row;
+use crate::pg::{Row, Scratch, Values};
 use crate::testing;
-use crate::vetting::contents::Contents;
-use crate::vetting::index_file::IndexFile;
-use warm_format::index_page::{IndexPage, Key, ReadPage};
-use warm_format::{Tid, read_u32};
+use crate::untrusted::{Contents, IndexFile};
+use warm_format::{IndexPage, Key, ReadPage, Tid, read_u32};
 
 /// A rebuild leaves older keys out: two codes of one root might share a bucket.
 pub const KIND: Kind = Kind {

@@ -2,19 +2,14 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::index::entry::RowEntries;
-use crate::pg::buffer::{Exclusive, Locked, Pinned, Share};
-use crate::pg::compat;
-use crate::pg::datum::{Value, Values};
-use crate::pg::relation::Rel;
-use crate::pg::scan::{ScanState, Scanned};
-use crate::pg::visibility::Conflict;
-use crate::pg::wal::Record;
+use crate::index::RowEntries;
+use crate::pg::{
+    Conflict, Exclusive, Locked, Pinned, Record, Rel, ScanState, Scanned, Share, Value, Values,
+    compat,
+};
 use pgrx::pg_sys;
 use std::ptr::null_mut;
-use warm_format::Offset;
-use warm_format::index_page::{IndexPage, Item};
-use warm_format::page::POINTERS_AT;
+use warm_format::{IndexPage, Item, Offset, POINTERS_AT};
 
 const IN_SPLIT: u32 = pg_sys::LH_BUCKET_BEING_SPLIT | pg_sys::LH_BUCKET_BEING_POPULATED;
 

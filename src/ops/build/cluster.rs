@@ -1,8 +1,7 @@
 //! CLUSTER.
 
 use crate::ops::cache;
-use crate::pg::relation::Rel;
-use crate::pg::visibility::has_note;
+use crate::pg::{Rel, has_note};
 
 /// Heap's copy wants every version once, and an index with stale entries can offer
 /// one twice or, if it is older than the index, not at all. Only a btree is both

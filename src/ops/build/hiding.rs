@@ -6,12 +6,11 @@
 
 use super::superseded::leaves_out_older;
 use crate::ops::cache;
-use crate::pg::allocation::Growing;
 use crate::pg::compat::own_local_xid;
-use crate::pg::local::Local;
-use crate::pg::relation::{Open, Rel};
-use crate::pg::visibility::{Fate, Horizon, innermost_xid, is_own, unsettled_blocks};
-use crate::pg::{self, access, catalog, index_row, snapshot};
+use crate::pg::{
+    self, Fate, Growing, Horizon, Local, Open, Rel, catalog, index_row, innermost_xid, is_own,
+    unsettled_blocks,
+};
 use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
 use warm_format::Xid;
@@ -105,13 +104,13 @@ pub fn settle() {
     for Build { index, due, .. } in builds().filter(|_| !pg::is_in_parallel_mode()) {
         let open = Open::unlocked(index);
         if let Some(index) = open.as_ref().map(Open::rel)
-            && !(index.is_open_elsewhere() && access::is_restricted())
+            && !(index.is_open_elsewhere() && pg::is_restricted())
             && !match due {
                 Due::Hidden => index_row::checks_xmin(index),
                 Due::HiddenAnew => catalog::is_newly_hidden(index),
             }
         {
-            snapshot::with_latest(|| catalog::hide_from_older_snapshots(index));
+            pg::with_latest(|| catalog::hide_from_older_snapshots(index));
             catalog::show_changes();
         }
     }

@@ -9,10 +9,8 @@ pub mod reuse;
 mod superseded;
 pub mod validate;
 
-use crate::pg::build::BuildScan;
 use crate::pg::catalog::is_being_rebuilt;
-use crate::pg::relation::Rel;
-use crate::pg::visibility::{Fate, Horizon, is_own};
+use crate::pg::{BuildScan, Fate, Horizon, Rel, is_own};
 use crate::stats::{self, Counter, Counters};
 use crate::testing;
 use superseded::Superseded;

@@ -3,11 +3,9 @@
 //! `ALTER COLUMN TYPE` without a rewrite drops each index of the column, and makes
 //! another over the same files. The server forgets `indcheckxmin` on the way.
 
-use crate::catalog::format::is_warm;
+use crate::catalog::is_warm;
 use crate::pg::compat::own_local_xid;
-use crate::pg::local::Local;
-use crate::pg::relation::{Open, Rel};
-use crate::pg::{catalog, index_row};
+use crate::pg::{Local, Open, Rel, catalog, index_row};
 use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
 

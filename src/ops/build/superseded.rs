@@ -4,21 +4,11 @@
 //! nor is a BRIN summary: on heap all versions of a chain have one key. Here they
 //! may not, so those builds get the older keys as well.
 
-use crate::index::entry::EntryMaker;
-use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
-use crate::index::refusal::Refusal;
-use crate::index::stale::{Examiner, HeldLocks};
+use crate::index::{EntryMaker, Examiner, HeldLocks, IndexFacts, OpenIndex, Refusal, TableFacts};
 use crate::ops::cache;
-use crate::pg::buffer::Pinned;
-use crate::pg::catalog;
-use crate::pg::datum::Values;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::visibility::{Fate, Horizon};
-use crate::pg::zone::utc_is_true;
+use crate::pg::{Fate, Horizon, Pinned, Rel, Scratch, Values, catalog, utc_is_true};
 use std::rc::Rc;
-use warm_format::Tid;
-use warm_format::page::Version;
+use warm_format::{Tid, Version};
 
 /// Whether a rebuild of this index leaves the older versions out, and hides it instead.
 /// It gets no stale entry that an update might not give it.

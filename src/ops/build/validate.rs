@@ -4,12 +4,10 @@
 //! Since the index appeared, any update of its columns has started a new chain.
 //! So a root that is in the index is there with the right key.
 
-use crate::pg::build::BuildScan;
+use crate::pg::BuildScan;
 use crate::testing;
 use std::iter::Peekable;
-use warm_format::columns::OffsetSet;
-use warm_format::page::MAX_POINTERS;
-use warm_format::{Block, Tid};
+use warm_format::{Block, MAX_POINTERS, OffsetSet, Tid};
 
 /// `scan` runs in step with the addresses that are `indexed`. Returns how many rows it has read,
 /// and how many it has added.

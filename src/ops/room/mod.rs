@@ -10,10 +10,10 @@ mod place;
 pub use learn::Event;
 
 use super::scan;
-use crate::index::facts::TableFacts;
-use crate::pg::placement::{Placement, fillfactor_of, free_on};
-use crate::pg::relation::Rel;
-use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, next_xid};
+use crate::index::TableFacts;
+use crate::pg::{
+    FIRST_NORMAL_XID, Fate, Horizon, Placement, Rel, fillfactor_of, follows, free_on, next_xid,
+};
 use crate::settings;
 use crate::stats::TuningState;
 use crate::testing::is_disabled;

@@ -4,15 +4,13 @@
 //! spare, that is, free space that heap would have used first. That bounds its size by heap's.
 
 use super::learn::Learned;
-use crate::index::facts::TableFacts;
+use crate::index::TableFacts;
 use crate::ops::dead_count::{self, Before};
-use crate::pg::placement::{EMPTY_PAGE, Placement};
-use crate::pg::visibility::{follows, is_hidden_from_another, own_xid, unsettled_among};
+use crate::pg::{EMPTY_PAGE, Placement, follows, is_hidden_from_another, own_xid, unsettled_among};
 use crate::stats::{Tuning, TuningState};
 use crate::testing::is_disabled;
 use std::sync::atomic::Ordering::Relaxed;
-use warm_format::page::POINTER_SIZE;
-use warm_format::{Block, PAGE_SIZE};
+use warm_format::{Block, PAGE_SIZE, POINTER_SIZE};
 
 /// The percentages of the file that may be spare: it is then 1.25 times heap's, or 1.06.
 const SPARE_IN_CHURN: usize = 20;

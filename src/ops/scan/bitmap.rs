@@ -11,18 +11,16 @@
 
 use super::State;
 use super::hidden::{Detour, is_too_new};
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::index::{IndexFacts, TableFacts};
 use crate::ops::cache;
-use crate::pg::local::Local;
-use crate::pg::relation::Open;
-use crate::pg::scan::{Bitmap, BitmapPage, Query};
-use crate::pg::{Server, is_in_parallel_mode, serializable};
+use crate::pg::{
+    Bitmap, BitmapPage, Local, Open, Query, Server, is_in_parallel_mode, serializable,
+};
 use crate::signals::{self, Signals, Watch};
 use crate::testing;
 use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
-use warm_format::columns::Mask;
-use warm_format::{Block, Xid};
+use warm_format::{Block, Mask, Xid};
 use warm_protocol::scan;
 
 /// The bitmaps that one query has made for one table.

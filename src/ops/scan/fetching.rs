@@ -1,11 +1,7 @@
 //! Fetching the row that an index entry points at, and deciding whether it needs a recheck.
 
 use super::{Answer, Question};
-use crate::pg::buffer::Pinned;
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
-use crate::pg::scan::Scanned;
-use crate::pg::{Server, serializable};
+use crate::pg::{Local, Pinned, Rel, Scanned, Server, serializable};
 use crate::testing;
 use pgrx::pg_sys::Buffer;
 use std::cell::Cell;

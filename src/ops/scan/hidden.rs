@@ -6,19 +6,13 @@
 //! every address, and the recheck picks the rows. Any other scan fails.
 
 use super::Fetch;
-use crate::index::facts::OpenIndex;
-use crate::index::stale::{Examiner, HeldLocks};
-use crate::pg::buffer::Pinned;
-use crate::pg::datum::{Values, identical};
-use crate::pg::error::raise;
-use crate::pg::relation::Rel;
-use crate::pg::snapshot::Snapshot;
-use crate::pg::visibility::unsettled_blocks;
-use crate::pg::{catalog, serializable};
+use crate::index::{Examiner, HeldLocks, OpenIndex};
+use crate::pg::{
+    Pinned, Rel, Snapshot, Values, catalog, identical, raise, serializable, unsettled_blocks,
+};
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::ScanDirection;
-use warm_format::page::{MAX_POINTERS, Version};
-use warm_format::{Block, Offset, Tid};
+use warm_format::{Block, MAX_POINTERS, Offset, Tid, Version};
 
 const PER_PAGE: i64 = MAX_POINTERS as i64;
 

@@ -9,18 +9,13 @@ pub use fetching::{last_root, pin_again};
 
 use super::dead_count::Before;
 use super::{cache, unique};
-use crate::index::facts::{IndexFacts, TableFacts};
-use crate::index::kind::Deleter;
-use crate::pg::peek::NoteReader;
-use crate::pg::relation::Rel;
-use crate::pg::row::KeyColumn;
-use crate::pg::scan::IndexScan;
-use crate::pg::{fetch, index_row};
+use crate::index::{Deleter, IndexFacts, TableFacts};
+use crate::pg::{IndexScan, KeyColumn, NoteReader, Rel, fetch, index_row};
 use crate::signals::Watch;
 use crate::testing;
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::SnapshotType::SNAPSHOT_ANY;
-use warm_format::columns::Mask;
+use warm_format::Mask;
 
 pub type Fetch<'a> = fetch::Fetch<'a, State>;
 pub type Question<'a> = fetch::Fetch<'a, State, fetch::Asked>;

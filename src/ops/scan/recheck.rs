@@ -1,22 +1,13 @@
 //! On a noted page: returning a version only through the entry that has its key.
 
 use super::Answer;
-use crate::index::entry::EntryMaker;
-use crate::index::facts::OpenIndex;
-use crate::index::stale::{Examiner, HeldLocks, Proof};
+use crate::index::{EntryMaker, Examiner, HeldLocks, OpenIndex, Proof};
 use crate::ops::{cache, unique};
-use crate::pg::Server;
-use crate::pg::datum::Values;
-use crate::pg::error::raise;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::scan::Scanned;
-use crate::pg::visibility::{Fate, Horizon};
+use crate::pg::{Fate, Horizon, Rel, Scanned, Scratch, Server, Values, raise};
 use crate::testing;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::SnapshotType;
-use warm_format::Tid;
-use warm_format::page::Version;
+use warm_format::{Tid, Version};
 use warm_protocol::scan::compares_keys;
 
 impl<'a> Answer<'a> {

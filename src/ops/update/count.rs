@@ -1,9 +1,8 @@
 //! Counting what a WARM update writes, and what it saves.
 
 use super::path::{Change, Plan};
-use crate::index::entry::EntryMaker;
-use crate::index::facts::IndexFacts;
-use crate::pg::relation::Open;
+use crate::index::{EntryMaker, IndexFacts};
+use crate::pg::Open;
 use crate::pg::shmem::scatter;
 use crate::stats::Counter;
 

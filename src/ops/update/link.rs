@@ -1,19 +1,12 @@
 //! Joining two versions in one chain, by our edit or by heap's own update.
 
 use super::path::Change;
-use crate::index::facts::TableFacts;
-use crate::index::refusal::Refusal;
+use crate::index::{Refusal, TableFacts};
 use crate::ops::dead_count;
-use crate::pg::buffer::{Exclusive, Locked, Pinned};
-use crate::pg::error::in_no_chain;
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
+use crate::pg::{Exclusive, Local, Locked, Pinned, Rel, in_no_chain};
 use crate::testing;
 use std::cell::Cell;
-use warm_format::columns::Mask;
-use warm_format::edit::Edit;
-use warm_format::page::{POINTER_SIZE, Page, Version};
-use warm_format::{Block, Tid, Xid};
+use warm_format::{Block, Edit, Mask, POINTER_SIZE, Page, Tid, Version, Xid};
 
 /// Whether it will pay to let heap link a table's next update. That saves a WARM update a WAL
 /// record, but costs a HOT one a comparison, and an ordinary one a record.

@@ -10,25 +10,16 @@ mod path;
 
 use super::room::{self, Event};
 use super::scan;
-use crate::index::facts::TableFacts;
-use crate::index::kind::Written;
-use crate::index::refusal::Refusal;
-use crate::pg::Server;
-use crate::pg::buffer::Pinned;
+use crate::index::{Refusal, TableFacts, Written};
 use crate::pg::compat::{uncount_hot_update, update_indexes};
-use crate::pg::datum::stored_alike;
-use crate::pg::error::in_no_chain;
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use crate::pg::row::Row;
+use crate::pg::{Pinned, Rel, Row, Scratch, Server, in_no_chain, stored_alike};
 use crate::stats::Counter;
 use crate::testing;
 use link::LinkPredictor;
 use path::{Change, Plan, Write};
 pub use path::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use std::cell::{Cell, OnceCell};
-use warm_format::Tid;
-use warm_format::columns::{Column, Mask};
+use warm_format::{Column, Mask, Tid};
 use warm_protocol::signals::EntryName;
 use warm_protocol::update;
 

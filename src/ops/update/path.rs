@@ -1,22 +1,15 @@
 //! The one place that decides whether an update is a WARM one.
 
-use crate::index::entry::{EntryMaker, EntrySet, RowEntries};
-use crate::index::facts::{IndexFacts, TableFacts};
-use crate::index::kind::{self, Matching, Reservation};
-use crate::index::refusal::Refusal;
+use crate::index::{
+    self, EntryMaker, EntrySet, IndexFacts, Matching, Refusal, Reservation, RowEntries, TableFacts,
+};
 use crate::pg::compat::executor_reports_conflicts;
-use crate::pg::datum::{Values, identical};
-use crate::pg::memory::Scratch;
-use crate::pg::relation::{Open, Rel};
-use crate::pg::row::Row;
-use crate::pg::toast::Readable;
-use crate::pg::zone::utc_is_true;
+use crate::pg::{Open, Readable, Rel, Row, Scratch, Values, identical, utc_is_true};
 use crate::settings;
 use crate::testing;
 use pgrx::pg_sys::{Oid, RowExclusiveLock};
 use std::cell::{Cell, OnceCell};
-use warm_format::Tid;
-use warm_format::columns::{Column, ColumnSet, Mask};
+use warm_format::{Column, ColumnSet, Mask, Tid};
 
 /// A compressed or external value above this size is not read just to learn
 /// whether it changed: it counts as changed. Any `tsvector` is below it.
@@ -203,7 +196,7 @@ pub struct Plan<'a> {
 
 pub struct Write<'a> {
     pub maker: EntryMaker<'a>,
-    pub writer: &'static dyn kind::Write,
+    pub writer: &'static dyn index::Write,
     /// Those that the old version lacks.
     pub entries: EntrySet<'a>,
     pub reservation: Option<Reservation>,

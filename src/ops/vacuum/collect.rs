@@ -3,11 +3,9 @@
 use super::Round;
 use super::map::offer_to_map;
 use super::work::Work;
-use crate::pg::buffer::Pinned;
-use crate::pg::visibility::{VisibilityMap, unsettled_among};
+use crate::pg::{Pinned, VisibilityMap, unsettled_among};
 use std::ops::{ControlFlow, Range};
-use warm_format::Block;
-use warm_format::page::Pointer;
+use warm_format::{Block, Pointer};
 use warm_protocol::vacuum::Member;
 
 /// How many pages are read between two looks at the failsafe.

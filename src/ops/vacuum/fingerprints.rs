@@ -2,23 +2,15 @@
 //!
 //! They are seeded anew for each VACUUM, so no two keys collide every time.
 
-use crate::index::facts::OpenIndex;
-use crate::index::kind::Likeness;
-use crate::index::stale::{Examiner, HeldLocks};
-use crate::pg::buffer::Pinned;
-use crate::pg::datum::{Storage, Values};
-use crate::pg::local::Local;
-use crate::pg::memory::Scratch;
+use crate::index::{Examiner, HeldLocks, Likeness, OpenIndex};
 use crate::pg::vacuum::Vacuum;
+use crate::pg::{Local, Pinned, Scratch, Storage, Values};
 use crate::testing;
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState as Seed;
 use std::cell::Cell;
 use std::hash::{BuildHasher, Hasher};
-use warm_format::columns::Column;
-use warm_format::index_page::Key;
-use warm_format::page::Version;
-use warm_format::{Block, Tid};
+use warm_format::{Block, Column, Key, Tid, Version};
 use warm_protocol::signals::EntryName;
 use warm_protocol::vacuum::{self, SHORT_BITS, Traits};
 

@@ -3,12 +3,11 @@
 use super::Round;
 use super::map::offer_to_map;
 use super::work::Work;
+use crate::pg::VisibilityMap;
 use crate::pg::vacuum::Phase;
-use crate::pg::visibility::VisibilityMap;
 use crate::testing;
 use std::ops::ControlFlow;
-use warm_format::columns::OffsetSet;
-use warm_format::edit::Edit;
+use warm_format::{Edit, OffsetSet};
 use warm_protocol::vacuum::Remembered;
 
 pub fn free(work: &mut Work<'_>, round: Round, frees_dead: bool) {

@@ -1,12 +1,12 @@
 //! Putting pages into the visibility map, so that the server's last pass skips them.
 
 use super::work::Work;
-use crate::pg::buffer::{Exclusive, Locked};
 use crate::pg::compat::vacuum::Ages;
 use crate::pg::vacuum::Vacuum;
-use crate::pg::visibility::{AllVisible, Conflict, FIRST_NORMAL_XID, Fate, VisibilityMap, follows};
-use warm_format::Block;
-use warm_format::page::{ALL_VISIBLE, Pointer, Version};
+use crate::pg::{
+    AllVisible, Conflict, Exclusive, FIRST_NORMAL_XID, Fate, Locked, VisibilityMap, follows,
+};
+use warm_format::{ALL_VISIBLE, Block, Pointer, Version};
 
 /// Puts a page into the visibility map, if the plan is to and the page is fit. The map must then
 /// have been pinned for it.

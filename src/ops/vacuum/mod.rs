@@ -10,22 +10,18 @@ mod survey;
 mod sweep;
 mod work;
 
-use crate::catalog::{mode, suspension};
-use crate::index::facts::{IndexFacts, TableFacts};
+use crate::catalog::{restriction, suspension};
+use crate::index::{IndexFacts, TableFacts};
 use crate::ops::{cache, dead_count};
-use crate::pg::Server;
-use crate::pg::buffer::Pinned;
 use crate::pg::compat::vacuum::Ages;
-use crate::pg::error::with_context;
 use crate::pg::vacuum::{IndexCleanup, Vacuum, cache_size};
-use crate::pg::visibility::{follows, next_xid};
+use crate::pg::{Pinned, Server, follows, next_xid, with_context};
 use crate::signals::Signals;
 use crate::stats::Counter;
 use crate::testing;
 use report::Report;
 use survey::{Survey, Unfrozen, survey};
-use warm_format::page::Pointer;
-use warm_format::{Block, Xid};
+use warm_format::{Block, Pointer, Xid};
 use warm_protocol::vacuum::Others;
 
 type Round = warm_protocol::vacuum::Round<Server>;
@@ -48,7 +44,7 @@ struct Plan {
 impl Plan {
     fn of(vacuum: &Vacuum<'_>, facts: &TableFacts) -> Self {
         let table = vacuum.table;
-        let is_restricted = mode::restriction(table).is_some();
+        let is_restricted = restriction(table).is_some();
         let is_large = table.blocks() > (cache_size() / 4).min(1024) || testing::is_mode("large");
         Self {
             others: match is_restricted {

@@ -1,15 +1,12 @@
 //! What our part of a VACUUM has done, and its entry in the log.
 
-use crate::pg::buffer::Locked;
-use crate::pg::relation::Rel;
 use crate::pg::vacuum::Vacuum;
-use crate::pg::visibility::Fate;
+use crate::pg::{Fate, Locked, Rel};
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::IndexBulkDeleteResult;
 use pgrx::pg_sys::panic::ErrorReport;
 use std::time::Instant;
-use warm_format::Block;
-use warm_format::page::Pointer;
+use warm_format::{Block, Pointer};
 
 /// The versions on some pages, counted as the statistics count them.
 #[derive(Default)]

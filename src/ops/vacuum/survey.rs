@@ -4,9 +4,8 @@
 //! count a sample: the pages that change are often denser than their neighbours.
 
 use super::report::Census;
-use crate::pg::relation::Rel;
 use crate::pg::vacuum::Vacuum;
-use crate::pg::visibility::VisibilityMap;
+use crate::pg::{Rel, VisibilityMap};
 use std::ops::{ControlFlow, Range};
 use warm_format::Block;
 

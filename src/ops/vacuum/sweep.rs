@@ -2,7 +2,7 @@
 
 use super::Round;
 use super::work::Target;
-use crate::index::kind::Scanned;
+use crate::index::Scanned;
 use crate::pg::vacuum::{IndexStats, Vacuum};
 use crate::testing;
 use warm_protocol::vacuum::Verdict;

@@ -3,10 +3,9 @@
 use super::fingerprints::Fingerprinter;
 use super::report::Report;
 use super::{Plan, Round, collect, free, sweep};
-use crate::index::facts::{IndexFacts, OpenIndex, TableFacts};
-use crate::pg::lockers::lockers_against;
-use crate::pg::relation::Open;
+use crate::index::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
+use crate::pg::{Open, lockers_against};
 use crate::signals;
 use crate::stats::{self, Counter};
 use crate::testing;

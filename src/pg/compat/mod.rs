@@ -4,9 +4,7 @@ pub mod vacuum;
 
 use super::relation::Rel;
 use pgrx::pg_sys::{self, Oid};
-use warm_format::Xid;
-use warm_format::columns::Column;
-use warm_format::page::Version;
+use warm_format::{Column, Version, Xid};
 
 const MAJOR: u32 = pg_sys::PG_VERSION_NUM / 10000;
 const _: () = assert!(

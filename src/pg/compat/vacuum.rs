@@ -1,8 +1,7 @@
 //! The parts of VACUUM that differ between the server versions.
 
 use super::MAJOR;
-use crate::pg::buffer::{Exclusive, Locked, Pinned, Strategy};
-use crate::pg::relation::Rel;
+use crate::pg::{Exclusive, Locked, Pinned, Rel, Strategy};
 use pgrx::pg_sys;
 use std::ops::ControlFlow;
 use warm_format::{Block, Offset, Xid};

@@ -1,15 +1,12 @@
 //! An index's own vacuum routines, and reading the entries that they offer.
 
 use super::Vacuum;
-use crate::pg::ServerTid;
-use crate::pg::buffer::{Locked, Pinned, Share, buffer_holding};
 use crate::pg::compat::vacuum as compat;
-use crate::pg::relation::Rel;
+use crate::pg::{Locked, Pinned, Rel, ServerTid, Share, buffer_holding};
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
-use warm_format::index_page::{Key, ReadPage};
-use warm_format::{Offset, Tid};
+use warm_format::{Key, Offset, ReadPage, Tid};
 
 impl Vacuum<'_> {
     fn index_info(&self, index: Rel<'_>) -> pg_sys::IndexVacuumInfo {

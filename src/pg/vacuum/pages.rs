@@ -1,12 +1,10 @@
 //! What VACUUM does to a table page apart from its note: pruning it, and judging its versions.
 
 use super::Vacuum;
-use crate::pg::buffer::{Locked, Pinned};
 use crate::pg::compat::vacuum::{delay_point, read_each};
-use crate::pg::visibility::{Fate, Horizon};
+use crate::pg::{Fate, Horizon, Locked, Pinned};
 use std::ops::ControlFlow;
-use warm_format::Block;
-use warm_format::page::Version;
+use warm_format::{Block, Version};
 
 impl Vacuum<'_> {
     /// Shows `visit` each of `blocks` at the pace of this VACUUM, until it breaks off.

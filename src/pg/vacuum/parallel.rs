@@ -6,8 +6,7 @@
 
 use super::{IndexStats, Vacuum};
 use crate::pg::compat::vacuum as compat;
-use crate::pg::local::Local;
-use crate::pg::relation::Rel;
+use crate::pg::{Local, Rel};
 use pgrx::{pg_guard, pg_sys};
 use std::cell::Cell;
 use std::ffi::c_void;

@@ -1,7 +1,7 @@
 //! Reporting progress to the server's views.
 
+use crate::pg::Rel;
 use crate::pg::compat::vacuum::PROGRESS_IN_BYTES;
-use crate::pg::relation::Rel;
 use pgrx::pg_sys;
 use warm_format::Block;
 

@@ -4,8 +4,7 @@ use super::needed::Wanted;
 use super::{Index, Round};
 use crate::version::Fate;
 use crate::{Host, Safeguard};
-use warm_format::columns::Mask;
-use warm_format::{Block, Offset};
+use warm_format::{Block, Mask, Offset};
 
 /// A version that is physically in the chain of `root`, dead or not.
 #[derive(Clone, Copy, Hash)]

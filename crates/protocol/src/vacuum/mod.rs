@@ -18,8 +18,7 @@ pub use round::{MOST_BYTES, Remembered, Round};
 pub use sweep::{Sweep, Verdict};
 
 use crate::signals::EntryName;
-use warm_format::columns::Mask;
-use warm_format::{Block, Tid};
+use warm_format::{Block, Mask, Tid};
 
 /// How far an index's keys can be told from its rows.
 #[derive(Clone, Copy)]

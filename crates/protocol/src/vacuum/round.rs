@@ -4,8 +4,7 @@
 use super::Links;
 use super::needed::Needed;
 use crate::{Growing, Memory};
-use warm_format::columns::Mask;
-use warm_format::{Block, Offset};
+use warm_format::{Block, Mask, Offset};
 
 /// The most memory that a round uses, which lets it count in 32 bits.
 pub const MOST_BYTES: usize = 8 << 30;

@@ -3,8 +3,7 @@
 use crate::host::Simulated;
 use crate::process::{also, call, reach, scenario, section, step, wait};
 use crate::world::{Branch, Entry, Set, World, has};
-use warm_format::page::VersionId;
-use warm_format::{Offset, Tid};
+use warm_format::{Offset, Tid, VersionId};
 use warm_protocol::early::{self, Chain, Proof};
 use warm_protocol::version::Conflict;
 

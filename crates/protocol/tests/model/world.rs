@@ -1,8 +1,6 @@
 //! The server, as far as the steps meet it: one table page, one index, and shared memory.
 
-use warm_format::columns::Mask;
-use warm_format::page::VersionId;
-use warm_format::{Offset, Tid, Xid};
+use warm_format::{Mask, Offset, Tid, VersionId, Xid};
 use warm_protocol::vacuum::Member;
 use warm_protocol::version::{Conflict, FIRST_NORMAL_XID, Fate};
 

@@ -4,7 +4,7 @@ use crate::host::{Simulated, signals};
 use crate::process::{also, call, reach, scenario, section, step, wait};
 use crate::purge::purge;
 use crate::world::{Branch, Entry, Set, VERSIONS_PER_ROW, Version, World, has, members};
-use warm_format::columns::Mask;
+use warm_format::Mask;
 use warm_protocol::signals::EntryName;
 use warm_protocol::version::Fate;
 use warm_protocol::{scan, update};

@@ -2,12 +2,10 @@
 
 use super::purge::Purge;
 use super::suspects::Suspects;
-use crate::index::kind::Deleter;
-use crate::index::stale::{Examiner, HeldLocks};
-use crate::pg::buffer::Pinned;
+use crate::index::{Deleter, Examiner, HeldLocks};
+use crate::pg::Pinned;
 use crate::testing;
-use warm_format::index_page::{IndexPage, Key};
-use warm_format::{Block, Tid};
+use warm_format::{Block, IndexPage, Key, Tid};
 
 /// Unless one entry in so many can go, the leaf is left to split: every few
 /// inserts would pay for this again.

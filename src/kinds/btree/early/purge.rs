@@ -3,18 +3,11 @@
 //! They are deleted with WAL, never hinted dead: a hint stays on one node, and
 //! an updater on another may bring the entry back to life.
 
-use crate::index::facts::OpenIndex;
-use crate::index::kind::{Deleter, Scanned};
-use crate::index::stale::{Examiner, HeldLocks, Proof, tail_now};
+use crate::index::{Deleter, Examiner, HeldLocks, OpenIndex, Proof, Scanned, tail_now};
 use crate::kinds::btree::server::{Leaf, with_leaf_at};
-use crate::pg::Server;
-use crate::pg::allocation::Growing;
-use crate::pg::memory::Scratch;
-use crate::pg::visibility::Conflict;
+use crate::pg::{Conflict, Growing, Scratch, Server};
 use crate::testing;
-use warm_format::index_page::Key;
-use warm_format::page::VersionId;
-use warm_format::{Block, Offset, Tid};
+use warm_format::{Block, Key, Offset, Tid, VersionId};
 use warm_protocol::early;
 
 /// Entries of one btree that are to be deleted.

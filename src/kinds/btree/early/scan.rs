@@ -1,9 +1,7 @@
 //! When a scan deletes the stale entries that it has met.
 
 use super::Purge;
-use crate::index::facts::{IndexFacts, OpenIndex};
-use crate::index::kind::{Deleter, Scanned};
-use crate::index::stale::Proof;
+use crate::index::{Deleter, IndexFacts, OpenIndex, Proof, Scanned};
 use crate::stats::Counter;
 use crate::testing;
 use warm_format::Tid;

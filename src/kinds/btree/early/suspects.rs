@@ -4,18 +4,16 @@
 //! a full leaf. This tells which are worth it. It is a hint and no more: it
 //! forgets the oldest entries, and now and then accuses one that is needed.
 
-use crate::index::entry::RowEntries;
-use crate::pg::datum::Values;
-use crate::pg::local::Local;
-use crate::pg::shmem;
+use crate::index::RowEntries;
+use crate::pg::{Local, Values, shmem};
 use crate::testing;
 use foldhash::quality::FixedState;
 use pgrx::pg_sys::Oid;
 use std::cell::OnceCell;
 use std::hash::{BuildHasher, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use warm_format::Tid;
-use warm_format::index_page::Key;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use warm_format::{Key, Tid};
 
 /// Each word holds the 16-bit tags of the last four entries that hashed to it.
 const WORDS: usize = 1 << 17;

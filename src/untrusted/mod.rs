@@ -1,14 +1,16 @@
 //! Reading tables and indexes that may be damaged.
 //!
 //! The server's code trusts a page. So none of it sees a version or an entry
-//! before that has been vetted here, and indexes are walked and searched by code
+//! before that has been verified here, and indexes are walked and searched by code
 //! of our own, whose every loop has a bound.
 
-pub mod columns;
-pub mod contents;
-pub mod index_file;
+mod columns;
+mod contents;
+mod index_file;
 pub mod structure;
-pub mod table;
+mod table;
+
+pub use {columns::*, contents::*, index_file::*, table::*};
 
 use warm_format::{Block, Offset};
 
@@ -49,10 +51,10 @@ impl Damage {
         holds.then_some(()).ok_or(Self::of_page(block, flaw))
     }
 
-    pub fn raise(self, relation: crate::pg::relation::Rel<'_>) -> ! {
+    pub fn raise(self, relation: crate::pg::Rel<'_>) -> ! {
         let Self { block, flaw, .. } = self;
         let message = format!("block {block} of \"{relation}\" is damaged: {flaw}");
-        crate::pg::error::corrupted(message)
+        crate::pg::corrupted(message)
     }
 }
 

@@ -1,17 +1,14 @@
 //! What a table page must be like, taken alone.
 
-use super::table::{Member, Table, has_hot_flag, info, is_aborted};
-use super::{Damage, Flaw};
-use crate::pg::buffer::{Locked, Share};
+use super::{Damage, Flaw, Member, Table, has_hot_flag, info, is_aborted};
 use crate::pg::inspect::Outcome::{Aborted, Committed, Running};
 use crate::pg::inspect::outcome;
+use crate::pg::{Locked, Share};
 use pgrx::pg_sys::{
     HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY,
     HEAP_XMIN_COMMITTED,
 };
-use warm_format::columns::OffsetSet;
-use warm_format::page::{Page, Pointer, Version, pointer_at};
-use warm_format::{Block, Offset, Tid, read_u32};
+use warm_format::{Block, Offset, OffsetSet, Page, Pointer, Tid, Version, pointer_at, read_u32};
 
 /// The versions of a page, or everything on it that cannot be read.
 pub fn versions<'p>(
@@ -19,13 +16,13 @@ pub fn versions<'p>(
     lock: &Locked<'p, Share>,
     block: Block,
 ) -> Result<Vec<Version<'p>>, Vec<Damage>> {
-    Table::vet_header(lock.bytes()).map_err(|flaw| vec![Damage::of_page(block, flaw)])?;
+    Table::verify_header(lock.bytes()).map_err(|flaw| vec![Damage::of_page(block, flaw)])?;
     let (mut versions, mut damage) = (Vec::new(), Vec::new());
     let mut found = |offset, flaw| damage.push(Damage::at(block, offset, flaw));
     for (offset, pointer) in lock.page().pointers() {
         let has_length = read_u32(lock.bytes(), pointer_at(offset)) >> 17 != 0;
         match pointer {
-            Pointer::Normal { .. } => match table.vet(lock, offset) {
+            Pointer::Normal { .. } => match table.verify(lock, offset) {
                 Ok(version) => versions.push(version),
                 Err(flaw) => found(offset, flaw),
             },
@@ -47,7 +44,7 @@ pub fn versions<'p>(
     }
 }
 
-/// What is wrong with the chains that a page's vetted `versions` form.
+/// What is wrong with the chains that a page's verified `versions` form.
 pub fn chain_flaws<'p>(
     table: &Table<'_>,
     lock: &Locked<'p, Share>,

@@ -1,24 +1,21 @@
-//! Vetting a table's row versions, and reading chains of them.
+//! Verifying a table's row versions, and reading chains of them.
 
-use super::columns::Layout;
-use super::{Damage, Flaw, require};
-use crate::pg::buffer::{Locked, Pinned, Share};
-use crate::pg::compat;
+use super::{Damage, Flaw, Layout, require};
 use crate::pg::inspect::{self, Ring};
-use crate::pg::relation::Rel;
-use crate::pg::toast::External;
-use crate::pg::visibility::{FIRST_NORMAL_XID, Fate, Horizon, follows, is_own, next_xid};
+use crate::pg::{
+    External, FIRST_NORMAL_XID, Fate, Horizon, Locked, Pinned, Rel, Share, compat, follows, is_own,
+    next_xid,
+};
 use pgrx::pg_sys::{
     HEAP_COMBOCID, HEAP_HASEXTERNAL, HEAP_HASNULL, HEAP_HOT_UPDATED, HEAP_LOCK_MASK, HEAP_MOVED,
     HEAP_NATTS_MASK, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
     HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
 };
 use std::cell::Cell;
-use warm_format::page::{
-    LOWER_AT, MAX_POINTERS, POINTER_SIZE, POINTERS_AT, Page, Pointer, SPECIAL_FIELD_AT, UPPER_AT,
-    Version, pointer_at,
+use warm_format::{
+    Block, LOWER_AT, MAX_POINTERS, Offset, PAGE_SIZE, POINTER_SIZE, POINTERS_AT, Page, Pointer,
+    SPECIAL_FIELD_AT, Tid, UPPER_AT, Version, Xid, pointer_at, read_u16, read_u32,
 };
-use warm_format::{Block, Offset, PAGE_SIZE, Tid, Xid, read_u16, read_u32};
 
 pub struct Table<'a> {
     pub rel: Rel<'a>,
@@ -34,7 +31,7 @@ pub struct Table<'a> {
     pub may_read_toast: bool,
 }
 
-/// A vetted version, readable while its page is pinned.
+/// A verified version, readable while its page is pinned.
 #[derive(Clone, Copy)]
 pub struct Member<'p> {
     pub version: Version<'p>,
@@ -105,7 +102,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub(super) fn vet_header(bytes: &[u8; PAGE_SIZE]) -> Result<(), Flaw> {
+    pub(super) fn verify_header(bytes: &[u8; PAGE_SIZE]) -> Result<(), Flaw> {
         let [lower, upper, special] =
             [LOWER_AT, UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(bytes, at)));
         let is_new = (lower, upper, special) == (0, 0, 0);
@@ -117,7 +114,7 @@ impl<'a> Table<'a> {
     }
 
     /// The version behind a normal line pointer, if the server can safely read it.
-    pub(super) fn vet<'p>(
+    pub(super) fn verify<'p>(
         &self,
         lock: &Locked<'p, Share>,
         offset: Offset,
@@ -127,14 +124,14 @@ impl<'a> Table<'a> {
         let version = version.ok_or("a line pointer leads outside the page's row space")?;
 
         let mut has_external = false;
-        self.vet_columns(version, |_| has_external = true)?;
+        self.verify_columns(version, |_| has_external = true)?;
         let is_marked = !has_external || info(version) & HEAP_HASEXTERNAL != 0;
         require(is_marked, "a row is not marked as having TOAST pointers")?;
-        (self.vet_transactions(lock.page(), version)).map(|()| version)
+        (self.verify_transactions(lock.page(), version)).map(|()| version)
     }
 
     /// Also shows `found` each of the version's pointers into the TOAST table.
-    pub fn vet_columns(
+    pub fn verify_columns(
         &self,
         version: Version<'_>,
         found: impl FnMut(External),
@@ -146,12 +143,12 @@ impl<'a> Table<'a> {
         let is_sound = data == bitmap.end.next_multiple_of(8) && data <= version.bytes.len();
         require(is_sound, "a row's header has an invalid length")?;
         let present = has_nulls.then(|| &version.bytes[bitmap]);
-        (self.layout).vet_with(count, present, &version.bytes[data..], found)?;
+        (self.layout).verify_with(count, present, &version.bytes[data..], found)?;
         Ok(())
     }
 
     /// The server can look up only the ids that it has assigned and still remembers.
-    fn vet_transactions(&self, page: Page<'_>, version: Version<'_>) -> Result<(), Flaw> {
+    fn verify_transactions(&self, page: Page<'_>, version: Version<'_>) -> Result<(), Flaw> {
         let has = |flags: u32| info(version) & flags != 0;
         let is_known = self.is_known(version.xmin());
         require(is_known, "a row's xmin is out of range")?;
@@ -201,7 +198,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The state of a vetted version.
+    /// The state of a verified version.
     pub fn member<'p>(
         &self,
         lock: &Locked<'p, Share>,
@@ -234,16 +231,16 @@ impl<'a> Table<'a> {
         root: Tid,
     ) -> Result<Option<Vec<Member<'p>>>, Damage> {
         let (page, block) = (lock.page(), root.block);
-        Self::vet_header(lock.bytes()).map_err(|flaw| Damage::of_page(block, flaw))?;
-        let vet = |offset| {
-            self.vet(lock, offset)
+        Self::verify_header(lock.bytes()).map_err(|flaw| Damage::of_page(block, flaw))?;
+        let verify = |offset| {
+            self.verify(lock, offset)
                 .map_err(|flaw| Damage::at(block, offset, flaw))
         };
         let mut next = match page.pointer(root.offset) {
             Pointer::Unused | Pointer::Note(_) => return Ok(None),
             Pointer::Dead => None,
             Pointer::Redirect(target) => Some(target),
-            Pointer::Normal { .. } if vet(root.offset)?.is_heap_only() => return Ok(None),
+            Pointer::Normal { .. } if verify(root.offset)?.is_heap_only() => return Ok(None),
             Pointer::Normal { .. } => Some(root.offset),
         };
         let mut members = Vec::new();
@@ -251,7 +248,7 @@ impl<'a> Table<'a> {
             if members.len() == usize::from(MAX_POINTERS) {
                 return Err(Damage::at(block, root.offset, "a chain runs in a circle"));
             }
-            let version = vet(offset)?;
+            let version = verify(offset)?;
             members.push(self.member(lock, block, version));
             next = page.next(version).map(|next| next.offset);
         }

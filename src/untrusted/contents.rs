@@ -1,13 +1,8 @@
 //! What a kind of index can show the checker.
 
-use super::index_file::{Entry, Visitor};
-use super::{Damage, Flaw};
-use crate::pg::allocation::Growing;
-use crate::pg::datum::{Value, Values};
-use crate::pg::memory::Scratch;
-use crate::pg::relation::Rel;
-use warm_format::index_page::IndexPage;
-use warm_format::{Block, PAGE_SIZE, Tid};
+use super::{Damage, Entry, Flaw, Visitor};
+use crate::pg::{Growing, Rel, Scratch, Value, Values};
+use warm_format::{Block, IndexPage, PAGE_SIZE, Tid};
 
 pub enum Contents<'a> {
     Entries(Box<dyn Entries + 'a>),
@@ -21,7 +16,7 @@ pub const REPEATED: Flaw = "an entry is there twice";
 /// An index with an entry for each row.
 pub trait Entries {
     /// Finds the first place where the index, taken alone, is wrong in a way that a walk passes over.
-    fn vet_shape(&self) -> Result<(), Damage> {
+    fn verify_shape(&self) -> Result<(), Damage> {
         Ok(())
     }
 

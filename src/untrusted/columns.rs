@@ -2,10 +2,8 @@
 
 use super::{Flaw, require};
 use crate::pg::inspect::alignment;
-use crate::pg::relation::Rel;
-use crate::pg::toast::External;
-use warm_format::index_page::Key;
-use warm_format::read_u32;
+use crate::pg::{External, Rel};
+use warm_format::{Key, read_u32};
 
 const OVERRUN: Flaw = "a column runs past the end of its row or entry";
 const BAD_HEADER: Flaw = "a value has an invalid header";
@@ -37,17 +35,17 @@ impl Layout {
         self.columns.len()
     }
 
-    /// Vets the first `count` columns in `data`, and returns where they end. In
+    /// Verifies the first `count` columns in `data`, and returns where they end. In
     /// `present`, a null has a clear bit.
-    pub fn vet(&self, count: usize, present: Option<&[u8]>, data: &[u8]) -> Result<usize, Flaw> {
-        self.vet_with(count, present, data, |_| {})
+    pub fn verify(&self, count: usize, present: Option<&[u8]>, data: &[u8]) -> Result<usize, Flaw> {
+        self.verify_with(count, present, data, |_| {})
     }
 
     /// The same for an index's entry.
-    pub fn vet_entry(&self, count: usize, entry: Key<'_>) -> Result<usize, Flaw> {
+    pub fn verify_entry(&self, count: usize, entry: Key<'_>) -> Result<usize, Flaw> {
         let parts = entry.nulls_and_values();
         let (present, data) = parts.ok_or("an entry lacks its null bitmap")?;
-        let end = self.vet(count, present, data)?;
+        let end = self.verify(count, present, data)?;
         let all = (1 << count) - 1;
         let bits = present
             .and_then(<[u8]>::first_chunk)
@@ -60,8 +58,8 @@ impl Layout {
         require(is_sound, "an entry's flags do not match its values").map(|()| end)
     }
 
-    /// As [`Self::vet`], showing `found` each pointer into the TOAST table.
-    pub fn vet_with(
+    /// As [`Self::verify`], showing `found` each pointer into the TOAST table.
+    pub fn verify_with(
         &self,
         count: usize,
         present: Option<&[u8]>,
@@ -134,27 +132,27 @@ mod tests {
     use super::*;
 
     /// A boolean, a text and an integer.
-    fn vet(present: Option<&[u8]>, data: &[u8]) -> Result<usize, Flaw> {
-        Layout::inline(vec![(1, 1), (-1, 4), (4, 4)]).vet(3, present, data)
+    fn verify(present: Option<&[u8]>, data: &[u8]) -> Result<usize, Flaw> {
+        Layout::inline(vec![(1, 1), (-1, 4), (4, 4)]).verify(3, present, data)
     }
 
     #[test]
     fn only_a_long_header_is_aligned() {
-        assert_eq!(vet(None, &[1, 5, b'a', 0, 7, 0, 0, 0]), Ok(8));
-        assert_eq!(vet(None, &[1, 0, 0, 0, 16, 0, 0, 0, 7, 0, 0, 0]), Ok(12));
-        assert_eq!(vet(None, &[1, 16, 0, 0, 0, 0, 0, 0]), Err(BAD_HEADER));
+        assert_eq!(verify(None, &[1, 5, b'a', 0, 7, 0, 0, 0]), Ok(8));
+        assert_eq!(verify(None, &[1, 0, 0, 0, 16, 0, 0, 0, 7, 0, 0, 0]), Ok(12));
+        assert_eq!(verify(None, &[1, 16, 0, 0, 0, 0, 0, 0]), Err(BAD_HEADER));
     }
 
     #[test]
     fn a_null_takes_no_room() {
-        assert_eq!(vet(Some(&[0b100]), &[7, 0, 0, 0]), Ok(4));
-        assert_eq!(vet(Some(&[0b101]), &[7, 0, 0, 0]), Err(OVERRUN));
+        assert_eq!(verify(Some(&[0b100]), &[7, 0, 0, 0]), Ok(4));
+        assert_eq!(verify(Some(&[0b101]), &[7, 0, 0, 0]), Err(OVERRUN));
     }
 
     #[test]
     fn a_size_must_fit_its_header_and_its_row() {
-        assert_eq!(vet(None, &[1, 99, 0, 0, 7, 0, 0, 0]), Err(OVERRUN));
-        assert_eq!(vet(None, &[1, 0, 0, 0, 4, 0, 0, 0]), Err(BAD_HEADER));
-        assert_eq!(vet(None, &[1, 1, 18]), Err(OVERRUN));
+        assert_eq!(verify(None, &[1, 99, 0, 0, 7, 0, 0, 0]), Err(OVERRUN));
+        assert_eq!(verify(None, &[1, 0, 0, 0, 4, 0, 0, 0]), Err(BAD_HEADER));
+        assert_eq!(verify(None, &[1, 1, 18]), Err(OVERRUN));
     }
 }

@@ -1,14 +1,12 @@
 //! Private copies of an index's pages, and the entries on them.
 
 use super::{Damage, Flaw, require};
-use crate::pg::buffer::Pinned;
-use crate::pg::relation::Rel;
+use crate::pg::{Pinned, Rel};
 use std::cell::Cell;
-use warm_format::index_page::{Item, Key, SPECIAL_AT};
-use warm_format::page::{
-    DEAD, LOWER_AT, POINTER_SIZE, POINTERS_AT, SPECIAL_FIELD_AT, UPPER_AT, pointer_at,
+use warm_format::{
+    Block, DEAD, Item, Key, LOWER_AT, Offset, PAGE_SIZE, POINTER_SIZE, POINTERS_AT, SPECIAL_AT,
+    SPECIAL_FIELD_AT, Tid, UPPER_AT, pointer_at, read_u16, read_u32,
 };
-use warm_format::{Block, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
 /// Where a metapage's own fields begin.
 pub const META_AT: usize = POINTERS_AT;
@@ -35,17 +33,17 @@ pub struct PageCopy {
 impl PageCopy {
     /// Copies a page whose header is sound and leaves `special` bytes at its end.
     pub fn of(page: &Pinned, special: usize) -> Result<Box<Self>, Damage> {
-        let copy = Self::unvetted(page);
-        copy.vet_header(page.block(), special).map(|()| copy)
+        let copy = Self::unverified(page);
+        copy.verify_header(page.block(), special).map(|()| copy)
     }
 
-    pub fn unvetted(page: &Pinned) -> Box<Self> {
+    pub fn unverified(page: &Pinned) -> Box<Self> {
         Box::new(Self {
             bytes: *page.share().bytes(),
         })
     }
 
-    pub fn vet_header(&self, block: Block, special: usize) -> Result<(), Damage> {
+    pub fn verify_header(&self, block: Block, special: usize) -> Result<(), Damage> {
         let [lower, upper, end] =
             [LOWER_AT, UPPER_AT, SPECIAL_FIELD_AT].map(|at| usize::from(read_u16(&self.bytes, at)));
         let stated_size = usize::from(read_u16(&self.bytes, SPECIAL_FIELD_AT + 2) & 0xff00);
