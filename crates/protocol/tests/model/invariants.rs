@@ -1,4 +1,4 @@
-//! The five invariants of `docs/design.md`.
+//! The five invariants of `docs/design/overview.md`.
 
 use crate::world::{Entry, World, has, members};
 
