@@ -199,11 +199,13 @@ impl<'a> EntryMaker<'a> {
     where
         'a: 'r,
     {
-        match self.facts.kind.encode {
-            None => self.given(row, scratch).into(),
-            Some(encode) => {
-                (self.given(row, scratch)).map_or(None.into(), |given| encode(self.index, given))
-            }
+        match (self.admits(row, scratch), self.facts.kind.encode) {
+            (false, _) => EntrySet(None),
+            (true, None) => EntrySet(self.columns_of(row, scratch)),
+            (true, Some(encode)) => match self.columns_of(row, scratch) {
+                Some(given) => encode(self.index, given),
+                None => EntrySet(None),
+            },
         }
     }
 

@@ -296,6 +296,13 @@ impl Open {
         Self(unsafe { pg_sys::index_open(oid, mode) }, mode)
     }
 
+    /// The same for a writer of its table. The executor has nearly always opened it, under a lock.
+    #[inline]
+    pub fn for_update(oid: Oid) -> Self {
+        let open = Self::unlocked(oid).filter(|open| open.rel().is_open_elsewhere());
+        open.unwrap_or_else(|| Self::index(oid, pg_sys::RowExclusiveLock))
+    }
+
     /// Opens any relation under a lock that lasts for the transaction; `None` if it is gone.
     pub fn locked(oid: Oid, mode: u32) -> Option<Self> {
         lock_order::may_wait();

@@ -190,9 +190,10 @@ impl<'a> IndexPage<'a> {
         let (first, last) = self.offsets().into_inner();
         let array = self.bytes.get(pointer_at(first)..pointer_at(last + 1));
         let (pointers, _) = array.unwrap_or_default().as_chunks::<POINTER_SIZE>();
-        (pointers.iter().enumerate()).filter_map(move |(n, pointer)| {
-            self.item_at(first + n as Offset, u32::from_le_bytes(*pointer))
-        })
+        (pointers.iter().zip(first..)).filter_map(
+            #[inline(always)]
+            move |(pointer, offset)| self.item_at(offset, u32::from_le_bytes(*pointer)),
+        )
     }
 }
 

@@ -7,7 +7,7 @@ use crate::pg::compat::executor_reports_conflicts;
 use crate::pg::{Open, Readable, Rel, Row, Scratch, Values, identical, utc_is_true};
 use crate::settings;
 use crate::testing;
-use pgrx::pg_sys::{Oid, RowExclusiveLock};
+use pgrx::pg_sys::Oid;
 use std::cell::{Cell, OnceCell};
 use warm_format::{Column, ColumnSet, Mask, Tid};
 
@@ -117,7 +117,7 @@ impl<'a> Change<'a> {
         if gains_nothing(all, rewritten) {
             return Err(Refusal::NoGain);
         }
-        let open = |index: &'a IndexFacts| (index, Open::index(index.oid, RowExclusiveLock));
+        let open = |index: &'a IndexFacts| (index, Open::for_update(index.oid));
         let mut opened = Vec::with_capacity(count);
         opened.extend(touched().take(count).map(open));
         Ok(opened)

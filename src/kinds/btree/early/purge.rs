@@ -102,10 +102,18 @@ fn delete_from(
     batch: &[Doomed],
     keys: &[u8],
 ) -> usize {
+    const SIEVE: usize = 1024;
     let (mut proved, mut entries) = (Vec::with_capacity(batch.len()), 0);
+    // Rules out most of the leaf's entries at a glance.
+    let slot = |root: Tid| (root.block as usize * 37 + usize::from(root.offset)) % SIEVE;
+    let mut may_be_doomed = [testing::is_disabled("leaf_sieve"); SIEVE];
+    (batch.iter()).for_each(|doomed| may_be_doomed[slot(doomed.root)] = true);
     for item in leaf.page().items() {
         for root in item.tids() {
             entries += 1;
+            if !may_be_doomed[slot(root)] {
+                continue;
+            }
             let from = batch.partition_point(|doomed| doomed.root < root);
             let proof = batch[from..]
                 .iter()
