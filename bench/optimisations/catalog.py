@@ -31,6 +31,7 @@ OPTIMISATIONS = {
     "direct_add": ("An entry is added in the descent that looks for it", "1-of-6"),
     "early_pruning": ("A page is pruned before it overflows", "multica oban 1-of-2"),
     "tidy_inserts": ("Inserts into a partial index clean a full leaf too", "queue outbox"),
+    "leaf_sieve": ("A sieve passes over the entries of a leaf that stay", "queue first-scan"),
     "wide_note_search": (
         "Scans search four line pointers at once",
         "index-scans unvacuumed-scattered",

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from bench.instructions.catalog import ROWS, Work, loop, only, works
-from bench.scenarios.accounts import spread_accounts
+from bench.scenarios.accounts import accounts, spread_accounts
 from bench.scenarios.applications import WORKERS
 from bench.scenarios.sizes import counters
 from bench.shapes import runner, sql
@@ -185,7 +185,16 @@ def workloads(scale: float) -> dict[str, Workload]:
         "unvacuumed-ordered": unvacuumed(
             "Scan of a three-column index in the rows' order, before VACUUM", "id"
         ),
-        "unvacuumed-scattered": unvacuumed("The same in no order", "n"),
+        "unvacuumed-scattered": unvacuumed(
+            "Scan of a three-column index in no order, before VACUUM", "n"
+        ),
+        "first-scan": Workload(
+            "The first index scan after a fifth of the rows changed, in the rows' order",
+            replace(accounts(rows, balance="i"), after=f"CALL update_a_fifth({rows})").script(
+                Variant.WARM
+            ),
+            by_balance,
+        ),
         "token": _steady("A unique key passes from row to row", holders, hand_over, rows // 20),
         "vacuum-small": Workload(
             "VACUUM of a small table, after a fifth changed", changed, "VACUUM pgbench_accounts"
