@@ -194,6 +194,7 @@ def workloads(scale: float) -> dict[str, Workload]:
                 Variant.WARM
             ),
             by_balance,
+            warm_up=by_balance.replace(">=", "<"),
         ),
         "token": _steady("A unique key passes from row to row", holders, hand_over, rows // 20),
         "vacuum-small": Workload(
