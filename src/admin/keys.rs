@@ -26,7 +26,7 @@ impl EntryMaker<'_> {
         let form = || self.entries(row, &scratch);
         let entries = match self.facts.code.is_built_in {
             false => form(),
-            true => (self.attempt(form)).ok_or("the index's expressions fail on the row")?,
+            true => (self.attempt(false, form)).ok_or("the index's expressions fail on the row")?,
         };
         Ok(look(&entries, &scratch))
     }

@@ -14,9 +14,9 @@ pub struct Definition {
     pub code: Code,
     pub key_code: Code,
     pub predicate_code: Code,
-    /// Its code may not say of a row what it said when the entry was written, and no update has
-    /// left it a stale entry. So every entry is believed, as on heap.
-    pub is_believed: bool,
+    /// Its predicate may not say of a row what it said when the entry was written, and no
+    /// update has let a row leave it.
+    pub doubts_predicate: bool,
     /// The format allows stale entries under its expressions and predicate.
     pub has_admitted_code: bool,
     /// What restricts its table.
@@ -49,7 +49,7 @@ impl Definition {
         let scratch = Scratch::enter();
         let row = IndexRow::read(table, index, &scratch);
         let (expressions, predicate) = (row.expressions.as_ref(), row.predicate.as_ref());
-        let trees = || (expressions.into_iter().chain(predicate)).map(|code| &code.tree);
+        let mut written = expressions.into_iter().chain(predicate);
         let [key_code, predicate_code, code] = risk::judge(
             expressions.map(|code| &code.tree),
             predicate.map(|code| &code.tree),
@@ -73,8 +73,10 @@ impl Definition {
             code,
             key_code,
             predicate_code,
-            is_believed: row.is_unique && !code.is_steady && trees().any(risk::has_barred_unique),
-            has_admitted_code: trees().all(admitted::admits),
+            doubts_predicate: row.is_unique
+                && !predicate_code.is_steady
+                && predicate.is_some_and(|code| risk::has_barred_unique(&code.tree)),
+            has_admitted_code: written.all(|code| admitted::admits(&code.tree)),
             restriction: restriction(table),
             is_valid: row.is_valid && row.is_ready,
             is_ready: row.is_ready,

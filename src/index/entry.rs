@@ -3,7 +3,8 @@
 use super::{Matching, OpenIndex};
 use crate::catalog::risk;
 use crate::pg::{
-    BuiltIn, Harmless, Program, Row, Scratch, Values, attempt, attempt_isolated, identical,
+    BuiltIn, Harmless, Program, Row, Scratch, Values, attempt, attempt_isolated,
+    can_isolate_freely, identical,
 };
 use crate::signals::entry_name;
 use std::cell::OnceCell;
@@ -116,13 +117,14 @@ impl<'a> EntryMaker<'a> {
 
     /// Runs `form`, which forms entries, and gives `None` if the index's code fails.
     /// No buffer may be locked. After a failure, call [`Self::recover`] before the next.
-    pub fn attempt<R>(&self, form: impl FnOnce() -> R) -> Option<R> {
+    ///
+    /// Even a steady function may call a bad value an internal error, which takes a subtransaction
+    /// to survive. A row that the index `has_taken` is spared its cost.
+    pub fn attempt<R>(&self, has_taken: bool, form: impl FnOnce() -> R) -> Option<R> {
+        let is_direct = || has_taken && self.facts.has_admitted_code || !can_isolate_freely();
         let result = match self.facts.code {
             code if code.cannot_fail => Some(form()),
-            // Some of the server's other functions call a bad value an internal error.
-            code if code.is_repeatable || code.is_built_in && crate::pg::is_in_parallel_mode() => {
-                attempt(Harmless::BadValue, form)
-            }
+            code if code.is_built_in && is_direct() => attempt(Harmless::BadValue, form),
             _ => attempt_isolated(form),
         };
         // Steady functions keep no state from call to call.

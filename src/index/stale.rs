@@ -1,8 +1,9 @@
 //! Deciding whether any version of a chain still needs an index entry.
 
 use super::{EntryMaker, OpenIndex};
+use crate::pg::index_row::checks_xmin;
 use crate::pg::{
-    Horizon, Lent, Pinned, Readable, Rel, Row, RowReader, Scratch, Server, Values, add_dead,
+    Fate, Horizon, Lent, Pinned, Readable, Rel, Row, RowReader, Scratch, Server, Values, add_dead,
     as_owner,
 };
 use warm_format::{Block, Key, Tid, Version, VersionId};
@@ -61,7 +62,7 @@ impl<'a> Examiner<'a> {
         &mut self,
         block: Block,
         version: Version<'_>,
-        is_live: bool,
+        fate: Option<Fate>,
         locks: HeldLocks,
         look: impl FnOnce(&EntryMaker<'a>, &[Values<'_>], &Scratch) -> R,
     ) -> Option<R> {
@@ -80,12 +81,20 @@ impl<'a> Examiner<'a> {
             _ => code.cannot_fail && !row.has_external(columns),
         };
         let form = || maker.entries(row, &scratch);
+        // The build of an index that has never been hidden left out only dead versions. One that
+        // is being deleted may have gone before its transaction built the index.
+        let is_taken = || match fate {
+            _ if !maker.facts.is_valid => false,
+            Some(Fate::Live) => true,
+            Some(Fate::Dead) => false,
+            _ => version.is_hinted_committed() && !checks_xmin(maker.rel),
+        };
         let entries = match () {
             _ if !can_tell => return None,
-            _ if locks != HeldLocks::None => form(),
-            _ if !code.is_built_in => as_owner(self.maker.table, || maker.attempt(form))?,
-            _ if code.is_repeatable && is_live && maker.facts.is_valid => form(),
-            _ => maker.attempt(form)?,
+            _ if locks != HeldLocks::None || code.cannot_fail => form(),
+            _ if !code.is_built_in => as_owner(self.maker.table, || maker.attempt(false, form))?,
+            _ if code.is_repeatable && fate == Some(Fate::Live) && is_taken() => form(),
+            _ => maker.attempt(is_taken(), form)?,
         };
         Some(look(maker, &entries, &scratch))
     }
@@ -124,18 +133,16 @@ impl<'a> Examiner<'a> {
         locks: HeldLocks,
         matches: impl Fn(&EntryMaker<'_>, &Values<'_>, &Scratch) -> bool,
     ) -> Option<bool> {
-        if self.maker.facts.is_believed {
-            return Some(true);
-        }
         let compare = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
-            own.iter().any(|own| {
-                matches(maker, own, scratch)
-                    || !maker.facts.code.is_steady
-                        && maker.facts.has_expressions()
-                        && !maker.is_witnessed(own, root, scratch)
-            })
+            own.is_empty() && maker.facts.doubts_predicate
+                || own.iter().any(|own| {
+                    matches(maker, own, scratch)
+                        || !maker.facts.code.is_steady
+                            && maker.facts.has_expressions()
+                            && !maker.is_witnessed(own, root, scratch)
+                })
         };
-        self.with_entries_of(root.block, version, false, locks, compare)
+        self.with_entries_of(root.block, version, None, locks, compare)
     }
 
     /// Whether `version` is sure not to need `entry`.
@@ -145,7 +152,7 @@ impl<'a> Examiner<'a> {
     fn can_spare(
         &mut self,
         root: Tid,
-        (version, is_live): (Version<'_>, bool),
+        (version, fate): (Version<'_>, Fate),
         entry: &Values<'_>,
         locks: HeldLocks,
     ) -> bool {
@@ -157,7 +164,7 @@ impl<'a> Examiner<'a> {
                 && (!maker.facts.has_expressions() || own.iter().all(is_witnessed))
         };
         self.maker.facts.code.is_repeatable
-            && self.with_entries_of(root.block, version, is_live, locks, compare) == Some(true)
+            && self.with_entries_of(root.block, version, Some(fate), locks, compare) == Some(true)
     }
 
     /// Proves that the chain at `root` of the pinned `page` does not need `entry`.
@@ -179,7 +186,7 @@ impl<'a> Examiner<'a> {
             let is_noted = || lock.page().note().meets(self.maker.facts.mask);
             Chain::read::<Server>(versions, page.raw(), add_dead, is_noted)?
         };
-        chain.prove(|(version, fate)| self.can_spare(root, (version, fate.is_live()), entry, locks))
+        chain.prove(|member| self.can_spare(root, member, entry, locks))
     }
 
     /// Reads the page, and examines.

@@ -5,8 +5,8 @@
 //! fetch can pass over the versions that are not in the index under that key.
 //!
 //! It asks with a leaf locked, where some code can't run. Such versions are judged beforehand. One
-//! that comes too late for that is passed over, and judged once the entry is in. If it is in the
-//! way, the btree checks again, as it does for a deferred constraint.
+//! that comes later, under an entry that may be stale, is passed over, and judged once our entry is
+//! in. If it is in the way, the btree checks again, as it does for a deferred constraint.
 
 use super::scan::Answer;
 use crate::index::{Examiner, HeldLocks, OpenIndex};
@@ -21,6 +21,9 @@ struct Check<'a> {
     entry: Values<'a>,
     /// Whether each version that was judged with no page locked is in the way.
     verdicts: Growing<((Tid, VersionId), bool)>,
+    /// If all the key's entries were judged beforehand, those that were not in the way. The index
+    /// is given no more stale ones, so any other is.
+    maybe_stale: Option<Vec<Tid>>,
     /// The roots whose entries were passed over as stale.
     stale: Growing<Tid>,
     /// Those that were passed over without a verdict.
@@ -55,17 +58,18 @@ pub fn around_insert(
         examiner: Examiner::new(index),
         entry,
         verdicts: Growing::new(),
+        maybe_stale: None,
         stale: Growing::new(),
         unjudged: Growing::new(),
         rivals: Vec::new(),
     };
     // The btree usually checks nothing for a key with a null.
     let is_whole = || (0..index.facts.key_count()).all(|at| check.entry.get(at).is_some());
-    let needs_verdicts = !index.facts.code.is_steady && !index.facts.is_believed;
-    if needs_verdicts && is_whole() && !testing::is_mode("late_verdicts") {
-        for rival in kind.rivals(check.examiner.maker.row(root, scratch), &check.entry) {
-            check.judge(rival);
-        }
+    if !index.facts.code.is_steady && is_whole() && !testing::is_mode("late_verdicts") {
+        let (rivals, are_all) = kind.rivals(check.examiner.maker.row(root, scratch), &check.entry);
+        let others = Vec::from_iter(rivals.into_iter().filter(|&rival| !check.judge(rival)));
+        check.maybe_stale = are_all.then_some(others);
+        testing::reach("unique_after_rivals");
     }
     let mut is_unique = scratch.outside(|| RUNNING.lend(&mut check, || insert(mode)));
     while is_unique && !check.unjudged.is_empty() {
@@ -101,9 +105,9 @@ impl Check<'_> {
         drop(lock);
         let first = self.verdicts.len();
         for version in versions {
-            let conflicts = !is_noted
-                || (self.examiner).conflicts(root, version, &self.entry, HeldLocks::None)
-                    == Some(true);
+            let mut has_key =
+                || (self.examiner).conflicts(root, version, &self.entry, HeldLocks::None);
+            let conflicts = is_conflict::<Server>(is_noted, || has_key() == Some(true));
             self.verdicts.push(((root, version.id()), conflicts));
         }
         self.verdicts[first..].iter().any(|&(_, verdict)| verdict)
@@ -112,7 +116,11 @@ impl Check<'_> {
     /// Whether a version is in the way, if that can be told under the leaf's lock.
     fn verdict(&mut self, root: Tid, version: Version<'_>) -> Option<bool> {
         let known = (self.verdicts.iter()).rfind(|(of, _)| *of == (root, version.id()));
-        known.map(|&(_, verdict)| verdict).or_else(|| {
+        let is_new = (self.maybe_stale.as_ref()).is_some_and(|roots| !roots.contains(&root));
+        let known = known
+            .map(|&(_, verdict)| verdict)
+            .or(is_new.then_some(true));
+        known.or_else(|| {
             (self.examiner).conflicts(root, version, &self.entry, HeldLocks::UniqueCheck)
         })
     }

@@ -1,6 +1,6 @@
 //! Raising errors, adding context to them, and surviving a harmless kind.
 
-use super::Rel;
+use super::{Rel, compat};
 use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
 use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder, pg_sys};
 use std::ffi::{CString, c_char, c_int, c_void};
@@ -90,14 +90,21 @@ pub fn attempt<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
     super::scoped::with_own_resources(catch, Option::is_some)
 }
 
+/// Whether a subtransaction can be had, and does no harm: on a standby, a conflict with recovery
+/// inside one ends the session.
+pub fn can_isolate_freely() -> bool {
+    // SAFETY: reads shared state.
+    compat::can_start_subtransaction() && !unsafe { pg_sys::RecoveryInProgress() }
+}
+
 /// Runs `work` in a subtransaction, and gives `None` if it fails by its own fault.
-/// That is safe for any code. In parallel mode there is none, and errors pass.
+/// That is safe for any code. Where none can be had, errors pass.
 pub fn attempt_isolated<R>(work: impl FnOnce() -> R) -> Option<R> {
     super::lock_order::may_wait();
     // SAFETY: the subtransaction ends here on every path, and we go back to the
     // caller's memory context and resource owner, which outlive it.
     unsafe {
-        if pg_sys::IsInParallelMode() {
+        if !compat::can_start_subtransaction() {
             return Some(work());
         }
         let (owner, context) = (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext);

@@ -100,8 +100,8 @@ impl Program {
         self.predicate.is_null() || unsafe { holds(self.predicate, self.context_for(row), scratch) }
     }
 
-    /// The value of the `nth` expression, which has that `storage`. It may be one of the program's
-    /// constants, so the program must outlive it.
+    /// The value of the `nth` expression, which has that `storage`. It is a copy, since it may be one
+    /// of the program's constants.
     pub fn value<'a>(
         &self,
         nth: usize,
@@ -109,14 +109,16 @@ impl Program {
         row: Row<'a>,
         scratch: &'a Scratch,
     ) -> Option<Value<'a>> {
-        // SAFETY: the keys are in our memory. A result points into the row, the
-        // scratch or our constants.
-        unsafe {
+        // SAFETY: the keys are in our memory, and the copy is in the scratch.
+        scratch.run(|| unsafe {
             let compile = || self.memory.run(|| compile_each(self.keys));
             let state = self.expressions.get_or_init(compile)[nth];
-            (scratch.run(|| run(state, self.context_for(row))))
-                .map(|datum| Value::new(datum, storage))
-        }
+            let datum = match run(state, self.context_for(row))? {
+                datum if storage.by_value => datum,
+                datum => pg_sys::datumCopy(datum, false, storage.len.into()),
+            };
+            Some(Value::new(datum, storage))
+        })
     }
 
     #[inline]

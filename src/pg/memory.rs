@@ -36,7 +36,8 @@ unsafe fn run_in<R>(context: pg_sys::MemoryContext, work: impl FnOnce() -> R) ->
     unsafe {
         let outer = pg_sys::MemoryContextSwitchTo(context);
         let result = work();
-        pg_sys::MemoryContextSwitchTo(outer);
+        let inner = pg_sys::MemoryContextSwitchTo(outer);
+        assert!(inner == context, "scratch memory has left its context");
         result
     }
 }

@@ -25,8 +25,8 @@ def assert_index_agrees(session: Session) -> None:
     assert session.run("SELECT * FROM warm_check('t')") == []
 
 
-@pytest.mark.parametrize("last_record", ["SPLIT_ALLOCATE_PAGE", "SPLIT_PAGE", "SPLIT_COMPLETE"])
-def test_updates_during_and_after_the_split(start: Start, watch: Watch, last_record: str) -> None:
+@pytest.fixture(params=["SPLIT_ALLOCATE_PAGE", "SPLIT_PAGE", "SPLIT_COMPLETE"])
+def session(start: Start, watch: Watch, request: pytest.FixtureRequest) -> Session:
     primary = start(wal_keep_size="64MB")
     session = Session(primary)
     session.run(
@@ -40,12 +40,21 @@ def test_updates_during_and_after_the_split(start: Start, watch: Watch, last_rec
     session.run("INSERT INTO t SELECT n, n FROM generate_series(-2000, -1) n")
     last = session.value("SELECT pg_current_wal_flush_lsn()")
     records = primary.run("pg_waldump", "-p", primary.datadir, "-s", first, "-e", last).stdout
-    target = re.findall(rf"lsn: (\S+), prev \S+ desc: {last_record}", records)[0]
+    target = re.findall(rf"lsn: (\S+), prev \S+ desc: {request.param}", records)[0]
     copy.follow(primary)
     copy.start({"recovery_target_lsn": target, "recovery_target_action": "promote"})
     copy.wait_for("SELECT NOT pg_is_in_recovery()")
+    return Session(copy)
 
-    session = Session(copy)
+
+def test_a_release_during_the_split(session: Session) -> None:
+    session.run("CALL warm_release('t', '1 second')")
+    force(session, "Index Scan")
+    assert "Index Scan" in session.plan(FOUND)
+    assert session.run(FOUND) == [(n, n + ROWS * (n % 4 == 0)) for n in range(1, ROWS + 1)]
+
+
+def test_updates_during_and_after_the_split(session: Session) -> None:
     assert_index_agrees(session)
     # Whoever finishes the split would take an entry under the same root for one that has moved.
     session.run("CREATE EXTENSION pageinspect")

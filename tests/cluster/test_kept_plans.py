@@ -14,7 +14,7 @@ TABLE = """CREATE TABLE t (id int, a int, val text, p point) USING warm WITH (fi
 FAILS = None
 
 
-def answer(server: Cluster, change: str, index: str, query: str, scan: str):
+def answer(server: Cluster, change: str, index: str, query: str, scan: str, unique: str = ""):
     """What a kept plan gives under a snapshot from before `change` and `index`."""
     exporter, reader = Session(server), Session(server)
     reader.run(TABLE)
@@ -22,7 +22,7 @@ def answer(server: Cluster, change: str, index: str, query: str, scan: str):
     snapshot = exporter.value("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_export_snapshot()")
     reader.run(f"UPDATE t SET {change} WHERE id = 50; DROP INDEX t_old")
     assert reader.counter("n_tup_warm_upd") == 1
-    reader.run(f"CREATE INDEX t_new ON t {index}")
+    reader.run(f"CREATE {unique} INDEX t_new ON t {index}")
     other = "bitmapscan" if scan == "index" else "indexscan"
     # The planner takes the index only while its own snapshot is newer.
     reader.run(f"SET enable_seqscan = off; SET enable_{other} = off; PREPARE q AS {query}")
@@ -77,3 +77,11 @@ def test_a_bitmap_keeps_to_its_predicate(start: Start, kind: str, rows) -> None:
     index = f"USING {kind} ((val::int)) WHERE a > 0"
     query = "SELECT id FROM t WHERE a > 0 AND val::int = 50"
     assert answer(start(), "val = '5000'", index, query, "bitmap") == rows
+
+
+@pytest.mark.parametrize("scan", ["index", "bitmap"])
+def test_a_row_enters_a_unique_index_whose_predicate_is_unsteady(start: Start, scan: str) -> None:
+    predicate = "initcap(val) = 'Live'"
+    server, index = start(), f"(id) WHERE {predicate}"
+    query = f"SELECT id FROM t WHERE id = 50 AND {predicate}"
+    assert answer(server, "val = 'live'", index, query, scan, "UNIQUE") is FAILS

@@ -83,7 +83,7 @@ def test_a_predicate_that_follows_a_setting(server) -> None:
     assert on_both(server, scenario) == ["23505", []]
 
 
-def test_a_check_of_such_a_predicate_waits_before_it_has_an_entry(server) -> None:
+def test_a_check_waits_for_a_late_rival_before_it_has_an_entry(start: Start) -> None:
     def scenario(connect, method):
         holder, row = connect(), """INSERT INTO t VALUES ({}, 10, '"long enough"')"""
         holder.run(
@@ -92,12 +92,41 @@ def test_a_check_of_such_a_predicate_waits_before_it_has_an_entry(server) -> Non
             "INSERT INTO t VALUES (1, 20, '1'); UPDATE t SET k = 21"
         )
         assert holder.counter("n_tup_warm_upd") == (method == "warm")
-        holder.run(f"BEGIN; {row.format(2)}")
-        waiter = begin(connect(), row.format(3), holder)
+        session = connect()
+        pid = session.value("SELECT pg_backend_pid()")
+        holder.run("SELECT pg_advisory_lock(4242)")
+        # Heap has no pause point, and is held up before it has stored the row.
+        pause = "SET warm.test_point = unique_after_rivals; SET warm.test_action = wait"
+        session.run(pause)
+        wait = "SELECT pg_advisory_xact_lock_shared(4242);" * (method == "heap")
+        waiter = begin(session, wait + row.format(3), holder)
+        assert not waiter.done()
+        holder.run(f"BEGIN; {row.format(2)}; SELECT pg_advisory_unlock(4242)")
+        server.wait_for(f"SELECT wait_event = 'transactionid' FROM pg_stat_get_activity({pid})")
         again = outcome(holder, f"DELETE FROM t WHERE id = 2; {row.format(4)}; COMMIT")
         return again, waiter.result()
 
+    server = start()
     assert on_both(server, scenario) == ([], "23505")
+
+
+def test_a_stale_entry_that_a_rebuild_has_made(server) -> None:
+    def scenario(connect, method):
+        session, old = connect(), connect()
+        session.run(
+            "DROP CAST IF EXISTS (int AS text); CREATE TABLE t (id int, k int);"
+            "CREATE INDEX t_k ON t (k); INSERT INTO t VALUES (1, 1)"
+        )
+        old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+        session.run("UPDATE t SET k = 2")
+        session.run("CREATE UNIQUE INDEX t_v ON t (('v' || k))")
+        session.run("REINDEX INDEX t_v")
+        old.run("COMMIT")
+        session.run(f"{DISTRUST}; SET enable_seqscan = off; SET enable_bitmapscan = off")
+        found = session.run("SELECT id, k FROM t WHERE 'v' || k > ''")
+        return found, outcome(session, "INSERT INTO t VALUES (2, 1) RETURNING id")
+
+    assert on_both(server, scenario) == ([(1, 2)], [(2,)])
 
 
 def test_a_null_key_looks_at_no_other_row(start: Start) -> None:

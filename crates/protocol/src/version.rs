@@ -22,15 +22,6 @@ pub enum Fate {
     Dead,
 }
 
-impl Fate {
-    /// Every valid index has taken it. One that is being deleted may have gone
-    /// before its transaction built the index.
-    #[inline]
-    pub fn is_live(self) -> bool {
-        self == Self::Live
-    }
-}
-
 /// The newest transaction whose deletions a change takes from a standby's
 /// snapshots. Replay cancels the queries that still need them.
 #[derive(Clone, Copy, Debug, Default, Hash)]

@@ -40,15 +40,16 @@ struct Index<'a> {
 
 impl Index<'_> {
     fn takes(&self, row: Row<'_>, scratch: &Scratch) -> bool {
-        let ask = |maker: &EntryMaker<'_>| maker.attempt(|| maker.admits(row, scratch));
+        let ask = |maker: &EntryMaker<'_>| maker.attempt(false, || maker.admits(row, scratch));
         !self.facts.is_partial || self.maker.as_ref().and_then(ask).unwrap_or(true)
     }
 
     /// Whether the old row has an entry, the new one has, and their keys are the same. `None` if
     /// nothing changes.
     fn change(&self, old: Row<'_>, new: Row<'_>, scratch: &Scratch) -> Option<[bool; 3]> {
-        let entries = (self.maker.as_ref())
-            .and_then(|maker| maker.attempt(|| [old, new].map(|row| maker.given(row, scratch))));
+        let entries = (self.maker.as_ref()).and_then(|maker| {
+            maker.attempt(false, || [old, new].map(|row| maker.given(row, scratch)))
+        });
         let has_same_key = |old: &Values<'_>, new: &Values<'_>| {
             (0..self.facts.key_count()).all(|at| identical(old.get(at), new.get(at), usize::MAX))
         };

@@ -62,8 +62,8 @@ pub trait Write {
 
 /// What a uniqueness check needs. No buffer may be locked.
 pub trait Unique {
-    /// The roots that a check of `entry` is likely to meet.
-    fn rivals(&self, row: RowEntries<'_>, entry: &Values<'_>) -> Vec<Tid>;
+    /// The roots that a check of `entry` is likely to meet, and whether they are sure to be all.
+    fn rivals(&self, row: RowEntries<'_>, entry: &Values<'_>) -> (Vec<Tid>, bool);
 
     /// Deletes the row's entry with a key equal to that of `entry`, if it is in the way
     /// and stale. False if it stays in the way.

@@ -128,7 +128,7 @@ impl Unique for Btree {
     }
 
     /// The roots with a key equal to that of `entry`, on the first leaf that may have any.
-    fn rivals(&self, row: RowEntries<'_>, entry: &Values<'_>) -> Vec<Tid> {
+    fn rivals(&self, row: RowEntries<'_>, entry: &Values<'_>) -> (Vec<Tid>, bool) {
         let (maker, scratch) = (row.maker, row.scratch);
         let lowest = Tid {
             block: 0,
@@ -136,11 +136,14 @@ impl Unique for Btree {
         };
         let key = maker.rel.form_key(entry, lowest, scratch);
         with_leaf_for(row, key, |leaf, place| {
-            (place.offset..)
-                .map_while(|offset| leaf.page().item(offset))
-                .take_while(|item| maker.equal_keys(&maker.stored(item.key), entry, scratch))
-                .flat_map(|item| item.tids())
-                .collect()
+            let (page, mut roots) = (leaf.page(), Vec::new());
+            for item in (place.offset..).map_while(|offset| page.item(offset)) {
+                if !maker.equal_keys(&maker.stored(item.key), entry, scratch) {
+                    return (roots, true);
+                }
+                roots.extend(item.tids());
+            }
+            (roots, page.next().is_none())
         })
     }
 }

@@ -88,7 +88,7 @@ impl<'a> Superseded<'a> {
                 let compare = |_: &_, own: &[Values<'_>], scratch: &_| {
                     own.iter().any(|own| maker.equal_keys(own, entry, scratch))
                 };
-                examiner.with_entries_of(tid.block, *later, false, HeldLocks::None, compare)
+                examiner.with_entries_of(tid.block, *later, None, HeldLocks::None, compare)
                     == Some(true)
             };
             if !later.iter().any(has_equal_key)
@@ -100,7 +100,7 @@ impl<'a> Superseded<'a> {
         let add_all = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
             own.iter().for_each(|entry| add(maker, entry, scratch))
         };
-        examiner().with_entries_of(tid.block, version, false, HeldLocks::None, add_all);
+        examiner().with_entries_of(tid.block, version, None, HeldLocks::None, add_all);
     }
 
     /// The version at `tid` and those after it, without the dead.

@@ -40,7 +40,8 @@ pub fn is_too_new(index: OpenIndex<'_>, snapshot: Snapshot<'_>) -> bool {
         unsettled_blocks(index.table).any(|block| {
             let page = index.table.pin(block);
             let chains = superseded_but_seen(index.table, &page, snapshot);
-            let is_rechecked = page.peek_note().meets(index.facts.mask);
+            let is_rechecked =
+                page.peek_note().meets(index.facts.mask) && !index.facts.doubts_predicate;
             chains.iter().any(|chain| {
                 let mut later = chain.later.iter();
                 !later.all(|&later| is_served(&mut examiners, chain, later, is_rechecked))
@@ -62,8 +63,8 @@ fn is_served(
     if facts.columns.iter().all(is_unchanged) {
         return true;
     }
-    let verdict = first.with_entries_of(block, seen, false, HeldLocks::None, |maker, own, _| {
-        second.with_entries_of(block, later, false, HeldLocks::None, |_, other, scratch| {
+    let verdict = first.with_entries_of(block, seen, None, HeldLocks::None, |maker, own, _| {
+        second.with_entries_of(block, later, None, HeldLocks::None, |_, other, scratch| {
             let is_found = |own: &Values<'_>| {
                 // Of equal keys, the recheck could not tell which is which.
                 match other

@@ -53,7 +53,7 @@ fn skipped_partial_indexes(change: &Change<'_>, plan: &Plan<'_>) -> usize {
     let takes_row = |facts: &IndexFacts| {
         let open = Open::unlocked(facts.oid)?;
         let maker = EntryMaker::new(change.facts.join(change.table, open.rel(), facts));
-        maker.attempt(|| maker.admits(change.new, change.scratch))
+        maker.attempt(true, || maker.admits(change.new, change.scratch))
     };
     (change.facts.indexes.iter())
         .filter(|index| index.is_ready && index.is_partial && index.code.is_repeatable)

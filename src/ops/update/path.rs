@@ -169,7 +169,9 @@ impl<'a> Change<'a> {
         };
         let entry = |row, may_raise: bool| match may_raise {
             true => Ok(form(row)),
-            false => maker.attempt(|| form(row)).ok_or(Refusal::UnsteadyCode),
+            false => maker
+                .attempt(true, || form(row))
+                .ok_or(Refusal::UnsteadyCode),
         };
         let new = entry(self.new, facts.code.cannot_fail || !follows_a_write)?;
         // Heap does not look at the old row, on which code that has changed may fail.

@@ -133,12 +133,12 @@ impl vacuum::Index for Fingerprinter<'_> {
             found(hashing.of_word(value.word()?));
             return Some(1);
         }
-        let (version, is_live) = (member.version, member.fate.is_live());
+        let (version, fate) = (member.version, Some(member.fate));
         let add_all = |_: &_, own: &[Values<'_>], scratch: &_| {
             (own.iter()).for_each(|entry| found(hashing.of_entry(entry, scratch)));
             own.len()
         };
-        (self.examiner).with_entries_of(block, version, is_live, HeldLocks::None, add_all)
+        (self.examiner).with_entries_of(block, version, fate, HeldLocks::None, add_all)
     }
 
     #[inline]

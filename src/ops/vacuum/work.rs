@@ -191,7 +191,7 @@ impl Work<'_> {
     /// Sweeps the `named` indexes while workers take the others. False if it has done nothing.
     fn sweep_in_parallel(&mut self, round: &mut Round, named: &[usize]) -> bool {
         let indexes: Vec<_> = self.targets.iter().map(|target| target.index).collect();
-        // A user's code is tried in a subtransaction, which parallel mode forbids.
+        // A user's code is tried in a subtransaction, which parallel mode forbids before 17.
         if named.len() == indexes.len()
             || testing::is_disabled("parallel_vacuum")
             || named.iter().any(|&at| !indexes[at].facts.code.is_built_in)

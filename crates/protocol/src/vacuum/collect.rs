@@ -37,6 +37,9 @@ impl<H: Host> Round<H> {
             return;
         }
         self.notes = self.notes.union(note);
+        // A release must leave no contest, and an unfinished split may show an entry twice for good.
+        let may_shorten = self.links.is_some_and(|links| links.are_possible())
+            && !H::is_disabled("short_fingerprints");
         let (page, mut wanted) = (&mut self.pages[number], Vec::new());
         page.may_lose_root = chains().any(|chain| chain[0].fate == Fate::Inserting);
         for (index, needed) in indexes.zip(&mut self.needed) {
@@ -44,7 +47,7 @@ impl<H: Host> Round<H> {
                 needed.begin_page(number);
                 for chain in chains() {
                     let (keys, is_plain) = keys_of::<H, I>(index, block, chain, &mut wanted);
-                    needed.push(keys, !H::is_disabled("short_fingerprints"));
+                    needed.push(keys, may_shorten);
                     page.is_settled &= is_plain;
                 }
             }

@@ -48,6 +48,11 @@ impl<H: Host> Links<H> {
         })
     }
 
+    /// False if the table is being released.
+    pub(super) fn are_possible(&self) -> bool {
+        self.stamps.is_some()
+    }
+
     #[inline]
     fn may_be_on(&self, page: &Remembered) -> bool {
         (self.stamps.as_ref()).is_some_and(|stamps| {
