@@ -159,7 +159,9 @@ def test_the_installer_need_not_stay_a_superuser(server: Cluster) -> None:
 def test_no_extension_in_a_temporary_schema(server: Cluster) -> None:
     session = database(server, "")
     session.run("DROP EXTENSION warm_am; SET search_path = pg_temp; CREATE TABLE first ()")
-    with pytest.raises(errors.FeatureNotSupported, match="temporary schema"):
+    # The latest minor releases refuse that themselves.
+    with pytest.raises((errors.FeatureNotSupported, errors.ReservedName), match="temp"):
         session.run("CREATE EXTENSION warm_am")
-    with pytest.raises(errors.UndefinedFunction):  # The server finds no function there.
+    # The others find no function there.
+    with pytest.raises((errors.UndefinedFunction, errors.ReservedName)):
         session.run("CREATE EXTENSION warm_am VERSION '0.2.0'")

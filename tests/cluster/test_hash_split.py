@@ -31,7 +31,7 @@ def session(start: Start, watch: Watch, request: pytest.FixtureRequest) -> Sessi
     session = Session(primary)
     session.run(
         "CREATE TABLE t (id int, h int) USING warm WITH (fillfactor = 10);"
-        f"INSERT INTO t SELECT n, n FROM generate_series(1, {ROWS}) n;"
+        f"INSERT INTO t SELECT n, n FROM generate_series(1, {ROWS}) n; ANALYZE t;"
         f"CREATE INDEX t_h ON t USING hash (h); UPDATE t SET h = id + {ROWS} WHERE id % 4 = 0"
     )
     assert session.stale_entries() > 0
@@ -49,6 +49,7 @@ def session(start: Start, watch: Watch, request: pytest.FixtureRequest) -> Sessi
 
 def test_a_release_during_the_split(session: Session) -> None:
     session.run("CALL warm_release('t', '1 second')")
+    session.run("BEGIN")
     force(session, "Index Scan")
     assert "Index Scan" in session.plan(FOUND)
     assert session.run(FOUND) == [(n, n + ROWS * (n % 4 == 0)) for n in range(1, ROWS + 1)]

@@ -6,7 +6,6 @@ import pytest
 from both import on_both, outcome
 from client import Session
 from conftest import Start, Watch
-from oracle import force
 
 # The first asks for more memory than the server gives at once, and the second knows no such kind.
 PADDED = ("pg_catalog.bpchar('x', n, true)", 2_000_000_000, 20, 30)
@@ -47,8 +46,9 @@ def test_a_conflict_with_recovery_leaves_the_session_alive(start: Start, watch: 
     standby.follow(primary)
     standby.start({"max_standby_streaming_delay": 0})
     reader = Session(standby)
-    force(reader, "Index Scan")
     scan = f"SELECT sum(id) FROM t WHERE {key} > '' AND n > 0"
+    reader.run("SET enable_seqscan = off; SET enable_bitmapscan = off")
+    assert "Index Scan" in reader.plan(scan.replace("n > 0", "true"))
     for _ in range(5):
         with ThreadPoolExecutor() as pool:
             query = f"SELECT sum(({scan})) FROM generate_series(1, 200000) n"
