@@ -45,7 +45,7 @@ TABLE = [
     "SELECT count(*) FROM t",
 ]
 FILES = """SELECT CASE WHEN relname !~ '^pg_toast' THEN relname
-    WHEN relkind = 'i' THEN 'toast_index'
+                       WHEN relkind = 'i' THEN 'toast_index'
                        ELSE 'toast' END, pg_relation_filepath(oid)
            FROM pg_class, (SELECT ARRAY[oid, reltoastrelid] FROM pg_class
                            WHERE oid = 't'::regclass) tables(oids)
@@ -265,8 +265,9 @@ def key_spelled_otherwise(v: Victim) -> None:
     leaf.flip("B", leaf.start(1) + 9, 0x80)
 
 
-@case("stray bytes")
+@case("stray bytes", since=19)
 def padding_changed(v: Victim) -> None:
+    """Whether pg_amcheck notices depends on the minor release: 16.14 does not."""
     leaf = v.page("t_n", 1)
     leaf.flip("B", leaf.start(1) + 15, 1)
 
