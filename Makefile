@@ -14,7 +14,7 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
 	bench-shapes bench-instructions bench-optimisations bench-report dev test-dev test-upgrade \
-	test-valgrind
+	test-valgrind bench-search
 
 all:
 	@scripts/build.sh
@@ -48,6 +48,9 @@ bench-instructions:
 
 bench-optimisations:
 	@scripts/with-valgrind.sh scripts/with-server.sh switches python3 -m bench.optimisations $(ARGS)
+
+bench-search:
+	@scripts/with-valgrind.sh $(RELEASE_BUILD) python3 -m bench.search $(ARGS)
 
 bench-report:
 	@scripts/bench-report.sh $(ARGS)

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from bench.instructions import callgrind
 from bench.optimisations.workloads import Workload
 from bench.server import Server, held_snapshot
-from harness.cluster import Cluster, ClusterError
+from harness.cluster import ClusterError
 from harness.session import Session
 
 _READS = "heap_blks_read + idx_blks_read"
@@ -24,24 +24,12 @@ def _counters(session: Session) -> dict[str, int]:
     return session.integers(_COUNTERS, "FROM pg_statio_user_tables")
 
 
-def _start_counting(cluster: Cluster, session: Session, pid: int) -> None:
-    """Valgrind hears vgdb only while the backend is running."""
-    args = ("--max-invoke-ms=0", f"--pid={pid}", "instrumentation", "on")
-    with cluster.logfile.open("a") as log, cluster.popen("vgdb", *args, stderr=log) as vgdb:
-        while vgdb.poll() is None:
-            session.run("SELECT")
-    if vgdb.returncode:
-        raise ClusterError(f"vgdb failed:\n{cluster.log()[-2000:]}")
-
-
 def measure(server: Server, workload: Workload, disabled: str) -> dict[str, int]:
     """The server is new, since shared memory would remember another run's entries and tuning."""
     cluster, launcher = server.cluster, []
     if workload.counts_instructions:
         # Workers must be as slow as their leader, or they would take more than their share.
-        at_start = f"--instr-atstart={'yes' if workload.has_workers else 'no'}"
-        launcher = [*callgrind.command(cluster.root / "callgrind.%p"), at_start]
-        launcher.append("--trace-children=yes")  # Or vgdb would not find a backend.
+        launcher = callgrind.launcher(cluster, counts_all=workload.has_workers)
     server.use(workload.profile)
     with (
         server.copy_of(server.load(workload.load)) as dbname,
@@ -52,17 +40,17 @@ def measure(server: Server, workload: Workload, disabled: str) -> dict[str, int]
         if not session.run("LOAD 'warm_am'; SELECT 1 FROM pg_settings WHERE name ~ 'test_disable'"):
             raise ClusterError("this build has no switches: use `make bench-optimisations`")
         session.run(workload.warm_up)
-        pid, before = session.value("SELECT pg_backend_pid()"), _counters(session)
+
+        def work() -> None:
+            if isinstance(workload.counted, str):
+                session.run(workload.counted)
+            else:
+                workload.counted(session, cluster, dbname)
+
+        before, instructions = _counters(session), {}
         if launcher:
-            _start_counting(cluster, session, pid)
-        session.run(callgrind.MARK)
-        if isinstance(workload.counted, str):
-            session.run(workload.counted)
+            instructions["instructions"], _ = callgrind.Counted(cluster, session).count(work)
         else:
-            workload.counted(session, cluster, dbname)
-        session.run(callgrind.MARK)
+            work()
         counts = {name: value - before[name] for name, value in _counters(session).items()}
-        counts["bytes"] = session.value(_SIZE)
-    if launcher:
-        counts["instructions"] = callgrind.total(cluster.root / f"callgrind.{pid}.2", cluster.log())
-    return counts
+        return {**counts, "bytes": session.value(_SIZE), **instructions}

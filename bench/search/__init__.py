@@ -1,0 +1,1 @@
+"""A seeded search for the tables, states and statements on which warm costs more than heap."""
