@@ -38,7 +38,7 @@ OPTIMISATIONS = {
     ),
     "word_fingerprints": ("VACUUM reads a one-word key in place", "vacuum-2"),
     "unique_cleanup": ("A unique check deletes the stale entries that it meets", "token"),
-    "key_glance": ("Scans compare a one-column key in place", "ordered-index ordered-index-only"),
+    "key_glance": ("Scans compare a plain key in place", "ordered-index ordered-index-only"),
     "key_first": ("They do so before looking for the note", "ordered-index index-scans"),
     "remembered_note": ("Scans remember the last page's note", "ordered-index unvacuumed-ordered"),
     "scan_workspace": ("Scans reuse one workspace", "lookups misses"),

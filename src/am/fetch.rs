@@ -56,7 +56,7 @@ pub unsafe fn attach(raw: IndexScanDesc) {
         let (table, scan) = (fetch.table(), IndexScan::from_raw(raw));
         if fetch.scan().is_some() {
             if fetch.restart() {
-                guarded(|| fetch.clean_up(table, scan));
+                guarded(|| fetch.clean_up(table, scan, false));
             }
             return;
         }

@@ -8,6 +8,7 @@ use crate::ops::scan::{Fetch, bitmap};
 use crate::ops::{cache, unique};
 use crate::pg::{Bitmap, IndexScan, Open, Rel, ServerTid, Values, guarded, index_row};
 use pgrx::pg_guard;
+use pgrx::pg_sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE;
 use pgrx::pg_sys::{
     self, IndexAmRoutine, IndexInfo, IndexScanDesc, Relation, ScanDirection, ScanKey,
 };
@@ -66,7 +67,10 @@ unsafe extern "C-unwind" fn get_tuple(scan: IndexScanDesc, direction: ScanDirect
                 next.inspect(|tid| ((*scan).xs_heaptid, (*scan).xs_recheck) = (tid.raw(), true));
                 return next.is_some();
             }
-            is_checked = (*scan).xs_want_itup && fetch.replayed.is_some();
+            // The planner only wants an estimate, and gives up by itself among dead rows.
+            is_checked = (*scan).xs_want_itup
+                && fetch.replayed.is_some()
+                && (*(*scan).xs_snapshot).snapshot_type != SNAPSHOT_NON_VACUUMABLE;
         }
         let check = || {
             Fetch::from_raw((*scan).xs_heapfetch).ask_about(scan, |entry| {

@@ -2,7 +2,7 @@
 
 use super::{Kind, Likeness, Matching, Refusal};
 use crate::catalog::{Definition, Restriction, restriction, suspension};
-use crate::pg::{KeyColumn, Lent, Pool, Program, Rel, RowReader, Scratch, Storage, Values};
+use crate::pg::{Lent, PlainKey, Pool, Program, Rel, RowReader, Scratch, Storage, Values};
 use crate::signals::{self, Signals};
 use crate::stats::{Counter, Counters};
 use pgrx::pg_sys::Oid;
@@ -51,9 +51,9 @@ pub struct IndexFacts {
     pub chains_may_vary: bool,
     /// The bits of a note that name it: none unless it may *hold* stale entries.
     pub mask: Mask,
-    /// The table column that an entry begins with, if that is the whole key and
-    /// every row is indexed.
-    pub sole_key: Option<KeyColumn>,
+    /// The table columns that an entry begins with, if they are the whole key and every row is
+    /// indexed.
+    pub plain_key: PlainKey,
     pub programs: Pool<Program>,
     pub counters: Counters,
     /// A leaf or a hash code, and how often the latest scans have met stale entries there.
@@ -117,15 +117,13 @@ impl IndexFacts {
         let definition = Definition::read(table, rel);
         let upkeep = (kind.writer().is_some(), kind.stale().is_some());
         let (refusal, chains_may_vary, mask) = eligibility(&definition, upkeep);
-        let is_plain = kind.stores_given
-            && definition.code.is_absent
-            && definition.key_count() == 1
-            && definition.given_storages[0].len == definition.stored_storages[0].len;
-        let sole_key = definition.sources[0].filter(|_| is_plain);
+        let is_plain = kind.stores_given && definition.code.is_absent;
+        let sources = definition.sources[..definition.key_count()].iter();
+        let key = Vec::from_iter(sources.flatten().copied().filter(|_| is_plain));
         let matching =
             |at| (kind.equality).map_or(Matching::Bytes, |it| it.matching(&definition, rel, at));
         Self {
-            sole_key: sole_key.map(|column| KeyColumn::of(table, column)),
+            plain_key: PlainKey::of(table, rel, &key),
             kind,
             matching: (0..definition.key_count()).map(matching).collect(),
             refusal,

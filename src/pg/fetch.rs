@@ -3,7 +3,7 @@
 use super::heap::heap;
 use super::unguarded::bare;
 use super::{
-    Borrowed, IndexScan, KeyColumn, Pinned, Rel, Row, ScanState, Scanned, ServerTid, Snapshot,
+    Borrowed, IndexScan, Pinned, PlainKey, Rel, Row, ScanState, Scanned, ServerTid, Snapshot,
     Storage, TableSlot, VisibilityMap, clear_slot, drop_with, in_context_of,
 };
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -357,11 +357,11 @@ impl<'a, T> Fetch<'a, T, Answered> {
         unsafe { Row::from_slot(self.whole().call.slot, storages) }
     }
 
-    /// Whether a version was found, and the values of `entry` begin with that `column` of it.
+    /// Whether a version was found, and the values of `entry` begin with that `key` of it.
     #[inline]
-    pub fn has_key(&self, column: KeyColumn, entry: &[u8]) -> bool {
+    pub fn has_key(&self, key: &PlainKey, entry: &[u8]) -> bool {
         // SAFETY: heap has fetched it into the slot.
-        self.is_found() && unsafe { column.starts(self.whole().call.slot, entry) }
+        self.is_found() && unsafe { key.starts(self.whole().call.slot, entry) }
     }
 
     /// Moves on to the chain's next version that the snapshot sees, and says whether there is one.

@@ -84,29 +84,68 @@ unsafe fn column_of<'a>(
     }
 }
 
-/// A column that can be compared with index entries byte for byte.
+/// A btree's key, if it can be compared with a row byte for byte: one column, or a few of fixed
+/// length. It is copied for each scan.
+#[derive(Clone, Copy, Default)]
+pub struct PlainKey([Option<KeyColumn>; 3]);
+
+impl PlainKey {
+    /// For an `index` whose entries begin with these `columns` of `table`.
+    pub fn of(table: Rel<'_>, index: Rel<'_>, columns: &[Column]) -> Self {
+        let of_column = |(at, &column): (Column, &Column)| {
+            let is_copy = table.storage(column).len == index.storage(at).len;
+            let in_entry = index.fixed_place(at).map(|place| place.start);
+            Some(KeyColumn {
+                column,
+                storage: Some(table.storage(column)).filter(|_| is_copy)?,
+                place: table.fixed_place(column),
+                in_entry: in_entry.or((columns.len() == 1).then_some(0))?,
+            })
+        };
+        let all: Option<Vec<_>> = (1..).zip(columns).map(of_column).collect();
+        let all = all.filter(|all| all.len() <= 3).unwrap_or_default();
+        Self(std::array::from_fn(|at| all.get(at).copied()))
+    }
+
+    /// The first of its columns; `None` if the key is not plain.
+    #[inline]
+    pub fn first(&self) -> Option<Column> {
+        self.0[0].map(|key| key.column)
+    }
+
+    /// Whether the values of an `entry` without nulls begin with this key of the row in `slot`.
+    ///
+    /// # Safety
+    /// As for [`KeyColumn::starts`].
+    #[inline]
+    pub(super) unsafe fn starts(&self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
+        // SAFETY: the caller's promise.
+        let matches = |key: KeyColumn| unsafe {
+            (entry.get(key.in_entry.into()..)).is_some_and(|rest| key.starts(slot, rest))
+        };
+        match &self.0 {
+            // SAFETY: the same.
+            [Some(only), None, _] => unsafe { only.starts(slot, entry) },
+            all => all[0].is_some() && all.iter().flatten().copied().all(matches),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
-pub struct KeyColumn {
-    pub column: Column,
+struct KeyColumn {
+    column: Column,
     storage: Storage,
     place: Option<FixedPlace>,
+    in_entry: u16,
 }
 
 impl KeyColumn {
-    pub fn of(table: Rel<'_>, column: Column) -> Self {
-        Self {
-            column,
-            storage: table.storage(column),
-            place: table.fixed_place(column),
-        }
-    }
-
     /// Whether the values of an `entry` begin with this column of the row in `slot`.
     ///
     /// # Safety
     /// Heap must have fetched a version of the column's table into `slot`.
-    #[inline]
-    pub(super) unsafe fn starts(self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
+    #[inline(always)]
+    unsafe fn starts(self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
         // SAFETY: such a slot points at the version, and keeps its page pinned.
         unsafe {
             let tuple = &*(*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple;

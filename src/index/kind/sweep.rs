@@ -19,6 +19,11 @@ pub trait Deleter {
 
     /// Returns how many went. No buffer may be locked.
     fn run(&mut self, index: OpenIndex<'_>) -> usize;
+
+    /// The same at a rescan, when more may follow.
+    fn between_scans(&mut self, index: OpenIndex<'_>) -> usize {
+        self.run(index)
+    }
 }
 
 /// A bulk deletion of such a kind may be given the result of the one before. Any other may take that

@@ -98,12 +98,12 @@ impl Answer<'_> {
         if mask.is_empty() {
             return Some(self.is_found());
         }
-        // Nearly every recheck succeeds, and a key of one column shows that sooner than a
+        // Nearly every recheck succeeds, and a plain key shows that sooner than a
         // search finds the note.
         let compares_first = self.comparisons_first > 0 && !testing::is_disabled("key_first");
         if compares_first {
             self.comparisons_first -= 1;
-            if self.has_sole_key() {
+            if self.has_plain_key() {
                 return Some(true);
             }
         }
@@ -116,14 +116,14 @@ impl Answer<'_> {
         } else if self.watch.trusts(|| !self.is_wary) {
             return Some(self.is_found());
         }
-        (!compares_first && self.has_sole_key()).then_some(true)
+        (!compares_first && self.has_plain_key()).then_some(true)
     }
 
     #[inline(always)]
-    fn has_sole_key(&self) -> bool {
-        (self.sole_key.filter(|_| self.is_found())).is_some_and(|column| {
-            matches!(self.scanned(), Some(Scanned::Key(key, _))
-                if !key.has_nulls() && self.has_key(column, key.body()))
-        })
+    fn has_plain_key(&self) -> bool {
+        self.plain_key.first().is_some()
+            && self.is_found()
+            && matches!(self.scanned(), Some(Scanned::Key(key, _))
+                if !key.has_nulls() && self.has_key(&self.plain_key, key.body()))
     }
 }

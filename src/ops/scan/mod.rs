@@ -10,7 +10,7 @@ pub use fetching::{last_root, pin_again};
 use super::dead_count::Before;
 use super::{cache, unique};
 use crate::index::{Deleter, IndexFacts, TableFacts};
-use crate::pg::{IndexScan, KeyColumn, NoteReader, Rel, fetch, index_row};
+use crate::pg::{IndexScan, NoteReader, PlainKey, Rel, fetch, index_row};
 use crate::signals::Watch;
 use crate::testing;
 use hidden::{Detour, is_too_new};
@@ -24,12 +24,11 @@ pub type Answer<'a> = fetch::Fetch<'a, State, fetch::Answered>;
 pub struct State {
     /// The bits of a note that call for a closer look.
     mask: Mask,
-    /// The index's key, if it is one plain column.
-    sole_key: Option<KeyColumn>,
+    plain_key: PlainKey,
     /// Whether even an all-visible page needs a closer look, as on a standby or a detour.
     is_wary: bool,
     notes: NoteReader,
-    /// For so many more rows, comparing that key comes before looking for a note.
+    /// For so many more rows, comparing the key comes before looking for a note.
     comparisons_first: u8,
     /// Once VACUUM has overtaken the scan, the lack of a note means nothing.
     watch: Watch,
@@ -51,7 +50,7 @@ impl State {
     pub fn new(table: Rel<'_>) -> Self {
         Self {
             mask: Mask::ALL,
-            sole_key: None,
+            plain_key: PlainKey::default(),
             is_wary: unique::is_repeating(),
             notes: NoteReader::of(table),
             comparisons_first: 2,
@@ -67,7 +66,9 @@ impl State {
     #[inline]
     pub fn adopt(&mut self, table: &TableFacts, index: &IndexFacts, scan: IndexScan<'_>) {
         self.mask = index.mask;
-        self.sole_key = (index.sole_key).filter(|_| !testing::is_disabled("key_glance"));
+        if !testing::is_disabled("key_glance") {
+            self.plain_key = index.plain_key;
+        }
         // CLUSTER keeps VACUUM out, and must not be made to recheck by another table's
         // signal: it would lose the versions that are older than the index.
         if index.may_hold_stale() && scan.snapshot().kind() != SNAPSHOT_ANY {
@@ -101,11 +102,14 @@ impl State {
         self.cleanup.is_some()
     }
 
-    pub fn clean_up(&mut self, table: Rel<'_>, scan: IndexScan<'_>) {
+    pub fn clean_up(&mut self, table: Rel<'_>, scan: IndexScan<'_>, is_last: bool) {
         if let Some(cleanup) = self.cleanup.as_mut().filter(|cleanup| !cleanup.is_empty())
             && let Some(index) = cache::facts(table).open(table, scan.index())
         {
-            cleanup.run(index);
+            match is_last {
+                true => cleanup.run(index),
+                false => cleanup.between_scans(index),
+            };
         }
     }
 }
@@ -116,7 +120,7 @@ impl Fetch<'_> {
         if let Some(scan) = self.scan().filter(|_| self.cleanup.is_some()) {
             scan.snapshot().if_able_to_evaluate(|| {
                 self.unpin();
-                self.clean_up(table, scan);
+                self.clean_up(table, scan, true);
             });
         }
     }

@@ -28,10 +28,13 @@ pub fn is_plain_index(index: &IndexFacts) -> bool {
 }
 
 /// Whether an update is better made the ordinary way if it changes so many plain indexes of `all`.
+/// Any other is taken for skipped, and only a btree or hash index is known to be cheap to write.
 #[inline]
 pub fn gains_nothing(all: &[IndexFacts], rewritten: usize) -> bool {
     let too_many = TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten));
-    rewritten >= too_many && all.iter().all(is_plain_index) && !testing::is_disabled("no_gain")
+    rewritten >= too_many
+        && all.iter().all(IndexFacts::may_hold_stale)
+        && !testing::is_disabled("no_gain")
 }
 
 /// What would stop every update that changes an index's entry. Its pages are read if it is

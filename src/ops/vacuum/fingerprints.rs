@@ -100,7 +100,7 @@ impl<'a> Fingerprinter<'a> {
                 keeps_values,
             },
             word,
-            column: word.and(facts.sole_key).map(|key| key.column),
+            column: word.and(facts.plain_key.first()),
         }
     }
 

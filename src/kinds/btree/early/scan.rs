@@ -1,7 +1,7 @@
 //! When a scan deletes the stale entries that it has met.
 
 use super::Purge;
-use crate::index::{Deleter, IndexFacts, OpenIndex, Proof, Scanned};
+use crate::index::{Deleter, OpenIndex, Proof, Scanned};
 use crate::stats::Counter;
 use crate::testing;
 use warm_format::Tid;
@@ -11,6 +11,8 @@ use warm_format::Tid;
 pub struct Cleanup {
     purge: Purge,
     has_run: bool,
+    /// How many of the entries come from before the latest rescan.
+    earlier: usize,
 }
 
 impl Cleanup {
@@ -21,12 +23,19 @@ impl Cleanup {
 
     /// A poll meets the same few entries again and again, so those of earlier
     /// scans count too, while they are on one leaf.
-    fn is_due(&self, index: &IndexFacts) -> bool {
-        let Some(leaf) = self.purge.last_leaf() else {
-            return false;
-        };
+    fn delete_if_due(&mut self, index: OpenIndex<'_>, steps: usize) -> usize {
         let enough = if self.has_run { 0 } else { Self::WORTHWHILE };
-        index.count_steps(leaf, self.purge.len(), enough)
+        let is_due = |leaf| index.facts.count_steps(leaf, steps, enough);
+        if !self.purge.last_leaf().is_some_and(is_due) {
+            return 0;
+        }
+        (self.has_run, self.earlier) = (true, 0);
+        let removed = index.rel.if_writable(|| self.purge.run(index));
+        if removed.is_none() {
+            self.purge = Purge::default();
+        }
+        index.count_removed(Counter::RemovedByScan, removed.unwrap_or(0));
+        removed.unwrap_or(0)
     }
 }
 
@@ -39,8 +48,10 @@ impl Deleter for Cleanup {
         if testing::is_disabled("scan_deletion") {
             return;
         }
-        if self.purge.last_leaf() != Some(leaf) || self.purge.len() >= Self::MOST {
+        if self.purge.len() >= Self::MOST {
             self.run(index);
+        } else if self.purge.last_leaf() != Some(leaf) && self.purge.len() > self.earlier {
+            self.delete_if_due(index, self.purge.len() - self.earlier);
         }
         self.purge.push(leaf, key, root, proof);
     }
@@ -54,15 +65,14 @@ impl Deleter for Cleanup {
     }
 
     fn run(&mut self, index: OpenIndex<'_>) -> usize {
-        if !self.is_due(index.facts) {
-            return 0;
-        }
-        self.has_run = true;
-        let removed = index.rel.if_writable(|| self.purge.run(index));
-        if removed.is_none() {
-            self.purge = Purge::default();
-        }
-        index.count_removed(Counter::RemovedByScan, removed.unwrap_or(0));
+        self.delete_if_due(index, self.purge.len())
+    }
+
+    /// A join meets a leaf's entries one at a time. They are kept, to go in one record.
+    fn between_scans(&mut self, index: OpenIndex<'_>) -> usize {
+        let steps = self.purge.len() - self.earlier;
+        let removed = (steps > 0).then(|| self.delete_if_due(index, steps));
+        (self.has_run, self.earlier) = (false, self.purge.len());
         removed.unwrap_or(0)
     }
 }

@@ -1,0 +1,86 @@
+"""Work that once cost far more than on heap, by counts that do not depend on the machine."""
+
+import pytest
+from both import on_both
+from client import Session
+from conftest import Start, Watch
+from oracle import force
+
+
+def test_a_join_deletes_stale_entries_by_the_leaf(start: Start) -> None:
+    session = Session(start())
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, k int) USING warm WITH (fillfactor = 70);"
+        "INSERT INTO t SELECT n, 2 * n FROM generate_series(1, 10000) n; CREATE INDEX k ON t (k)"
+    )
+    session.run("UPDATE t SET k = k + 1 WHERE id % 7 = 0")
+    session.run("SELECT sum(k) FROM t")
+    stale = session.stale_entries()
+    assert stale == 10000 // 7
+    session.run("BEGIN")
+    force(session, "Index Scan")
+    join = """SELECT count(*) FROM generate_series(1, 10000) n,
+        LATERAL (SELECT id FROM t WHERE k = n * 6151 % 10000 * 2 + 2 OFFSET 0) t"""
+    before = session.value("SELECT pg_current_wal_insert_lsn()")
+    assert session.value(join) == 10000 - stale
+    # A record takes some 50 bytes, and each entry in it two.
+    assert session.value("SELECT pg_current_wal_insert_lsn() - %s", before) < 10 * stale
+    assert session.stale_entries() == 0
+
+
+def test_a_standbys_planner_gives_up_among_dead_rows(start: Start, watch: Watch) -> None:
+    primary = start()
+    for method in ("heap", "warm"):
+        primary.psql(
+            f"CREATE TABLE {method} (id int PRIMARY KEY, pad char(400) DEFAULT '') USING {method};"
+            f"INSERT INTO {method} SELECT generate_series(1, 20000); VACUUM ANALYZE {method};"
+            f"DELETE FROM {method} WHERE id <= 15000; SELECT count(pad) FROM {method}"
+        )
+    reader = Session(watch(primary.standby()))
+
+    def buffers(table: str) -> int:
+        explain = f"EXPLAIN (BUFFERS, FORMAT JSON) SELECT FROM {table} WHERE id > 10"
+        planning = reader.value(f"{explain}; {explain}")[0]["Planning"]
+        return planning["Shared Hit Blocks"] + planning["Shared Read Blocks"]
+
+    assert 100 < buffers("warm") <= 1.1 * buffers("heap")
+
+
+@pytest.mark.parametrize("sixth", ["(f) WHERE id > 0", "((f + 1))"])
+def test_an_update_of_every_index_is_ordinary(start: Start, sixth: str) -> None:
+    session = Session(start())
+    session.run(
+        "CREATE TABLE t (id int, a int, b int, c int, d int, e int, f int) USING warm;"
+        + "".join(f"CREATE INDEX ON t ({column});" for column in "abcde")
+        + f"CREATE INDEX ON t {sixth}; INSERT INTO t VALUES (1, 0, 0, 0, 0, 0, 0)"
+    )
+    session.run("UPDATE t SET (a, b, c, d, e, f) = (1, 1, 1, 1, 1, 1)")
+    session.run("UPDATE t SET (a, b, c, f) = (2, 2, 2, 2)")
+    assert [session.counter(name) for name in ("n_ordinary_no_gain", "n_tup_warm_upd")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "key", ["b, i", "i, b", "s, b, u", "f, s, b", "u, f, i", "i, n", "x, i", "i, x", "f, s, i, b"]
+)
+def test_a_key_of_several_columns_is_compared_in_each(start: Start, key: str) -> None:
+    def scenario(connect, method):
+        session, found = connect(), []
+        session.run(
+            "CREATE TABLE t (id int, f bool, s smallint, b bigint, u uuid, n name, x text, i int)"
+            f" WITH (fillfactor = 10); CREATE INDEX ON t ({key}) INCLUDE (id);"
+            "INSERT INTO t SELECT g, false, g, g, md5('')::uuid, 'n', 'x', g"
+            " FROM generate_series(1, 20) g"
+        )
+        changes = {"f": "true", "s": "s + 256", "b": "b + (1::bigint << 40)", "i": "i + 65536"}
+        changes |= {"u": "md5('a')::uuid", "n": "'m'", "x": "'y'"}
+        for column in key.split(", "):
+            for value in (changes[column], "NULL"):
+                session.run(f"BEGIN; UPDATE t SET {column} = {value} WHERE id % 2 = 0")
+                force(session, "Index Scan")
+                found.append(session.run(f"SELECT * FROM t ORDER BY {key}, id"))
+                assert "Index Scan" in session.plan(f"SELECT * FROM t ORDER BY {key}, id")
+                session.run("ROLLBACK")
+        assert method == "heap" or session.counter("n_tup_warm_upd") >= 10 * len(found)
+        return found
+
+    assert {len(rows) for rows in on_both(start(), scenario)} == {20}
