@@ -43,6 +43,8 @@ OPTIMISATIONS = {
     "remembered_note": ("Scans remember the last page's note", "ordered-index unvacuumed-ordered"),
     "scan_workspace": ("Scans reuse one workspace", "lookups misses"),
     "scan_patience": ("Scans stop examining entries that are still needed", "held-snapshot"),
+    "unseen_chains": ("Scans walk a chain without a visible version once", "busy-row"),
+    "short_buckets": ("An update is ordinary if its hash bucket is long", "few-hashes"),
     "bitmap_sources": ("Bitmaps of unchanged indexes need no recheck", "other-bitmap"),
     "scan_deletion": ("Scans delete the stale entries that they meet", "queue index-scans"),
     "tallies": ("Autovacuum counts each stale entry once", "autovacuum"),

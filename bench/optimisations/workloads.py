@@ -196,6 +196,19 @@ def workloads(scale: float) -> dict[str, Workload]:
             by_balance,
             warm_up=by_balance.replace(">=", "<"),
         ),
+        "busy-row": Workload(
+            "Polls for a row that changed many times under an old snapshot",
+            counters(1, 0).script(Variant.WARM),
+            loop("PERFORM id FROM counters ORDER BY n LIMIT 1", 1, 5),
+            warm_up=f"{only('indexscan')} {loop('UPDATE counters SET n = n + 1', 1, rows // 10)}",
+            holds_snapshot=True,
+        ),
+        "few-hashes": _steady(
+            "Updates under a hash index with two values",
+            replace(counters(rows, 0, start="i % 2"), changed=("USING hash (n)",)),
+            "UPDATE counters SET n = 1 - n WHERE id = target",
+            rows // 100,
+        ),
         "token": _steady("A unique key passes from row to row", holders, hand_over, rows // 20),
         "vacuum-small": Workload(
             "VACUUM of a small table, after a fifth changed", changed, "VACUUM pgbench_accounts"

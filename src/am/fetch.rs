@@ -98,6 +98,8 @@ pub unsafe extern "C-unwind" fn tuple(
         question.remember_root();
         if serializable::is_running() {
             return guarded(move || question.fetch());
+        } else if question.is_known_unseen() {
+            return false;
         }
         let answer = question.answer_bare(call);
         match answer.is_settled() {

@@ -35,6 +35,8 @@ pub enum Refusal {
     EntryClash,
     /// No write would be saved, and many stale entries left.
     NoGain,
+    /// Looking for the row's entry would cost more than the other indexes' writes.
+    LongBucket,
 }
 
 impl Refusal {
@@ -80,6 +82,7 @@ impl Refusal {
             ),
             Self::EntryClash => (EntryClash, "one of the row's earlier entries is in the way"),
             Self::NoGain => (NoGain, "nearly every index changes"),
+            Self::LongBucket => (NoGain, "too many rows have the new value's hash code"),
         }
     }
 

@@ -1,5 +1,7 @@
 """Work that once cost far more than on heap, by counts that do not depend on the machine."""
 
+import re
+
 import pytest
 from both import on_both
 from client import Session
@@ -84,3 +86,58 @@ def test_a_key_of_several_columns_is_compared_in_each(start: Start, key: str) ->
         return found
 
     assert {len(rows) for rows in on_both(start(), scenario)} == {20}
+
+
+def test_an_update_reads_no_long_hash_bucket(start: Start) -> None:
+    session = Session(start())
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, k int) USING warm WITH (fillfactor = 50);"
+        "INSERT INTO t SELECT n, (n > 10)::int FROM generate_series(1, 5000) n;"
+        "CREATE INDEX ON t USING hash (k)"
+    )
+    session.run("UPDATE t SET k = 1 WHERE id <= 3")
+    assert [session.counter(name) for name in ("n_ordinary_no_gain", "n_tup_warm_upd")] == [3, 0]
+    session.run("UPDATE t SET k = 0 WHERE id > 4998")
+    assert [session.counter(name) for name in ("n_ordinary_no_gain", "n_tup_warm_upd")] == [3, 2]
+    session.run("BEGIN")
+    force(session, "Index Scan")
+    assert [session.value(f"SELECT count(*) FROM t WHERE k = {k}") for k in (0, 1)] == [9, 4991]
+
+
+def test_rounds_with_few_dead_rows_read_only_the_changed_index(start: Start) -> None:
+    session = Session(start(**{"warm.test_mode": "short_rounds"}, autovacuum="off"))
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, k int, pad char(900)) USING warm"
+        " WITH (fillfactor = 30);"
+        "INSERT INTO t SELECT n, n, '' FROM generate_series(1, 8000) n; CREATE INDEX ON t (k)"
+    )
+    session.run("VACUUM t")
+    session.run("UPDATE t SET k = -k WHERE id % 20 = 0; DELETE FROM t WHERE id % 1000 = 1")
+    session.run("VACUUM VERBOSE t")
+    said = "".join(session.connection.notices)
+    [(rounds, scanned)] = re.findall(r"rounds: (\d+), indexes scanned: (\d+)", said)
+    assert int(scanned) == int(rounds) > 2
+    assert session.stale_entries() == 0
+    assert session.run("SELECT * FROM warm_check('t')") == []
+
+
+@pytest.mark.parametrize("scan", ["Index Scan", "Index Only Scan"])
+def test_each_snapshot_sees_its_version_of_busy_rows(start: Start, scan: str) -> None:
+    def scenario(connect, method):
+        session, readers = connect(), [connect() for _ in range(4)]
+        session.run("CREATE TABLE t (id int, k int); CREATE INDEX ON t (k, id)")
+        session.run("INSERT INTO t SELECT n, 0 FROM generate_series(1, 12) n")
+        query = "SELECT k, id FROM t ORDER BY k, id"
+        for reader in readers:
+            reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
+            force(reader, scan)
+            assert scan in reader.plan(query)
+            reader.run(f"DECLARE c SCROLL CURSOR FOR {query}; FETCH c")
+            for _ in range(25):
+                session.run("UPDATE t SET k = k + 1")
+        assert method == "heap" or session.counter("n_tup_warm_upd") > 600
+        both_ways = ("FETCH ALL c", "FETCH BACKWARD ALL c", query)
+        return [[reader.run(each) for each in both_ways] for reader in readers]
+
+    rows = [[(k, row) for row in range(1, 13)] for k in (0, 25, 50, 75)]
+    assert on_both(start(), scenario) == [[each[1:], each[::-1], each] for each in rows]

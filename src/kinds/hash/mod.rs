@@ -55,6 +55,23 @@ impl HoldsStale for Hash {
 }
 
 impl Write for Hash {
+    /// The update must read its whole bucket, which grows with the table if there are few values.
+    /// Reading two pages of entries costs about what writing to an index does.
+    fn prepare(
+        &self,
+        row: RowEntries<'_>,
+        _: &[Values<'_>],
+        gained: &[Values<'_>],
+        _: bool,
+    ) -> Result<(), Refusal> {
+        let affordable = 2 * row.maker.table_facts.indexes.len();
+        let is_long = |code| server::is_longer_than(row.maker.rel, code, affordable);
+        match gained.iter().filter_map(code_in).any(is_long) {
+            true if !testing::is_disabled("short_buckets") => Err(Refusal::LongBucket),
+            _ => Ok(()),
+        }
+    }
+
     /// Finishing an interrupted split tells entries apart by address alone, so a bucket
     /// must never hold two for one root. Buckets only ever divide, so looking now is enough.
     ///

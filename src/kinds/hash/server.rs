@@ -78,6 +78,17 @@ pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) 
     Some(first)
 }
 
+/// Whether the bucket of `code` has more than so many `pages`. It reads none of their entries.
+pub fn is_longer_than(index: Rel<'_>, code: u32, pages: usize) -> bool {
+    crate::pg::lock_order::no_page_is_locked();
+    let next_of = |lock: Locked<'_, Share>| IndexPage::hash(lock.bytes()).next();
+    let first = first_page(index, code, pg_sys::BUFFER_LOCK_SHARE);
+    // SAFETY: the page has come locked.
+    let second = next_of(unsafe { first.already_locked() });
+    let mut overflow = std::iter::successors(second, |&block| next_of(index.pin(block).share()));
+    overflow.nth(pages - 1).is_some()
+}
+
 /// Deletes those entries of the bucket of `code` for which `stale`, asked under their page's lock,
 /// gives a conflict. Returns how many went and how many are left; `None` if the bucket is in use or
 /// in a split. Like VACUUM, it stays ahead of whoever enters the bucket later.

@@ -40,6 +40,12 @@ impl Question<'_> {
         }
     }
 
+    /// Whether the snapshot is known to see no version under this entry. This calls no server code.
+    #[inline]
+    pub fn is_known_unseen(&self) -> bool {
+        (self.unseen.as_ref()).is_some_and(|roots| roots.contains(&self.root()))
+    }
+
     /// All the steps of a fetch, where speed matters less: whether the entry serves a version.
     pub fn fetch(&mut self) -> bool {
         let is_serializable = serializable::is_running();

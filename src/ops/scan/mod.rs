@@ -15,7 +15,7 @@ use crate::signals::Watch;
 use crate::testing;
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::SnapshotType::SNAPSHOT_ANY;
-use warm_format::Mask;
+use warm_format::{Mask, Tid};
 
 pub type Fetch<'a> = fetch::Fetch<'a, State>;
 pub type Question<'a> = fetch::Fetch<'a, State, fetch::Asked>;
@@ -42,6 +42,9 @@ pub struct State {
     cleanup: Option<Box<dyn Deleter>>,
     /// The rejected entries since the last that an examination proved stale.
     examined_in_vain: u32,
+    /// Some roots in whose chains the scan's snapshot sees no version. A busy row has an entry for
+    /// each version, and each would cost a walk of the whole chain.
+    unseen: Option<[Tid; 8]>,
 }
 
 impl State {
@@ -60,6 +63,7 @@ impl State {
             detour: None,
             cleanup: None,
             examined_in_vain: 0,
+            unseen: None,
         }
     }
 
@@ -96,6 +100,7 @@ impl State {
     #[inline]
     pub fn restart(&mut self) -> bool {
         self.watch.restart();
+        self.unseen = None;
         if let Some(detour) = &mut self.detour {
             detour.restart();
         }

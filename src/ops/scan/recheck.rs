@@ -30,9 +30,10 @@ impl<'a> Answer<'a> {
             let lock = page.share();
             (lock.page().lsn(), lock.page().note().meets(self.mask))
         };
-        if !self.is_found() && (replayed.is_some() || !self.is_hinted_dead())
-            || !compares_keys::<Server>(replayed.filter(|_| !is_detour), read)
-        {
+        if !self.is_found() && (replayed.is_some() || !self.is_hinted_dead()) {
+            self.remember_unseen();
+            return false;
+        } else if !compares_keys::<Server>(replayed.filter(|_| !is_detour), read) {
             return self.is_found();
         }
         testing::reach("fetch_before_recheck");
@@ -68,6 +69,16 @@ impl<'a> Answer<'a> {
             self.discard(open, scanned, &entry, last);
         }
         false
+    }
+
+    /// What an MVCC snapshot does not see now, it never will. Nor will it see a new row at that root.
+    fn remember_unseen(&mut self) {
+        if self.snapshot().is_mvcc() && !testing::is_disabled("unseen_chains") {
+            let root = self.root();
+            let roots = self.unseen.get_or_insert([root; _]);
+            roots.rotate_right(1);
+            roots[0] = root;
+        }
     }
 
     /// Whether the entry serves neither the version that the snapshot sees nor any later one.

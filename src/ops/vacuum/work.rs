@@ -95,7 +95,7 @@ impl Work<'_> {
         while next < pages {
             self.progress.phase(Phase::ScanningHeap);
             let links = Links::from_now(others, signals, claim.as_ref());
-            let (mut round, is_first) = (Round::new(self.targets.len(), links), next == 0);
+            let (mut round, first) = (Round::new(self.targets.len(), links), next);
             let limit = self.memory_limit - self.spare_bytes();
             let Some(reached) = collect::collect(self, &mut round, next..pages, limit) else {
                 return false;
@@ -104,8 +104,7 @@ impl Work<'_> {
             self.report.bytes = self.report.bytes.max(round.bytes());
             self.progress.scanned(next);
             self.progress.collected(round.dead_pointers, round.bytes());
-            let is_only_round = is_first && next == pages;
-            let may_bypass = |pages| is_only_round && self.are_too_few(pages);
+            let may_bypass = |pages| self.are_too_few(pages, (next - first) as usize);
             let frees_dead = round.dead_pointers > 0 && !may_bypass(round.dead_pages);
             testing::reach("vacuum_after_collect");
             let stale_pages = self.pages_with_removable_entries(&round);
@@ -127,10 +126,9 @@ impl Work<'_> {
         true
     }
 
-    /// Whether dead pointers on so many pages are left to a later VACUUM.
-    fn are_too_few(&self, pages: usize) -> bool {
-        self.vacuum.index_cleanup() == IndexCleanup::Auto
-            && pages < self.report.pages as usize / BYPASS_RATIO
+    /// Whether dead pointers on so many `pages` of a round's `all` are left to a later VACUUM.
+    fn are_too_few(&self, pages: usize, all: usize) -> bool {
+        self.vacuum.index_cleanup() == IndexCleanup::Auto && pages < all / BYPASS_RATIO
     }
 
     /// About how many pages have stale entries that no version needs. On heap they would have
