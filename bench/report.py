@@ -18,6 +18,7 @@ from bench.optimisations import results as optimisation_results
 from bench.plots import write_plot
 from bench.results import DEFAULT_FOLDER, Result, load
 from bench.scenarios import SCENARIOS
+from bench.search import results as search_results
 from bench.shapes import results as shape_results
 from bench.shapes import tables as shape_tables
 
@@ -107,8 +108,10 @@ def rewrite(folder: Path, readme: Path, page: Path) -> None:
     trials = optimisation_results.load(folder)
     runs = sorted({f"Counted on {trial.date}: {trial.server}." for trial in trials})
     savings = "\n".join([optimisation_results.savings_table(trials), "", *runs])
-    _fill(page, {"gains": gains, "losses": losses, "optimisations": savings})
-    figures = headlines.readme_table(results)
+    findings = search_results.worst_first(search_results.load(folder))
+    blocks = {"gains": gains, "losses": losses, "optimisations": savings}
+    _fill(page, {**blocks, "search": search_results.summary(findings)})
+    figures = f"{headlines.readme_table(results)}\n\n{search_results.worst_loss(findings)}"
     _fill(readme, {"figures": figures, "shapes": shape_tables.summary_table(shapes)})
 
 

@@ -17,7 +17,6 @@ from harness.cluster import ClusterError
 
 _TWINS = (Variant.HEAP, Variant.WARM)
 _QUICK_CASES, _QUICK_ROWS = 4, 100
-_SHOWN = 10
 
 
 def _try(
@@ -66,7 +65,7 @@ def main() -> None:
                 if args.output:
                     results.save(args.output, findings[-1:])
     print("\nThe worst, as heap's cost divided by warm's at the small size and at the large:\n")
-    print(results.findings_table(results.worst_first(findings)[:_SHOWN]))
+    print(results.findings_table(results.worst_first(findings)[: results.SHOWN]))
     if args.quick:
         print(f"bench-search: {len(findings)} passed, 0 failed")
 

@@ -18,6 +18,8 @@ COUNTS = {
 }
 # Less than this on both twins is a fixed cost, and makes no ratio.
 _LEAST = {"instructions": 1, "buffers": 500, "wal_bytes": 20_000, "locks": 1}
+NOTICEABLE = 0.9
+SHOWN = 12
 Counts = dict[str, int]
 
 
@@ -82,3 +84,20 @@ def findings_table(findings: Iterable[Finding]) -> str:
         for each in findings
     ]
     return table(["Work", "Table", *COUNTS.values(), "Case"], rows, padded=False)
+
+
+def summary(findings: Sequence[Finding]) -> str:
+    """Of findings that come worst first."""
+    runs = sorted({f"Counted on {each.date}: {each.server}." for each in findings})
+    losses = sum(each.worst < NOTICEABLE for each in findings)
+    count = f"Of {len(findings)} cases, {losses} fall below {NOTICEABLE} in instructions."
+    return "\n".join([findings_table(findings[:SHOWN]), "", count, *runs])
+
+
+def worst_loss(findings: Sequence[Finding]) -> str:
+    return "".join(
+        f"Untuned work can lose more. In the worst of {len(findings)} random cases, warm took"
+        f" {1 / worst.worst:.1f} times heap's instructions: {worst.statement[0].lower()}"
+        f"{worst.statement[1:]}, {worst.state}."
+        for worst in findings[:1]
+    )
