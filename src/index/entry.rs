@@ -4,7 +4,7 @@ use super::{Matching, OpenIndex};
 use crate::catalog::risk;
 use crate::pg::{
     BuiltIn, Harmless, Program, Row, Scratch, Values, attempt, attempt_isolated,
-    can_isolate_freely, identical,
+    can_isolate_freely, deaf_to_workers, identical,
 };
 use crate::signals::entry_name;
 use std::cell::OnceCell;
@@ -124,7 +124,10 @@ impl<'a> EntryMaker<'a> {
         let is_direct = || has_taken && self.facts.has_admitted_code || !can_isolate_freely();
         let result = match self.facts.code {
             code if code.cannot_fail => Some(form()),
-            code if code.is_built_in && is_direct() => attempt(Harmless::BadValue, form),
+            code if code.is_built_in && is_direct() => attempt(Harmless::BadValue, || {
+                self.program();
+                deaf_to_workers(form)
+            }),
             _ => attempt_isolated(form),
         };
         // Steady functions keep no state from call to call.

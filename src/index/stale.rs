@@ -1,12 +1,13 @@
 //! Deciding whether any version of a chain still needs an index entry.
 
 use super::{EntryMaker, OpenIndex};
+use crate::pg::catalog::writer_of;
 use crate::pg::index_row::checks_xmin;
 use crate::pg::{
-    Fate, Horizon, Lent, Pinned, Readable, Rel, Row, RowReader, Scratch, Server, Values, add_dead,
-    as_owner,
+    FIRST_NORMAL_XID, Fate, Horizon, Lent, Pinned, Readable, Rel, Row, RowReader, Scratch, Server,
+    Values, add_dead, as_owner, follows,
 };
-use warm_format::{Block, Key, Tid, Version, VersionId};
+use warm_format::{Block, Key, Tid, Version, VersionId, Xid};
 use warm_protocol::early::Chain;
 
 pub use warm_protocol::early::Proof;
@@ -15,6 +16,22 @@ pub use warm_protocol::early::Proof;
 pub fn tail_now(table: Rel<'_>, root: Tid, proof: Proof) -> Option<VersionId> {
     let page = Pinned::read_again(table, root.block, proof.buffer);
     page.share().page().tail(root.offset)
+}
+
+/// Whether the index is sure to have been given `version`, so that its code has not failed on it.
+fn has_taken(index: OpenIndex<'_>, version: Version<'_>, fate: Option<Fate>) -> bool {
+    // A build leaves out superseded versions, and hides the index unless it is a concurrent one.
+    let outlived_build = |[_, xmax]: [Xid; 2]| {
+        let built = writer_of(index.rel).into();
+        xmax == 0 || built < FIRST_NORMAL_XID || follows(xmax, built)
+    };
+    match fate {
+        _ if !index.facts.is_valid => false,
+        Some(Fate::Live) => true,
+        Some(Fate::Dead) => false,
+        _ if checks_xmin(index.rel) || !version.is_hinted_committed() => false,
+        _ => version.plain_xids().is_some_and(outlived_build),
+    }
 }
 
 /// What the caller's locks allow.
@@ -81,14 +98,7 @@ impl<'a> Examiner<'a> {
             _ => code.cannot_fail && !row.has_external(columns),
         };
         let form = || maker.entries(row, &scratch);
-        // The build of an index that has never been hidden left out only dead versions. One that
-        // is being deleted may have gone before its transaction built the index.
-        let is_taken = || match fate {
-            _ if !maker.facts.is_valid => false,
-            Some(Fate::Live) => true,
-            Some(Fate::Dead) => false,
-            _ => version.is_hinted_committed() && !checks_xmin(maker.rel),
-        };
+        let is_taken = || has_taken(maker.index, version, fate);
         let entries = match () {
             _ if !can_tell => return None,
             _ if locks != HeldLocks::None || code.cannot_fail => form(),
@@ -99,8 +109,16 @@ impl<'a> Examiner<'a> {
         Some(look(maker, &entries, &scratch))
     }
 
-    /// Whether a scan that came through `entry` to the chain at `root` gets `version`.
-    pub fn serves(&mut self, root: Tid, version: Version<'_>, entry: &Values<'_>) -> bool {
+    /// Whether a scan that came through `entry` to the chain at `root` gets `version`. One that
+    /// it `sees` by a snapshot that may use the index is as good as live.
+    pub fn serves(
+        &mut self,
+        root: Tid,
+        version: Version<'_>,
+        sees: bool,
+        entry: &Values<'_>,
+    ) -> bool {
+        let version = (version, sees.then_some(Fate::Live));
         self.has_key(root, version, HeldLocks::None, |maker, own, scratch| {
             maker.same_key(own, entry, scratch)
         })
@@ -116,7 +134,7 @@ impl<'a> Examiner<'a> {
         entry: &Values<'_>,
         locks: HeldLocks,
     ) -> Option<bool> {
-        self.has_key(root, version, locks, |maker, own, scratch| {
+        self.has_key(root, (version, None), locks, |maker, own, scratch| {
             maker.equal_keys(own, entry, scratch)
         })
         .or((locks == HeldLocks::None).then_some(true))
@@ -129,7 +147,7 @@ impl<'a> Examiner<'a> {
     fn has_key(
         &mut self,
         root: Tid,
-        version: Version<'_>,
+        (version, fate): (Version<'_>, Option<Fate>),
         locks: HeldLocks,
         matches: impl Fn(&EntryMaker<'_>, &Values<'_>, &Scratch) -> bool,
     ) -> Option<bool> {
@@ -142,7 +160,7 @@ impl<'a> Examiner<'a> {
                             && !maker.is_witnessed(own, root, scratch)
                 })
         };
-        self.with_entries_of(root.block, version, None, locks, compare)
+        self.with_entries_of(root.block, version, fate, locks, compare)
     }
 
     /// Whether `version` is sure not to need `entry`.

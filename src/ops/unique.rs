@@ -21,9 +21,8 @@ struct Check<'a> {
     entry: Values<'a>,
     /// Whether each version that was judged with no page locked is in the way.
     verdicts: Growing<((Tid, VersionId), bool)>,
-    /// If all the key's entries were judged beforehand, those that were not in the way. The index
-    /// is given no more stale ones, so any other is.
-    maybe_stale: Option<Vec<Tid>>,
+    /// The roots that had the key beforehand, if all are known.
+    earlier: Option<Vec<Tid>>,
     /// The roots whose entries were passed over as stale.
     stale: Growing<Tid>,
     /// Those that were passed over without a verdict.
@@ -58,7 +57,7 @@ pub fn around_insert(
         examiner: Examiner::new(index),
         entry,
         verdicts: Growing::new(),
-        maybe_stale: None,
+        earlier: None,
         stale: Growing::new(),
         unjudged: Growing::new(),
         rivals: Vec::new(),
@@ -67,8 +66,8 @@ pub fn around_insert(
     let is_whole = || (0..index.facts.key_count()).all(|at| check.entry.get(at).is_some());
     if !index.facts.code.is_steady && is_whole() && !testing::is_mode("late_verdicts") {
         let (rivals, are_all) = kind.rivals(check.examiner.maker.row(root, scratch), &check.entry);
-        let others = Vec::from_iter(rivals.into_iter().filter(|&rival| !check.judge(rival)));
-        check.maybe_stale = are_all.then_some(others);
+        rivals.iter().for_each(|&rival| _ = check.judge(rival));
+        check.earlier = are_all.then_some(rivals);
         testing::reach("unique_after_rivals");
     }
     let mut is_unique = scratch.outside(|| RUNNING.lend(&mut check, || insert(mode)));
@@ -116,7 +115,9 @@ impl Check<'_> {
     /// Whether a version is in the way, if that can be told under the leaf's lock.
     fn verdict(&mut self, root: Tid, version: Version<'_>) -> Option<bool> {
         let known = (self.verdicts.iter()).rfind(|(of, _)| *of == (root, version.id()));
-        let is_new = (self.maybe_stale.as_ref()).is_some_and(|roots| !roots.contains(&root));
+        // A row that has come since, and has not been updated, has no stale entry.
+        let is_new = (self.earlier.as_ref()).is_some_and(|roots| !roots.contains(&root))
+            && version.successor() == root;
         let known = known
             .map(|&(_, verdict)| verdict)
             .or(is_new.then_some(true));

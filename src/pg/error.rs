@@ -1,6 +1,7 @@
 //! Raising errors, adding context to them, and surviving a harmless kind.
 
-use super::{Rel, compat};
+use super::Rel;
+use super::vacuum::keeping_progress;
 use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
 use pgrx::{PgLogLevel, PgSqlErrorCode, PgTryBuilder, pg_sys};
 use std::ffi::{CString, c_char, c_int, c_void};
@@ -90,21 +91,34 @@ pub fn attempt<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
     super::scoped::with_own_resources(catch, Option::is_some)
 }
 
-/// Whether a subtransaction can be had, and does no harm: on a standby, a conflict with recovery
-/// inside one ends the session.
+/// Runs `work`, which must wait for nothing. A parallel worker's error is not raised meanwhile, so
+/// it can't be taken for one of `work`'s own.
+pub fn deaf_to_workers<R>(work: impl FnOnce() -> R) -> R {
+    let holds = u32::from(super::is_in_parallel_mode());
+    // SAFETY: the count is put back here, or by an error.
+    unsafe {
+        pg_sys::InterruptHoldoffCount += holds;
+        let result = work();
+        pg_sys::InterruptHoldoffCount -= holds;
+        result
+    }
+}
+
+/// Whether a subtransaction does no harm. In parallel mode it would swallow a worker's error, and
+/// on a standby a conflict with recovery inside one ends the session.
 pub fn can_isolate_freely() -> bool {
     // SAFETY: reads shared state.
-    compat::can_start_subtransaction() && !unsafe { pg_sys::RecoveryInProgress() }
+    !super::is_in_parallel_mode() && !unsafe { pg_sys::RecoveryInProgress() }
 }
 
 /// Runs `work` in a subtransaction, and gives `None` if it fails by its own fault.
-/// That is safe for any code. Where none can be had, errors pass.
+/// That is safe for any code. In parallel mode there is none, and errors pass.
 pub fn attempt_isolated<R>(work: impl FnOnce() -> R) -> Option<R> {
     super::lock_order::may_wait();
     // SAFETY: the subtransaction ends here on every path, and we go back to the
     // caller's memory context and resource owner, which outlive it.
     unsafe {
-        if !compat::can_start_subtransaction() {
+        if pg_sys::IsInParallelMode() {
             return Some(work());
         }
         let (owner, context) = (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext);
@@ -115,7 +129,7 @@ pub fn attempt_isolated<R>(work: impl FnOnce() -> R) -> Option<R> {
             .execute();
         match outcome {
             Ok(_) => pg_sys::ReleaseCurrentSubTransaction(),
-            Err(_) => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+            Err(_) => keeping_progress(|| pg_sys::RollbackAndReleaseCurrentSubTransaction()),
         }
         (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext) = (owner, context);
         match outcome.map_err(|caught| *caught) {

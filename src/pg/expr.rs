@@ -199,7 +199,11 @@ unsafe fn run(state: *mut ExprState, context: *mut pg_sys::ExprContext) -> Optio
     // SAFETY: the caller's promise; the closure holds nothing to drop.
     let datum = unsafe {
         let evaluate = (*state).evalfunc.expect("compiled expressions can run");
-        pg_sys::ffi::pg_guard_ffi_boundary(|| evaluate(state, context, &mut is_null))
+        // A function that has caught an error may return in another context.
+        let memory = pg_sys::CurrentMemoryContext;
+        let datum = pg_sys::ffi::pg_guard_ffi_boundary(|| evaluate(state, context, &mut is_null));
+        pg_sys::CurrentMemoryContext = memory;
+        datum
     };
     (!is_null).then_some(datum)
 }

@@ -110,6 +110,20 @@ def test_a_check_waits_for_a_late_rival_before_it_has_an_entry(start: Start) -> 
     assert on_both(server, scenario) == ([], "23505")
 
 
+def test_a_rival_leaves_the_key_during_the_wait(server) -> None:
+    def scenario(connect, method):
+        holder, session = connect(), connect()
+        holder.run(f"DROP CAST IF EXISTS (int AS text); {PARTIAL}")
+        holder.run("BEGIN; UPDATE t SET k = 21 WHERE id = 2")
+        session.run(DISTRUST)
+        waiter = begin(session, insert(20), holder)
+        assert not waiter.done()
+        holder.run("UPDATE t SET n = 1 WHERE id = 2; COMMIT")
+        return waiter.result()
+
+    assert on_both(server, scenario) == [(3,)]
+
+
 def test_a_stale_entry_that_a_rebuild_has_made(server) -> None:
     def scenario(connect, method):
         session, old = connect(), connect()

@@ -64,7 +64,7 @@ pub fn before_parallel_scan(table: Rel<'_>) {
             && (is_rebuilt || index.is_new())
             && has_superseded_versions(table)
         {
-            after_build(table, index, is_rebuilt && leaves_out_older(facts));
+            after_build(table, index, is_rebuilt && leaves_out_older(facts, index));
         }
     }
 }

@@ -6,13 +6,20 @@
 
 use crate::index::{EntryMaker, Examiner, HeldLocks, IndexFacts, OpenIndex, Refusal, TableFacts};
 use crate::ops::cache;
-use crate::pg::{Fate, Horizon, Pinned, Rel, Scratch, Values, catalog, utc_is_true};
+use crate::pg::index_row::checks_xmin;
+use crate::pg::{
+    Fate, Horizon, Pinned, Rel, Scratch, Values, catalog, is_in_parallel_mode, utc_is_true,
+};
 use std::rc::Rc;
 use warm_format::{Tid, Version};
 
 /// Whether a rebuild of this index leaves the older versions out, and hides it instead.
 /// It gets no stale entry that an update might not give it.
-pub fn leaves_out_older(index: &IndexFacts) -> bool {
+pub fn leaves_out_older(index: &IndexFacts, rel: Rel<'_>) -> bool {
+    // Its code may fail on one that is older than itself, which only a subtransaction can survive.
+    if is_in_parallel_mode() && checks_xmin(rel) && !index.code.cannot_fail {
+        return index.chains_may_vary;
+    }
     // No update has given it a second key, so the older versions will be seen to need nothing.
     let has_one_key = !index.is_partial
         && index.code.is_steady
@@ -70,7 +77,7 @@ impl<'a> Superseded<'a> {
         if !is_summary && !page.peek_note().meets(index.mask) {
             return;
         }
-        if leaves_out_older(index) {
+        if leaves_out_older(index, self.index) {
             self.has_left_out = true;
             return;
         }

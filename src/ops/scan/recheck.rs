@@ -53,8 +53,9 @@ impl<'a> Answer<'a> {
             self.reject();
             Some(self.tid())
         } else {
-            let mut examiner = Examiner::new(open);
-            match self.skip_to_match(|version| examiner.serves(root, version, &entry)) {
+            let (mut examiner, sees) =
+                (Examiner::new(open), self.snapshot().is_mvcc() && !is_detour);
+            match self.skip_to_match(|version| examiner.serves(root, version, sees, &entry)) {
                 Ok(()) => return true,
                 Err(last) => Some(last),
             }
@@ -98,7 +99,7 @@ impl<'a> Answer<'a> {
                 .filter_map(|each| lock.keep(each.offset))
                 .collect()
         };
-        let serves = |&version: &Version<'_>| examiner.serves(root, version, &entry);
+        let serves = |&version: &Version<'_>| examiner.serves(root, version, false, &entry);
         if versions.is_empty() || versions.iter().any(serves) {
             return false;
         }

@@ -34,6 +34,8 @@ pub struct Work<'a> {
     pub progress: Progress,
     pub report: &'a mut Report,
     memory_limit: usize,
+    /// Some round has left its notes without a sweep.
+    is_put_off: bool,
     hook: fn(&IndexFacts),
 }
 
@@ -69,6 +71,7 @@ pub fn run(
             true => 4 * 1024,
             false => vacuum.memory_limit().min(MOST_BYTES),
         },
+        is_put_off: false,
         hook,
     };
     work.report.is_complete = work.run_rounds();
@@ -115,6 +118,7 @@ impl Work<'_> {
             {
                 self.report.pointers_left += round.dead_pointers;
                 self.report.notes_left += round.noted_pages().count();
+                self.is_put_off |= round.noted_pages().next().is_some();
                 continue;
             }
             if !self.sweep_indexes(&mut round, frees_dead) {
@@ -189,7 +193,7 @@ impl Work<'_> {
     /// Sweeps the `named` indexes while workers take the others. False if it has done nothing.
     fn sweep_in_parallel(&mut self, round: &mut Round, named: &[usize]) -> bool {
         let indexes: Vec<_> = self.targets.iter().map(|target| target.index).collect();
-        // A user's code is tried in a subtransaction, which parallel mode forbids before 17.
+        // A user's code is tried in a subtransaction, which parallel mode forbids.
         if named.len() == indexes.len()
             || testing::is_disabled("parallel_vacuum")
             || named.iter().any(|&at| !indexes[at].facts.code.is_built_in)
@@ -227,8 +231,7 @@ impl Work<'_> {
             let (index, stats) = (target.index, target.stats);
             self.progress.indexes(at, total);
             // No more can have stayed than old versions did. The rest went with deleted rows.
-            let is_put_off = self.report.rounds == 0 && self.report.notes_left > 0;
-            if self.plan.others != Others::IgnoreSignals && !is_put_off {
+            if self.plan.others != Others::IgnoreSignals && !self.is_put_off {
                 let gone = target.unswept.saturating_sub(self.report.census.linked);
                 index.facts.counters.subtract(Counter::Stale, gone);
             }

@@ -43,10 +43,6 @@ pub fn executor_reports_conflicts() -> bool {
     MAJOR >= 18 && unsafe { pg_sys::IsLogicalWorker() }
 }
 
-pub fn can_start_subtransaction() -> bool {
-    MAJOR >= 17 || !super::is_in_parallel_mode()
-}
-
 /// The oldest transaction id that any table of the cluster may hold.
 pub fn oldest_xid() -> Xid {
     #[cfg(not(since_pg17))]

@@ -7,7 +7,7 @@ mod progress;
 
 pub use indexes::IndexStats;
 pub use parallel::Team;
-pub use progress::{Phase, Progress, set_progress};
+pub use progress::{Phase, Progress, keeping_progress, set_progress};
 
 use super::buffer::Strategy;
 use super::compat::vacuum::{self as compat, Cutoffs};

@@ -68,3 +68,22 @@ pub fn set_progress(counter: u32, value: usize) {
     // SAFETY: the counter exists.
     unsafe { pg_sys::pgstat_progress_update_param(counter as i32, value as i64) }
 }
+
+/// Runs `rollback`, which would end the report of the command that is running.
+pub fn keeping_progress(rollback: impl FnOnce()) {
+    // SAFETY: a backend has its own status, which only it writes.
+    let (command, target, counters) = unsafe {
+        let own = &*pg_sys::MyBEEntry;
+        (
+            own.st_progress_command,
+            own.st_progress_command_target,
+            own.st_progress_param,
+        )
+    };
+    rollback();
+    // SAFETY: the same.
+    unsafe { pg_sys::pgstat_progress_start_command(command, target) };
+    (0..)
+        .zip(counters)
+        .for_each(|(at, value)| set_progress(at, value as usize));
+}
