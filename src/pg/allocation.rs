@@ -1,16 +1,24 @@
 //! Rust's own allocations. One that fails would abort the process, and so restart the server.
 //!
 //! Whatever grows with a table, a value or a statement is [`Growing`], which raises an error
-//! instead. All else is small, and falls back on a reserve until the transaction has failed.
+//! instead. All else is small, and falls back on a reserve.
 
 use super::{Local, Server, raise};
 use pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, UnsafeCell};
+use std::ptr::null_mut;
 
 pub type Growing<T> = warm_protocol::Growing<T, Server>;
 
 impl warm_protocol::Memory for Server {
+    #[cfg(not(test))]
+    fn sparing_reserve<R>(allocate: impl FnOnce() -> R) -> R {
+        RESERVE.is_closed.set(true);
+        let _reopen = super::Finally(|| RESERVE.is_closed.set(false));
+        allocate()
+    }
+
     fn exhausted() -> ! {
         if cfg!(test) {
             panic!("unit tests are linked without the server");
@@ -23,34 +31,50 @@ impl warm_protocol::Memory for Server {
     }
 }
 
-const RESERVE_BYTES: usize = 256 * 1024;
+const RESERVE_BYTES: usize = 1 << 20;
+const LARGEST: usize = 32 * 1024;
+/// The size of the smallest block, and the alignment of all.
+const UNIT: usize = 32;
 
-/// Handed out from its start, and whole again once all of it has come back.
+#[repr(align(32))]
+struct Bytes(#[allow(dead_code, reason = "it is only pointed into")] [u8; RESERVE_BYTES]);
+
+/// Blocks whose sizes are powers of two. A statement may go on for long after memory has run out,
+/// so those that come back are lent again.
 struct Reserve {
-    bytes: UnsafeCell<[u8; RESERVE_BYTES]>,
+    bytes: UnsafeCell<Bytes>,
     used: Cell<usize>,
-    lent: Cell<usize>,
+    is_closed: Cell<bool>,
+    /// For each size a list of blocks, each of which begins with the address of the next.
+    free: [Cell<*mut u8>; LARGEST.ilog2() as usize + 1],
 }
 
 static RESERVE: Local<Reserve> = Local::new(Reserve {
-    bytes: UnsafeCell::new([0; _]),
+    bytes: UnsafeCell::new(Bytes([0; _])),
     used: Cell::new(0),
-    lent: Cell::new(0),
+    is_closed: Cell::new(false),
+    free: [const { Cell::new(null_mut()) }; _],
 });
 
 impl Reserve {
+    fn list_for(&self, layout: Layout) -> Option<(usize, &Cell<*mut u8>)> {
+        let size = layout.size().max(UNIT).next_power_of_two();
+        let list = self.free.get(size.ilog2() as usize)?;
+        (layout.align() <= UNIT).then_some((size, list))
+    }
+
     /// Null if it has no room.
     #[cold]
     fn lend(&self, layout: Layout) -> *mut u8 {
-        let free = self.bytes.get().cast::<u8>().wrapping_add(self.used.get());
-        let padding = free.addr().wrapping_neg() % layout.align();
-        let used = self.used.get() + padding + layout.size();
-        if used > RESERVE_BYTES || layout.size() > RESERVE_BYTES / 8 {
-            return std::ptr::null_mut();
+        match self.list_for(layout).filter(|_| !self.is_closed.get()) {
+            // SAFETY: a block on a list is ours, and has a link.
+            Some((_, list)) if !list.get().is_null() => list.replace(unsafe { *list.get().cast() }),
+            Some((size, _)) if self.used.get() + size <= RESERVE_BYTES => {
+                let start = self.used.replace(self.used.get() + size);
+                self.bytes.get().cast::<u8>().wrapping_add(start)
+            }
+            _ => null_mut(),
         }
-        self.used.set(used);
-        self.lent.update(|lent| lent + 1);
-        free.wrapping_add(padding)
     }
 
     #[inline]
@@ -58,11 +82,13 @@ impl Reserve {
         block.addr().wrapping_sub(self.bytes.get().addr()) < RESERVE_BYTES
     }
 
+    /// # Safety
+    /// `block` must have been lent for `layout`, and not be used again.
     #[cold]
-    fn take_back(&self) {
-        self.lent.update(|lent| lent - 1);
-        if self.lent.get() == 0 {
-            self.used.set(0);
+    unsafe fn take_back(&self, block: *mut u8, layout: Layout) {
+        if let Some((_, list)) = self.list_for(layout) {
+            // SAFETY: every block has room for a link, and is aligned for one.
+            unsafe { block.cast::<*mut u8>().write(list.replace(block)) }
         }
     }
 }
@@ -88,10 +114,12 @@ unsafe impl GlobalAlloc for WithReserve {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        match RESERVE.holds(block) {
-            true => RESERVE.take_back(),
-            // SAFETY: the block is the system's.
-            false => unsafe { System.dealloc(block, layout) },
+        // SAFETY: the block came from whichever holds it, with that layout.
+        unsafe {
+            match RESERVE.holds(block) {
+                true => RESERVE.take_back(block, layout),
+                false => System.dealloc(block, layout),
+            }
         }
     }
 
@@ -119,21 +147,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_reserve_lends_aligned_blocks_until_it_is_spent_and_is_then_whole_again() {
-        let layout = Layout::from_size_align(1000, 64).unwrap();
+    fn the_reserve_lends_aligned_blocks_until_it_is_spent_and_then_those_that_come_back() {
+        let layout = Layout::from_size_align(1000, 16).unwrap();
         let lend = || Some(RESERVE.lend(layout)).filter(|block| !block.is_null());
+        assert!(RESERVE.lend(Layout::new::<[u8; LARGEST + 1]>()).is_null());
         let blocks = Vec::from_iter(std::iter::from_fn(lend));
-        assert!(blocks.len() >= RESERVE_BYTES / 1024 - 1);
-        assert!(
-            blocks
-                .windows(2)
-                .all(|two| two[1].addr() - two[0].addr() == 1024)
-        );
-        assert!(blocks[0].addr().is_multiple_of(64));
+        assert_eq!(blocks.len(), RESERVE_BYTES / 1024);
+        assert!((blocks.windows(2)).all(|two| two[1].addr() - two[0].addr() == 1024));
+        assert!(blocks[0].addr().is_multiple_of(UNIT));
         assert!(RESERVE.holds(blocks.last().unwrap().wrapping_add(999)));
-        blocks[1..].iter().for_each(|_| RESERVE.take_back());
-        assert_eq!(lend(), None);
-        RESERVE.take_back();
-        assert_eq!(lend(), Some(blocks[0]));
+        for at in [3, 7] {
+            // SAFETY: it was lent for that layout.
+            unsafe { RESERVE.take_back(blocks[at], layout) };
+        }
+        assert_eq!(
+            [lend(), lend(), lend()],
+            [Some(blocks[7]), Some(blocks[3]), None]
+        );
     }
 }

@@ -5,6 +5,11 @@ use std::ops::{Deref, DerefMut};
 
 pub trait Memory {
     fn exhausted() -> !;
+
+    /// Runs an allocation that may fail, and so must leave any reserve to those that may not.
+    fn sparing_reserve<R>(allocate: impl FnOnce() -> R) -> R {
+        allocate()
+    }
 }
 
 #[cfg(test)]
@@ -40,7 +45,7 @@ impl<T, M: Memory> Growing<T, M> {
     #[cold]
     fn grow(&mut self, count: usize) {
         let count = count.max(self.step()).max(8);
-        if self.0.try_reserve_exact(count).is_err() {
+        if M::sparing_reserve(|| self.0.try_reserve_exact(count)).is_err() {
             M::exhausted();
         }
     }
