@@ -17,10 +17,20 @@ from bench.optimisations.workloads import Workload, workloads
 from bench.options import QUICK_SCALE
 from bench.results import DEFAULT_FOLDER
 from bench.server import Server, throwaway_server
+from bench.shapes.catalog import SHAPES
 from bench.workload import Profile
 from harness.cluster import ClusterError
 
 _NOTHING = "nothing"  # No switch has this name, but asking about it costs what a real one does.
+
+
+def _possible(server: Server, scale: float) -> dict[str, Workload]:
+    known = workloads(scale)
+    for name, shape in SHAPES.items():
+        if shape.extension and not server.cluster.installation.has_extension(shape.extension):
+            print(f"{name} is skipped: the server lacks the extension {shape.extension}")
+            del known[name]
+    return known
 
 
 def _trials(
@@ -43,8 +53,8 @@ def _trials(
 
 def _check_quickly(server: Server) -> None:
     """Every workload runs on tiny tables, and one switch shows in the counts."""
-    known = workloads(QUICK_SCALE)
-    used = sorted({name for each in OPTIMISATIONS for name in workloads_of(each)})
+    known = _possible(server, QUICK_SCALE)
+    used = sorted({name for each in OPTIMISATIONS for name in workloads_of(each)} & known.keys())
     for name in sorted(used, key=lambda name: known[name].profile):
         measure(server, replace(known[name], counts_instructions=False), _NOTHING)
     [trial] = _trials(server, ["scan_deletion"], {"queue": known["queue"]}, None)
@@ -67,7 +77,7 @@ def main() -> None:
         if args.quick:
             _check_quickly(server)
         else:
-            _trials(server, args.names or list(OPTIMISATIONS), workloads(1), args.output)
+            _trials(server, args.names or list(OPTIMISATIONS), _possible(server, 1), args.output)
 
 
 if __name__ == "__main__":
