@@ -38,6 +38,8 @@ WITNESSES = {
     "probe": BASICS,
     "sweep": BASICS,
     "note": BASICS,
+    "hand_over": BASICS,
+    "seal_first_note": ("regress", ("seals",)),
     "contest": ("regress", ("vacuum_fingerprints",)),
     "map_horizon": ("regress", ("vacuum_map",)),
     "map_freezing": ("regress", ("vacuum_map",)),

@@ -6,6 +6,7 @@ use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static AUTO_ROOM: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static LAZY_INDEXES: GucSetting<bool> = GucSetting::<bool>::new(true);
 
 pub fn define() {
     GucRegistry::define_bool_guc(
@@ -21,6 +22,14 @@ pub fn define() {
         c"Lets warm tables leave the room on their pages that their updates need.",
         c"When off, rows are placed by the table's own fillfactor.",
         &AUTO_ROOM,
+        GucContext::Userset,
+        GucFlags::default(),
+    );
+    GucRegistry::define_bool_guc(
+        c"warm.lazy_indexes",
+        c"Lets updates of warm tables open an index only when they write it.",
+        c"When off, each statement opens and locks all of them, as on heap.",
+        &LAZY_INDEXES,
         GucContext::Userset,
         GucFlags::default(),
     );

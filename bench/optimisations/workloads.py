@@ -124,6 +124,9 @@ def workloads(scale: float) -> dict[str, Workload]:
         "UPDATE counters SET n = 1 WHERE id = target - 10"
     )
 
+    by_text = replace(narrow, changed=("(md5(n::text))",))
+    by_text_scan = f"{only('indexscan')} SELECT sum(id) FROM counters WHERE md5(n::text) > ''"
+
     def unvacuumed(title: str, column: str) -> Workload:
         touch = "DELETE FROM counters WHERE id % 100 = 0; CREATE INDEX ON counters (pad, id, n)"
         table = replace(narrow, unchanged=("(pad, n, id)",), after=touch)
@@ -195,6 +198,13 @@ def workloads(scale: float) -> dict[str, Workload]:
             ),
             by_balance,
             warm_up=by_balance.replace(">=", "<"),
+        ),
+        "resealed": Workload(
+            "Scan of an expression index, after a VACUUM that had to leave the notes",
+            replace(by_text, after=loop(bump, rows, rows)).script(Variant.WARM),
+            by_text_scan,
+            warm_up=f"{loop(bump, rows, rows // 50, 0.1)}; VACUUM counters; {by_text_scan}",
+            holds_snapshot=True,
         ),
         "busy-row": Workload(
             "Polls for a row that changed many times under an old snapshot",

@@ -6,13 +6,12 @@
 use super::hooking::{ensure_hooked, hook_deferrable};
 use crate::catalog::is_warm;
 use crate::index::TableFacts;
-use crate::ops::scan::{Answer, Fetch, State};
-use crate::ops::{cache, dead_count};
+use crate::ops::scan::{Answer, Fetch, Question, State};
+use crate::ops::{cache, dead_count, room};
 use crate::pg::fetch::{self, Call};
 use crate::pg::heap::heap;
 use crate::pg::{IndexScan, Rel, guarded, lock_may_be_held, serializable};
-use crate::stats;
-use crate::testing;
+use crate::{stats, testing};
 use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, Relation};
 
 /// The state of an index scan; `None` for a bitmap scan, or if the table has gone back to heap
@@ -94,13 +93,38 @@ pub unsafe extern "C-unwind" fn tuple(
     };
     // SAFETY: the server's own arguments.
     unsafe {
-        let mut question = Fetch::from_raw(state).ask(call);
+        let question = Fetch::from_raw(state).ask(call);
         question.remember_root();
-        if serializable::is_running() {
-            return guarded(move || question.fetch());
-        } else if question.is_known_unseen() {
-            return false;
+        match question.is_plain() {
+            true => answer(question, call),
+            false => prepare_and_answer(question),
         }
+    }
+}
+
+/// # Safety
+/// The caller's frame must hold nothing to drop.
+#[inline(never)]
+unsafe fn prepare_and_answer(mut question: Question<'_>) -> bool {
+    let (table, root, call) = (question.table(), question.root().offset, question.call());
+    // SAFETY: the caller's promise.
+    unsafe {
+        if std::mem::take(&mut question.prunes_late) {
+            question.pin_first(|page| room::is_short(table, page, root));
+        }
+        match serializable::is_running() {
+            true => guarded(move || question.fetch()),
+            false => !question.is_known_unseen() && answer(question, call),
+        }
+    }
+}
+
+/// # Safety
+/// `call` must be the one asked, and the caller's frame hold nothing to drop.
+#[inline(always)]
+unsafe fn answer(question: Question<'_>, call: Call) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
         let answer = question.answer_bare(call);
         match answer.is_settled() {
             true => answer.is_found(),

@@ -7,7 +7,8 @@
 
 use crate::index::{IndexFacts, TableFacts};
 use crate::ops::cache;
-use crate::pg::{Open, Rel, guarded, lock_may_be_held, on_reset};
+use crate::pg::{Open, Rel, guarded, index_list, lock_may_be_held, on_reset};
+use crate::testing;
 use pgrx::pg_sys::{self, IndexAmRoutine, Relation};
 
 /// What a hooked index's cache entry points at. It lives in the entry's memory.
@@ -42,6 +43,29 @@ pub unsafe fn ensure_hooked(table: Relation) {
             guarded(|| hook(&cache::facts(table)));
         }
     }
+}
+
+/// Readies the indexes of `table` for the executor to write. Opening them takes locks, and so may
+/// replace their cache entries.
+///
+/// # Safety
+/// As for [`ensure_hooked`].
+#[inline]
+pub unsafe fn hand_over(table: Relation) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match index_list::is_waiting() {
+            true => guarded(|| open_and_hook(Rel::from_raw(table))),
+            false => ensure_hooked(table),
+        }
+    }
+}
+
+pub fn open_and_hook(table: Rel<'_>) {
+    if !testing::is_disabled("hand_over") {
+        index_list::open(table);
+    }
+    hook(&cache::facts(table));
 }
 
 /// Hooks each index of a table, of any kind, valid or not.

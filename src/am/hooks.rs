@@ -1,10 +1,12 @@
 //! The server's global hooks, for the moments at which it asks the table nothing.
 
 use super::cascade;
+use crate::catalog::is_warm;
 use crate::ops::build::{hiding, reuse};
 use crate::pg::dropping::named;
 use crate::pg::unguarded::bare;
-use crate::pg::{Local, guarded};
+use crate::pg::{Local, guarded, index_list};
+use crate::{settings, testing};
 use pgrx::pg_sys::ObjectAccessType::{self, OAT_DROP, OAT_POST_CREATE};
 use pgrx::pg_sys::{self, Oid};
 use std::cell::Cell;
@@ -21,14 +23,20 @@ pub fn install_hooks() {
     }
 }
 
-/// The statement's functions may read an index in parallel mode, or with no plan at all.
 unsafe extern "C-unwind" fn on_start(query: *mut pg_sys::QueryDesc, flags: c_int) {
     // SAFETY: the server's own arguments. This frame holds nothing to drop.
     unsafe {
+        // The statement's functions may read an index in parallel mode, or with no plan at all.
         if hiding::is_owed() {
             guarded(hiding::settle);
         }
         NEXT_ON_START.get().unwrap_or(bare::standard_ExecutorStart)(query, flags);
+        if index_list::may_update(query)
+            && settings::LAZY_INDEXES.get()
+            && !testing::is_disabled("lazy_indexes")
+        {
+            guarded(|| index_list::keep_empty(query, is_warm));
+        }
     }
 }
 

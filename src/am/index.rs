@@ -7,6 +7,7 @@ use crate::index::IndexFacts;
 use crate::ops::scan::{Fetch, bitmap};
 use crate::ops::{cache, unique};
 use crate::pg::{Bitmap, IndexScan, Open, Rel, ServerTid, Values, guarded, index_row};
+use crate::stats::Counter;
 use pgrx::pg_guard;
 use pgrx::pg_sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE;
 use pgrx::pg_sys::{
@@ -136,6 +137,7 @@ unsafe extern "C-unwind" fn insert(
             // The answer of an index that is not unique is "false".
             let is_done = index.facts.is_valid
                 && index.facts.kind.stores_given
+                && index.facts.counters.get(Counter::Stale) > 0
                 && (index.facts.kind.writer())
                     .is_some_and(|kind| kind.insert_tidily(index, &entry(), Tid::of(*tid)));
             !is_done && insert(mode)

@@ -1,18 +1,18 @@
 //! The table's routine: heap's, with the callbacks that differ replaced.
 
 use super::fetch;
-use super::hooking::ensure_hooked;
+use super::hooking::{ensure_hooked, hand_over, open_and_hook};
 use crate::kinds;
 use crate::ops::build::{self, cluster, hiding, validate};
 use crate::ops::update::{self, Update};
 use crate::ops::{analyze, cache, dead_count, room, vacuum};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
+use crate::pg::unguarded::bare;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{
     BuildScan, Masked, Pinned, Rel, Row, ServerTid, Source, guarded, sorted_addresses, stored_size,
 };
-use crate::testing;
 use pgrx::pg_guard;
 use pgrx::pg_sys::TM_Result::TM_Ok;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -167,7 +167,7 @@ unsafe fn place(table: Relation, slot: *mut TupleTableSlot, bulk: *mut BulkInser
     }
 }
 
-/// Inserts are heap's. They hook the indexes, for the uniqueness checks that follow.
+/// Inserts are heap's. One may come from an `UPDATE` that moves a row between partitions, or a `MERGE`.
 unsafe extern "C-unwind" fn tuple_insert(
     table: Relation,
     slot: *mut TupleTableSlot,
@@ -179,7 +179,7 @@ unsafe extern "C-unwind" fn tuple_insert(
     unsafe {
         place(table, slot, bulk);
         heap!(tuple_insert)(table, slot, command, options, bulk);
-        ensure_hooked(table);
+        hand_over(table);
     }
 }
 
@@ -195,7 +195,7 @@ unsafe extern "C-unwind" fn tuple_insert_speculative(
     unsafe {
         place(table, slot, bulk);
         heap!(tuple_insert_speculative)(table, slot, command, options, bulk, token);
-        ensure_hooked(table);
+        hand_over(table);
     }
 }
 
@@ -210,7 +210,7 @@ unsafe extern "C-unwind" fn multi_insert(
     // SAFETY: the server's own arguments.
     unsafe {
         heap!(multi_insert)(table, slots, count, command, options, bulk);
-        ensure_hooked(table);
+        hand_over(table);
     }
 }
 
@@ -248,6 +248,7 @@ unsafe extern "C-unwind" fn tuple_update(
                 new_row: Row::from_slot(slot, &facts.storages),
                 masked,
                 asked: *indexes,
+                open_all: open_and_hook,
             };
             *indexes = update.finish();
         };
@@ -255,17 +256,14 @@ unsafe extern "C-unwind" fn tuple_update(
         let prepare = || {
             let facts = cache::facts(rel);
             let is_watched = room::before_update(rel, &facts, old_tid, || stored_size(slot));
-            let masked = match testing::is_disabled("masked_columns") {
-                true => &[][..],
-                false => update::columns_to_mask(&facts),
-            };
-            let done = Masked::new(rel, masked).map(|mask| {
+            let done = update::columns_to_mask(&facts).and_then(|masked| {
+                let mask = Masked::new(rel, masked)?;
                 let result = pg_guard_ffi_boundary(by_heap);
                 drop(mask);
                 if result == TM_Ok {
-                    finish(masked);
+                    finish(&masked.columns);
                 }
-                result
+                Some(result)
             });
             (is_watched, done)
         };
@@ -273,13 +271,20 @@ unsafe extern "C-unwind" fn tuple_update(
             true => (false, None),
             false => guarded(prepare),
         };
-        done.unwrap_or_else(|| {
+        let result = done.unwrap_or_else(|| {
             let result = by_heap();
             if result == TM_Ok && (is_watched || *indexes == update_indexes::ALL) {
                 guarded(|| finish(&[]));
             }
             result
-        })
+        });
+        if result == TM_Ok && *indexes != update_indexes::NONE {
+            hand_over(table);
+            if cfg!(feature = "testing") {
+                guarded(|| update::assert_open(&cache::facts(rel)));
+            }
+        }
+        result
     }
 }
 
@@ -304,10 +309,14 @@ unsafe extern "C-unwind" fn index_build_range_scan(
     // SAFETY: the server's own arguments; the inner closure holds nothing to drop.
     unsafe {
         let sink = |root: Tid, datums, nulls, is_alive| {
-            let mut root = root.raw();
-            pg_guard_ffi_boundary(|| {
-                callback(index, &mut root, datums, nulls, is_alive, callback_state)
-            });
+            callback(
+                index,
+                &mut root.raw(),
+                datums,
+                nulls,
+                is_alive,
+                callback_state,
+            )
         };
         let (table, index) = (Rel::from_raw(table), Rel::from_raw(index));
         let scan = BuildScan::begin(table, info, source, reports_progress, &sink);
@@ -329,7 +338,7 @@ unsafe extern "C-unwind" fn index_validate_scan(
         let check = [UNIQUE_CHECK_NO, UNIQUE_CHECK_YES][usize::from((*info).ii_Unique)];
         let sink = |root: Tid, datums, nulls, _| {
             let root = &mut root.raw();
-            pg_sys::index_insert(index, datums, nulls, root, table, check, false, info);
+            bare::index_insert(index, datums, nulls, root, table, check, false, info);
         };
         let source = Source::InOrder(snapshot);
         let scan = BuildScan::begin(Rel::from_raw(table), info, source, true, &sink);

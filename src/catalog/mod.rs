@@ -6,4 +6,6 @@ mod mode;
 pub mod risk;
 pub mod suspension;
 
-pub use {definition::*, format::*, mode::*};
+pub use definition::*;
+pub use format::*;
+pub use mode::*;

@@ -6,8 +6,7 @@
 use super::Format;
 use crate::pg::compat::vacuum::has_bitmap_scan_fix;
 use crate::pg::{Local, Rel, shmem};
-use crate::signals;
-use crate::testing;
+use crate::{signals, testing};
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -15,7 +15,7 @@ use warm_protocol::signals::EntryName;
 /// One index, ready to form entries. Making it may read catalogs.
 pub struct EntryMaker<'a> {
     pub index: OpenIndex<'a>,
-    program: OnceCell<Program>,
+    program: OnceCell<Box<Program>>,
 }
 
 /// The entries that one version has in one index, all different. Only this type knows that no kind
@@ -87,32 +87,39 @@ impl Drop for EntryMaker<'_> {
 impl<'a> EntryMaker<'a> {
     #[inline]
     pub fn new(index: OpenIndex<'a>) -> Self {
-        let this = Self {
-            index,
-            program: OnceCell::new(),
-        };
         // Steady code may be needed under a page's lock. Any other waits for its
         // first row: compiling runs it on its constants, and that may fail.
-        if index.facts.code.is_steady {
-            this.program();
-        }
-        this
+        let program = match index.facts.code {
+            code if code.is_steady && !code.is_absent => Self::take_program(index).into(),
+            _ => OnceCell::new(),
+        };
+        Self { index, program }
     }
 
     #[inline]
     fn program(&self) -> Option<&Program> {
-        let code = Some(&self.facts.code).filter(|code| !code.is_absent)?;
-        Some(self.program.get_or_init(|| {
+        let take = || Self::take_program(self.index);
+        (!self.facts.code.is_absent).then(|| &**self.program.get_or_init(take))
+    }
+
+    #[inline]
+    fn take_program(index: OpenIndex<'_>) -> Box<Program> {
+        let code = index.facts.code;
+        let is_fit = |program: &Program| {
+            !program.is_spoiled.get() && (code.is_built_in || program.is_of_this_statement())
+        };
+        let spare = index
+            .facts
+            .programs
+            .take()
+            .filter(|program| is_fit(program));
+        spare.unwrap_or_else(|| {
             let built_in = code.is_built_in.then_some(BuiltIn {
                 confirm: risk::is_built_in,
                 pins_utc: code.names_utc(),
             });
-            let is_fit = |program: &Program| {
-                !program.is_spoiled.get() && (code.is_built_in || program.is_of_this_statement())
-            };
-            let spare = self.facts.programs.take().filter(is_fit);
-            spare.unwrap_or_else(|| Program::compile(self.rel, built_in))
-        }))
+            Box::new(Program::compile(index.rel, built_in))
+        })
     }
 
     /// Runs `form`, which forms entries, and gives `None` if the index's code fails.

@@ -2,13 +2,16 @@
 
 use super::{Kind, Likeness, Matching, Refusal};
 use crate::catalog::{Definition, Restriction, restriction, suspension};
-use crate::pg::{Lent, PlainKey, Pool, Program, Rel, RowReader, Scratch, Storage, Values};
+use crate::pg::compat::own_local_xid;
+use crate::pg::{
+    Lent, Maskable, PlainKey, Pool, Program, Rel, RowReader, Scratch, Storage, Values,
+};
 use crate::signals::{self, Signals};
 use crate::stats::{Counter, Counters};
 use pgrx::pg_sys::Oid;
 use std::cell::Cell;
 use std::ops::Deref;
-use warm_format::{Block, Column, Mask, Tid};
+use warm_format::{Block, Column, ColumnSet, Mask, Tid};
 
 /// An open index of a warm table, with all that is known of both.
 #[derive(Clone, Copy)]
@@ -51,10 +54,11 @@ pub struct IndexFacts {
     pub chains_may_vary: bool,
     /// The bits of a note that name it: none unless it may *hold* stale entries.
     pub mask: Mask,
-    /// The table columns that an entry begins with, if they are the whole key and every row is
-    /// indexed.
+    /// All its columns, [folded](ColumnSet::folded).
+    pub folded_columns: u64,
+    /// The table columns that an entry begins with, if they are the whole key.
     pub plain_key: PlainKey,
-    pub programs: Pool<Program>,
+    pub programs: Pool<Box<Program>>,
     pub counters: Counters,
     /// A leaf or a hash code, and how often the latest scans have met stale entries there.
     stepped_over: Cell<(u32, usize)>,
@@ -117,7 +121,7 @@ impl IndexFacts {
         let definition = Definition::read(table, rel);
         let upkeep = (kind.writer().is_some(), kind.stale().is_some());
         let (refusal, chains_may_vary, mask) = eligibility(&definition, upkeep);
-        let is_plain = kind.stores_given && definition.code.is_absent;
+        let is_plain = kind.stores_given && definition.key_code.is_absent;
         let sources = definition.sources[..definition.key_count()].iter();
         let key = Vec::from_iter(sources.flatten().copied().filter(|_| is_plain));
         let matching =
@@ -129,6 +133,7 @@ impl IndexFacts {
             refusal,
             chains_may_vary,
             mask,
+            folded_columns: ColumnSet::from_iter(definition.columns.iter().copied()).folded(),
             programs: Pool::new(),
             counters: Counters::of(rel.oid()),
             stepped_over: Cell::new((0, 0)),
@@ -182,7 +187,7 @@ pub struct TableFacts {
     /// Every column that an index depends on, in order.
     pub indexed_columns: Vec<Column>,
     /// Those whose change heap may be left to link, in order.
-    pub cheap_columns: Vec<Column>,
+    pub cheap_columns: Maskable,
     /// The storage of each of the table's columns.
     pub storages: Vec<Storage>,
     /// pg_repack builds its copies in its own schema, and then puts their files
@@ -200,6 +205,17 @@ pub struct TableFacts {
     pub link_score: Cell<i8>,
     /// The page that this backend is filling, and the room that it leaves there.
     pub filling: Cell<Option<(Block, usize)>>,
+    batch: Cell<Batch>,
+}
+
+/// What one transaction has done to make room in a table.
+#[derive(Clone, Copy, Default)]
+pub struct Batch {
+    transaction: u32,
+    /// The rows that have left their page.
+    pub moves: u64,
+    /// The pages that it has searched since it last found one that rows have left.
+    pub searched_in_vain: Block,
 }
 
 impl TableFacts {
@@ -218,7 +234,9 @@ impl TableFacts {
         Self {
             oid: table.oid(),
             ready: (count_ready(false), count_ready(true)),
-            cheap_columns: indexed_columns.iter().copied().filter(is_cheap).collect(),
+            cheap_columns: Maskable::new(
+                indexed_columns.iter().copied().filter(is_cheap).collect(),
+            ),
             indexes,
             indexed_columns,
             storages: table.storages(),
@@ -231,7 +249,22 @@ impl TableFacts {
             is_hooked: Cell::new(false),
             link_score: Cell::new(0),
             filling: Cell::new(None),
+            batch: Cell::default(),
         }
+    }
+
+    /// That of this transaction, after a `change`.
+    #[inline]
+    pub fn batch(&self, change: impl FnOnce(&mut Batch)) -> Batch {
+        let fresh = Batch {
+            transaction: own_local_xid(),
+            ..Batch::default()
+        };
+        let own = Some(self.batch.get()).filter(|batch| batch.transaction == fresh.transaction);
+        let mut batch = own.unwrap_or(fresh);
+        change(&mut batch);
+        self.batch.set(batch);
+        batch
     }
 
     /// `None` unless `rel` is among the indexes of `table`, whose facts these are.

@@ -7,4 +7,8 @@ mod kind;
 mod refusal;
 mod stale;
 
-pub use {entry::*, facts::*, kind::*, refusal::*, stale::*};
+pub use entry::*;
+pub use facts::*;
+pub use kind::*;
+pub use refusal::*;
+pub use stale::*;

@@ -12,10 +12,27 @@ use warm_protocol::early::Chain;
 
 pub use warm_protocol::early::Proof;
 
-/// How the chain that `proof` is about ends now.
-pub fn tail_now(table: Rel<'_>, root: Tid, proof: Proof) -> Option<VersionId> {
-    let page = Pinned::read_again(table, root.block, proof.buffer);
-    page.share().page().tail(root.offset)
+/// Tells how chains end now. It keeps the last page pinned, since an entry's neighbours often lead there.
+#[derive(Default)]
+pub struct Tails(Option<(Block, Pinned)>);
+
+impl Tails {
+    /// That of the chain at `root`, which `proof` is about.
+    pub fn of(&mut self, table: Rel<'_>, root: Tid, proof: Proof) -> Option<VersionId> {
+        self.0.take_if(|(block, _)| *block != root.block);
+        let pin = || {
+            (
+                root.block,
+                Pinned::read_again(table, root.block, proof.buffer),
+            )
+        };
+        self.0
+            .get_or_insert_with(pin)
+            .1
+            .share()
+            .page()
+            .tail(root.offset)
+    }
 }
 
 /// Whether the index is sure to have been given `version`, so that its code has not failed on it.

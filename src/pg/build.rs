@@ -1,10 +1,16 @@
 //! The table scan behind an index build.
 
+use super::unguarded::bare;
 use super::vacuum::set_progress;
-use super::{Borrowed, Pinned, Rel, Scratch, ServerTid, TableSlot, Values, compat, in_no_chain};
+use super::{
+    Borrowed, Locked, Pinned, Rel, ServerTid, Share, TableSlot, Values, compat, in_no_chain,
+    lock_order,
+};
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Datum, HeapScanDescData, ScanOptions};
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use warm_format::{Block, MAX_POINTERS, Offset, Tid};
+use warm_format::{Block, MAX_POINTERS, Offset, Tid, Version};
 
 const MAX_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
@@ -22,8 +28,13 @@ pub struct BuildScan<'a> {
     predicate: *mut pg_sys::ExprState,
     reports_progress: bool,
     block: Option<Block>,
-    roots: [Offset; MAX_POINTERS as usize + 1],
+    /// For each offset of the page, the root of its chain; or zero if that is yet to be found.
+    roots: Roots,
+    /// The same for the versions that [`Self::find_live`] has picked.
+    live: Roots,
 }
+
+type Roots = [Offset; MAX_POINTERS as usize + 1];
 
 /// A version that the scan stands on.
 #[derive(Clone, Copy)]
@@ -32,7 +43,7 @@ pub struct Found {
     pub is_first_of_page: bool,
 }
 
-/// Takes an entry's root and columns, and whether its row is alive.
+/// Takes an entry's root and columns, and whether its row is alive. An error may jump over it.
 type Sink<'a> = &'a dyn Fn(Tid, *mut Datum, *mut bool, bool);
 
 #[derive(Clone, Copy)]
@@ -50,7 +61,7 @@ pub enum Source {
 impl<'a> BuildScan<'a> {
     /// # Safety
     /// `source` must be of `table`, and `info` describe one of its indexes. Both, and the current
-    /// memory context, must last for `'a`.
+    /// memory context, must last for `'a`. `sink` must hold nothing to drop, and never panic.
     pub unsafe fn begin(
         table: Rel<'a>,
         info: *mut pg_sys::IndexInfo,
@@ -99,6 +110,7 @@ impl<'a> BuildScan<'a> {
             reports_progress,
             block: None,
             roots: [0; _],
+            live: [0; _],
         };
         this.report(pg_sys::PROGRESS_SCAN_BLOCKS_TOTAL, this.extent().1);
         this
@@ -124,26 +136,80 @@ impl<'a> BuildScan<'a> {
     }
 
     pub fn next(&mut self) -> Option<Found> {
-        super::check_for_interrupts();
         let last = self.block.take();
-        // SAFETY: the slot is of the scanned table.
-        let tid: Tid = unsafe {
-            let slot = self.slot.raw();
-            pg_sys::heap_getnextslot(self.scan, pg_sys::ScanDirection::ForwardScanDirection, slot)
-                .then(|| Tid::of((*slot).tts_tid))?
-        };
+        // SAFETY: the closure holds nothing to drop.
+        let tid = unsafe { pg_guard_ffi_boundary(|| self.step()) };
+        Some(self.arrive(last, tid?))
+    }
+
+    /// # Safety
+    /// An error must be free to jump over the caller.
+    #[inline(always)]
+    unsafe fn step(&self) -> Option<Tid> {
+        let (slot, forward) = (self.slot.raw(), pg_sys::ScanDirection::ForwardScanDirection);
+        // SAFETY: the caller's promise. The slot is of the scanned table.
+        unsafe {
+            if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {
+                bare::ProcessInterrupts();
+            }
+            bare::heap_getnextslot(self.scan, forward, slot).then(|| Tid::of((*slot).tts_tid))
+        }
+    }
+
+    fn arrive(&mut self, last: Option<Block>, tid: Tid) -> Found {
         self.block = Some(tid.block);
         let is_first_of_page = last != self.block;
         if is_first_of_page {
-            self.find_roots();
+            (self.roots, self.live) = ([0; _], [0; _]);
             let (start, total) = self.extent();
             let done = (tid.block.checked_sub(start)).unwrap_or_else(|| total - start + tid.block);
             self.report(pg_sys::PROGRESS_SCAN_BLOCKS_DONE, done);
         }
-        Some(Found {
+        Found {
             tid,
             is_first_of_page,
-        })
+        }
+    }
+
+    /// Judges the current page's versions under one lock.
+    #[inline]
+    pub fn find_live(&mut self, is_live: impl Fn(&Locked<'_, Share>, Version<'_>) -> bool) {
+        let mut live = self.live;
+        {
+            let page = self.page();
+            let lock = page.share();
+            for (root, head) in lock.page().heads() {
+                let chain = lock.page().chain_from(Some(head));
+                for version in chain.filter(|&version| is_live(&lock, version)) {
+                    live[usize::from(version.offset)] = root;
+                }
+            }
+        }
+        self.live = live;
+    }
+
+    /// Gives the index the version last `found` and those after it, for as long as they are among
+    /// the live ones. Returns how many there were, and the version that the scan then stands on.
+    ///
+    /// They share one guard against errors, which costs as much as the rest of our work on a row.
+    pub fn add_live(&mut self, found: Found) -> (usize, Option<Found>) {
+        let block = self.block.take().expect("it stands on a version");
+        let (mut count, mut at) = (0, Some(found.tid));
+        lock_order::may_run_code();
+        let add_each = || {
+            while let Some(tid) = at.filter(|tid| tid.block == block)
+                && let Some(&offset @ 1..) = self.live.get(usize::from(tid.offset))
+            {
+                // SAFETY: the slot holds that version, and an error is caught below.
+                unsafe {
+                    self.feed(Tid { block, offset }, true);
+                    (count, at) = (count + 1, self.step());
+                }
+            }
+        };
+        // SAFETY: the closure holds nothing to drop.
+        unsafe { pg_guard_ffi_boundary(add_each) };
+        (count, at.map(|tid| self.arrive(Some(block), tid)))
     }
 
     /// The page of the version last found.
@@ -153,17 +219,12 @@ impl<'a> BuildScan<'a> {
         unsafe { Pinned::borrow((*self.scan.cast::<HeapScanDescData>()).rs_cbuf) }
     }
 
-    fn find_roots(&mut self) {
-        let roots = self.page().share().page().roots();
-        self.roots = roots;
-    }
-
     /// The root of a version on the current page.
     pub fn root_of(&mut self, tid: Tid) -> Tid {
         let at = usize::from(tid.offset);
         if self.roots[at] == 0 {
-            // Summarising runs beside updates, so the version may be a new one.
-            self.find_roots();
+            let roots = self.page().share().page().roots();
+            self.roots = roots;
         }
         match self.roots[at] {
             0 => in_no_chain(self.table, tid),
@@ -186,24 +247,40 @@ impl<'a> BuildScan<'a> {
     /// Gives the index these values for a version that is no longer alive.
     pub fn add_older(&self, root: Tid, values: &Values<'_>) {
         let (datums, nulls) = values.raw();
-        (self.sink)(root, datums, nulls, false);
+        // SAFETY: the closure holds nothing to drop.
+        unsafe { pg_guard_ffi_boundary(|| (self.sink)(root, datums, nulls, false)) }
     }
 
     /// Gives the index the version last found, if that meets the predicate, and says whether it did.
     pub fn add(&mut self, root: Tid, is_alive: bool) -> bool {
         assert!(self.block.is_some());
-        let (mut datums, mut nulls) = ([Datum::from(0usize); MAX_COLUMNS], [true; MAX_COLUMNS]);
-        let (datums, nulls) = (datums.as_mut_ptr(), nulls.as_mut_ptr());
-        // SAFETY: the slot holds a row, and results last until the next reset.
+        lock_order::may_run_code();
+        // SAFETY: the slot holds that version, and the closure nothing to drop.
+        unsafe { pg_guard_ffi_boundary(|| self.feed(root, is_alive)) }
+    }
+
+    /// # Safety
+    /// The slot must hold a version, and an error be free to jump over the caller.
+    #[inline(always)]
+    unsafe fn feed(&self, root: Tid, is_alive: bool) -> bool {
+        let mut datums = MaybeUninit::<[Datum; MAX_COLUMNS]>::uninit();
+        let mut nulls = MaybeUninit::<[bool; MAX_COLUMNS]>::uninit();
+        let (datums, nulls) = (datums.as_mut_ptr().cast(), nulls.as_mut_ptr().cast());
+        // SAFETY: the caller's promise. The server fills the arrays, whose values last until the
+        // next reset.
         unsafe {
             let context = (*self.state).es_per_tuple_exprcontext;
-            pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
-            if !self.predicate.is_null()
-                && !super::expr::holds(self.predicate, context, &Scratch::enter())
-            {
-                return false;
+            let memory = (*context).ecxt_per_tuple_memory;
+            bare::MemoryContextReset(memory);
+            if let Some(evaluate) = self.predicate.as_ref().and_then(|state| state.evalfunc) {
+                let outer = pg_sys::MemoryContextSwitchTo(memory);
+                let holds = evaluate(self.predicate, context, &mut false).value() != 0;
+                pg_sys::MemoryContextSwitchTo(outer);
+                if !holds {
+                    return false;
+                }
             }
-            pg_sys::FormIndexDatum(self.info, self.slot.raw(), self.state, datums, nulls);
+            bare::FormIndexDatum(self.info, self.slot.raw(), self.state, datums, nulls);
         }
         (self.sink)(root, datums, nulls, is_alive);
         true

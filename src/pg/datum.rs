@@ -189,12 +189,26 @@ pub fn hash_bytes(bytes: &[u8], seed: u64) -> u64 {
     unsafe { unguarded::hash_bytes_extended(bytes.as_ptr(), bytes.len() as i32, seed) }
 }
 
+/// Most indexes have no more, and their entries are cheap to move.
+const FEW_COLUMNS: usize = 4;
+
+#[derive(Clone)]
+struct Arrays<const N: usize>([Datum; N], [bool; N]);
+
+impl<const N: usize> Arrays<N> {
+    #[inline]
+    fn nulls() -> Self {
+        Self([Datum::from(0usize); N], [true; N])
+    }
+}
+
 /// The columns of one index entry.
 #[derive(Clone)]
 pub struct Values<'a> {
     storages: &'a [Storage],
-    datums: [Datum; MAX_COLUMNS],
-    nulls: [bool; MAX_COLUMNS],
+    few: Arrays<FEW_COLUMNS>,
+    /// In their place, if there are more.
+    many: Option<Box<Arrays<MAX_COLUMNS>>>,
 }
 
 impl<'a> Values<'a> {
@@ -203,9 +217,31 @@ impl<'a> Values<'a> {
         assert!(storages.len() <= MAX_COLUMNS);
         Self {
             storages,
-            datums: [Datum::from(0usize); MAX_COLUMNS],
-            nulls: [true; MAX_COLUMNS],
+            few: Arrays::nulls(),
+            many: (storages.len() > FEW_COLUMNS).then(|| Box::new(Arrays::nulls())),
         }
+    }
+
+    #[inline]
+    fn arrays(&self) -> (&[Datum], &[bool]) {
+        match &self.many {
+            Some(many) => (&many.0, &many.1),
+            None => (&self.few.0, &self.few.1),
+        }
+    }
+
+    #[inline]
+    fn arrays_mut(&mut self) -> (&mut [Datum], &mut [bool]) {
+        match &mut self.many {
+            Some(many) => (&mut many.0, &mut many.1),
+            None => (&mut self.few.0, &mut self.few.1),
+        }
+    }
+
+    #[inline]
+    fn put(&mut self, at: usize, datum: Option<Datum>) {
+        let (datums, nulls) = self.arrays_mut();
+        (datums[at], nulls[at]) = (datum.unwrap_or(Datum::from(0usize)), datum.is_none());
     }
 
     /// An entry of one column, which is passed by value.
@@ -224,10 +260,11 @@ impl<'a> Values<'a> {
         nulls: *const bool,
     ) -> Self {
         let mut values = Self::nulls(storages);
+        let own = values.raw_mut();
         // SAFETY: both sides have that many elements.
         unsafe {
-            datums.copy_to(values.datums.as_mut_ptr(), storages.len());
-            nulls.copy_to(values.nulls.as_mut_ptr(), storages.len());
+            datums.copy_to(own.0, storages.len());
+            nulls.copy_to(own.1, storages.len());
         }
         values
     }
@@ -239,37 +276,34 @@ impl<'a> Values<'a> {
 
     #[inline]
     pub fn get(&self, at: usize) -> Option<Value<'a>> {
+        let (datums, nulls) = self.arrays();
         // SAFETY: only values of these storages and this lifetime are ever set.
-        (!self.nulls[at]).then(|| unsafe { Value::new(self.datums[at], self.storages[at]) })
+        (!nulls[at]).then(|| unsafe { Value::new(datums[at], self.storages[at]) })
     }
 
     /// Sets a column. An index may store a `name` as the C string that it holds.
     #[inline]
     pub fn set(&mut self, at: usize, value: Option<Value<'a>>) {
-        self.nulls[at] = value.is_none();
-        if let Some(value) = value {
-            assert_eq!(value.storage.by_value, self.storages[at].by_value);
-            self.datums[at] = value.datum;
-        }
+        assert!(value.is_none_or(|value| value.storage.by_value == self.storages[at].by_value));
+        self.put(at, value.map(Value::datum));
     }
 
     /// Sets a column that is passed by value.
     #[inline]
     pub fn set_word(&mut self, at: usize, word: u64) {
         assert!(self.storages[at].by_value);
-        self.datums[at] = self.storages[at].extend(word).into();
-        self.nulls[at] = false;
+        self.put(at, Some(self.storages[at].extend(word).into()));
     }
 
     /// Replaces the external values with copies in the scratch.
     pub fn fetch_external(&mut self, scratch: &'a Scratch) {
         for at in 0..self.len() {
-            if self.get(at).is_some_and(Value::is_external) {
+            if let Some(value) = self.get(at).filter(|value| value.is_external()) {
                 lock_order::may_wait();
-                let external = self.datums[at].cast_mut_ptr();
+                let external = value.datum.cast_mut_ptr();
                 // SAFETY: the value is an external varlena, and its copy has the same content.
                 let copy = scratch.run(|| unsafe { pg_sys::detoast_external_attr(external) });
-                self.datums[at] = copy.into();
+                self.put(at, Some(copy.into()));
             }
         }
     }
@@ -279,14 +313,13 @@ impl<'a> Values<'a> {
         let mut values = self.clone();
         for at in 0..self.len() {
             if self.storages[at].is_varlena()
-                && self.get(at).and_then(Value::plain_content).is_some()
+                && let Some(value) = self.get(at).filter(|it| it.plain_content().is_some())
             {
                 // SAFETY: the value is a plain varlena. The result is a copy, or null.
-                let compress =
-                    || unsafe { pg_sys::toast_compress_datum(self.datums[at], method as _) };
+                let compress = || unsafe { pg_sys::toast_compress_datum(value.datum, method as _) };
                 let copy = scratch.run(compress);
                 if !copy.is_null() {
-                    values.datums[at] = copy;
+                    values.put(at, Some(copy));
                 }
             }
         }
@@ -316,13 +349,12 @@ impl<'a> Values<'a> {
 
     /// The arrays, for server functions that only read them.
     pub fn raw(&self) -> (*mut Datum, *mut bool) {
-        (
-            self.datums.as_ptr().cast_mut(),
-            self.nulls.as_ptr().cast_mut(),
-        )
+        let (datums, nulls) = self.arrays();
+        (datums.as_ptr().cast_mut(), nulls.as_ptr().cast_mut())
     }
 
     pub(super) fn raw_mut(&mut self) -> (*mut Datum, *mut bool) {
-        (self.datums.as_mut_ptr(), self.nulls.as_mut_ptr())
+        let (datums, nulls) = self.arrays_mut();
+        (datums.as_mut_ptr(), nulls.as_mut_ptr())
     }
 }

@@ -1,5 +1,6 @@
 //! Running an index's expressions and predicate.
 
+use super::unguarded::bare;
 use super::{
     Context, Finally, Rel, Row, Scratch, Storage, Tree, Value, compat, index_row, list_cells,
     lock_order, raise, zone,
@@ -95,9 +96,10 @@ impl Program {
 
     /// Whether `row` meets the predicate, if there is one.
     #[inline]
-    pub fn admits(&self, row: Row<'_>, scratch: &Scratch) -> bool {
+    pub fn admits(&self, row: Row<'_>, _: &Scratch) -> bool {
         // SAFETY: the predicate was compiled for rows of this table.
-        self.predicate.is_null() || unsafe { holds(self.predicate, self.context_for(row), scratch) }
+        let verdict = || unsafe { run(self.predicate, self.context_for(row), |datum| datum) };
+        self.predicate.is_null() || verdict().is_some_and(|datum| datum.value() != 0)
     }
 
     /// The value of the `nth` expression, which has that `storage`. It is a copy, since it may be one
@@ -113,10 +115,11 @@ impl Program {
         scratch.run(|| unsafe {
             let compile = || self.memory.run(|| compile_each(self.keys));
             let state = self.expressions.get_or_init(compile)[nth];
-            let datum = match run(state, self.context_for(row))? {
-                datum if storage.by_value => datum,
-                datum => pg_sys::datumCopy(datum, false, storage.len.into()),
+            let copy = |datum| match storage.by_value {
+                true => datum,
+                false => bare::datumCopy(datum, false, storage.len.into()),
             };
+            let datum = run(state, self.context_for(row), copy)?;
             Some(Value::new(datum, storage))
         })
     }
@@ -176,34 +179,26 @@ unsafe fn simplify(index: Rel<'_>, built_in: BuiltIn) -> [*mut pg_sys::List; 2] 
     }
 }
 
-/// Whether a compiled predicate is true.
+/// What `finish` makes of the expression's value, unless that is null.
 ///
 /// # Safety
-/// `context` must hold the row that the predicate reads.
+/// `context` must hold the row that the expression reads, and `finish` nothing to drop.
 #[inline]
-pub(super) unsafe fn holds(
-    predicate: *mut ExprState,
+unsafe fn run(
+    state: *mut ExprState,
     context: *mut pg_sys::ExprContext,
-    _: &Scratch,
-) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe { run(predicate, context) }.is_some_and(|datum| datum.value() != 0)
-}
-
-/// # Safety
-/// `context` must hold the row that the expression reads.
-#[inline]
-unsafe fn run(state: *mut ExprState, context: *mut pg_sys::ExprContext) -> Option<Datum> {
+    finish: impl FnOnce(Datum) -> Datum,
+) -> Option<Datum> {
     lock_order::may_run_code();
-    let mut is_null = false;
     // SAFETY: the caller's promise; the closure holds nothing to drop.
-    let datum = unsafe {
+    unsafe {
         let evaluate = (*state).evalfunc.expect("compiled expressions can run");
-        // A function that has caught an error may return in another context.
-        let memory = pg_sys::CurrentMemoryContext;
-        let datum = pg_sys::ffi::pg_guard_ffi_boundary(|| evaluate(state, context, &mut is_null));
-        pg_sys::CurrentMemoryContext = memory;
-        datum
-    };
-    (!is_null).then_some(datum)
+        pg_sys::ffi::pg_guard_ffi_boundary(|| {
+            // A function that has caught an error may return in another context.
+            let (memory, mut is_null) = (pg_sys::CurrentMemoryContext, false);
+            let datum = evaluate(state, context, &mut is_null);
+            pg_sys::CurrentMemoryContext = memory;
+            (!is_null).then(|| finish(datum))
+        })
+    }
 }

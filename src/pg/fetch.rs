@@ -11,7 +11,9 @@ use pgrx::pg_sys::{self, IndexFetchTableData, IndexScanDesc, ItemPointer, TupleT
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
-use warm_format::Tid;
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
+use warm_format::{SEAL, Tid};
 
 /// It lives in the scan's memory context, and after an error is freed with it, not dropped.
 #[repr(C)]
@@ -274,8 +276,33 @@ impl<'a, T> Fetch<'a, T, Asked> {
         unsafe { Snapshot::from_raw(self.whole().call.snapshot) }
     }
 
+    #[inline]
+    pub fn call(&self) -> Call {
+        self.whole().call
+    }
+
     pub fn map(&mut self) -> &mut VisibilityMap {
         &mut self.tools().0
+    }
+
+    /// Pins the entry's page, and has it pruned only if `is_short` of room. Heap prunes none that
+    /// it finds pinned.
+    ///
+    /// # Safety
+    /// The caller's frame must hold nothing to drop.
+    #[inline]
+    pub unsafe fn pin_first(&mut self, is_short: impl FnOnce(&Pinned) -> bool) {
+        let (table, block) = (self.table().raw(), self.root().block);
+        let pinned = &mut self.whole_mut().heap.xs_cbuf;
+        if *pinned == 0 {
+            // SAFETY: the caller's promise. Heap releases this pin as it would its own.
+            unsafe {
+                *pinned = bare::ReadBuffer(table, block);
+                if is_short(&Pinned::borrow(*pinned)) {
+                    bare::heap_page_prune_opt(table, *pinned);
+                }
+            }
+        }
     }
 
     /// Lets heap answer, with no guard.
@@ -337,6 +364,7 @@ impl<'a, T> Fetch<'a, T, Answered> {
     }
 
     /// The address of the version that was last found.
+    #[inline]
     pub fn tid(&self) -> Tid {
         // SAFETY: it is the call's.
         Tid::of(unsafe { *self.whole().call.tid })
@@ -355,6 +383,22 @@ impl<'a, T> Fetch<'a, T, Answered> {
         assert!(self.is_found());
         // SAFETY: the slot holds a version while `self` is borrowed.
         unsafe { Row::from_slot(self.whole().call.slot, storages) }
+    }
+
+    /// Whether a version was found, and is sealed now.
+    #[inline]
+    pub fn has_seal(&self) -> bool {
+        // SAFETY: the slot points at the version, on a page that heap keeps pinned.
+        self.is_found()
+            && unsafe {
+                let slot = self
+                    .whole()
+                    .call
+                    .slot
+                    .cast::<pg_sys::BufferHeapTupleTableSlot>();
+                let info = &raw mut (*(*slot).base.tupdata.t_data).t_infomask;
+                AtomicU16::from_ptr(info).load(Relaxed) & SEAL == SEAL
+            }
     }
 
     /// Whether a version was found, and the values of `entry` begin with that `key` of it.

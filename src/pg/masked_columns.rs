@@ -13,28 +13,52 @@ const fn bit_of(column: i32) -> usize {
 /// that the server has made since, and keeps it from being empty, which a set may not be.
 const OURS: u64 = 1 << bit_of(pg_sys::TableOidAttributeNumber);
 
+/// Some columns, also as the words of such a set.
+pub struct Maskable {
+    pub columns: Vec<Column>,
+    words: Vec<u64>,
+}
+
+impl Maskable {
+    pub fn new(columns: Vec<Column>) -> Self {
+        let mut words = Vec::new();
+        for bit in columns.iter().map(|&column| bit_of(column.into())) {
+            words.resize(words.len().max(bit / 64 + 1), 0);
+            words[bit / 64] |= 1 << (bit % 64);
+        }
+        Self { columns, words }
+    }
+}
+
 /// While this lives, the table's set lacks some columns. It is whole again after an error too.
 pub struct Masked<'a> {
     table: Rel<'a>,
-    masked: &'a [Column],
+    masked: &'a [u64],
     words: i32,
 }
 
 impl<'a> Masked<'a> {
     /// `None` unless there are `masked` columns, and the table's cached set has them all.
     #[inline]
-    pub fn new(table: Rel<'a>, masked: &'a [Column]) -> Option<Self> {
+    pub fn new(table: Rel<'a>, masked: &'a Maskable) -> Option<Self> {
+        let masked = &masked.words[..];
         // SAFETY: the set is the open table's, and nothing else runs while we change it.
         unsafe {
             let set = masked
                 .first()
                 .and_then(|_| compat::hot_columns(table).as_mut())?;
             let (count, words) = (set.nwords, set.words.as_mut_slice(set.nwords as usize));
-            let has = |(at, bit): (usize, u64)| words.get(at).is_some_and(|word| word & bit != 0);
-            if has((0, OURS)) || !places(masked).all(has) {
+            let has_all = |(word, bits): (&u64, &u64)| word & bits == *bits;
+            if words.len() < masked.len()
+                || words[0] & OURS != 0
+                || !words.iter().zip(masked).all(has_all)
+            {
                 return None;
             }
-            places(masked).for_each(|(at, bit)| words[at] &= !bit);
+            words
+                .iter_mut()
+                .zip(masked)
+                .for_each(|(word, bits)| *word &= !bits);
             words[0] |= OURS;
             // Nor may a set end in an empty word.
             set.nwords = words.iter().rposition(|&word| word != 0)? as i32 + 1;
@@ -58,15 +82,11 @@ impl Drop for Masked<'_> {
                 set.nwords = self.words;
                 let words = set.words.as_mut_slice(self.words as usize);
                 words[0] &= !OURS;
-                places(self.masked).for_each(|(at, bit)| words[at] |= bit);
+                words
+                    .iter_mut()
+                    .zip(self.masked)
+                    .for_each(|(word, bits)| *word |= bits);
             }
         }
     }
-}
-
-/// The word and the bit of each column.
-#[inline]
-fn places(columns: &[Column]) -> impl Iterator<Item = (usize, u64)> {
-    let bits = columns.iter().map(|&column| bit_of(column.into()));
-    bits.map(|bit| (bit / 64, 1 << (bit % 64)))
 }

@@ -1,5 +1,6 @@
 //! Memory contexts owned by Rust values, and Rust values owned by contexts.
 
+use super::unguarded::bare;
 use super::{Lent, Local, Pool, unless_aborting};
 use pgrx::{pg_guard, pg_sys};
 use std::ffi::{CStr, c_void};
@@ -116,7 +117,11 @@ impl Drop for Scratch {
             if !is_current || !(*own).isReset {
                 unless_aborting(|| {
                     assert!(is_current, "scratch memory is dropped out of order");
-                    pg_sys::MemoryContextReset(own);
+                    // Only a callback can raise an error, and a child may have one.
+                    match (*own).reset_cbs.is_null() && (*own).firstchild.is_null() {
+                        true => bare::MemoryContextReset(own),
+                        false => pg_sys::MemoryContextReset(own),
+                    }
                 });
             }
         }

@@ -17,6 +17,7 @@ mod error;
 mod expr;
 pub mod fetch;
 pub mod heap;
+pub mod index_list;
 pub mod index_row;
 pub mod inspect;
 mod local;
@@ -43,11 +44,30 @@ mod visibility;
 mod wal;
 mod zone;
 
-pub use {
-    access::*, allocation::*, buffer::*, build::*, datum::*, error::*, expr::*, local::*,
-    lockers::*, masked_columns::*, memory::*, peek::*, placement::*, relation::*, row::*, scan::*,
-    scoped::*, snapshot::*, toast::*, tree::*, types::*, visibility::*, wal::*, zone::*,
-};
+pub use access::*;
+pub use allocation::*;
+pub use buffer::*;
+pub use build::*;
+pub use datum::*;
+pub use error::*;
+pub use expr::*;
+pub use local::*;
+pub use lockers::*;
+pub use masked_columns::*;
+pub use memory::*;
+pub use peek::*;
+pub use placement::*;
+pub use relation::*;
+pub use row::*;
+pub use scan::*;
+pub use scoped::*;
+pub use snapshot::*;
+pub use toast::*;
+pub use tree::*;
+pub use types::*;
+pub use visibility::*;
+pub use wal::*;
+pub use zone::*;
 
 use pgrx::pg_sys;
 use warm_format::{PAGE_SIZE, Tid};

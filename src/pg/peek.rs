@@ -1,4 +1,4 @@
-//! Reading a table page's note without the page's lock.
+//! Reading a table page's note, seals and free space without the page's lock.
 //!
 //! A note is written before the index entries that need it, its pointer never moves, and scans are
 //! warned before it is removed. So a scan that holds an entry finds the note that the entry needs,
@@ -8,14 +8,53 @@ use super::{Pinned, Rel};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use warm_format::{
-    ALL_VISIBLE, Block, DEAD, FLAGS_AT, LOWER_AT, Mask, POINTERS_AT, note_among, pointer_count,
+    ALL_VISIBLE, Block, DEAD, FLAGS_AT, INFO_AT, LOWER_AT, MAX_POINTERS, Mask, Offset, PAGE_FULL,
+    PAGE_SIZE, POINTERS_AT, Pointer, SEAL, UPPER_AT, note_among, pointer_at, pointer_count,
 };
 
 impl Pinned {
     #[inline]
     fn peek_field(&self, at: usize) -> u16 {
-        // SAFETY: the header's fields are aligned, and the page is pinned.
-        unsafe { AtomicU16::from_ptr(self.start().add(at).cast()).load(Relaxed) }
+        // SAFETY: the field is aligned and inside the page, which is pinned.
+        unsafe { AtomicU16::from_ptr(self.start().add(at & (PAGE_SIZE - 2)).cast()).load(Relaxed) }
+    }
+
+    #[inline]
+    fn peek_pointer(&self, offset: Offset) -> u32 {
+        let at = pointer_at(offset.max(1)) & (PAGE_SIZE - 4);
+        // SAFETY: as above.
+        unsafe { AtomicU32::from_ptr(self.start().add(at).cast()).load(Relaxed) }
+    }
+
+    /// Whether the version at `offset` is sealed. The pin must have kept it since it was found.
+    #[inline]
+    pub fn peek_seal(&self, offset: Offset) -> bool {
+        self.peek_field(self.peek_pointer(offset) as usize + INFO_AT) & SEAL == SEAL
+    }
+
+    /// The page's free bytes; none if it is hinted full, or has few line pointers left.
+    #[inline]
+    pub fn peek_free_space(&self) -> usize {
+        let [flags, lower, upper] = [FLAGS_AT, LOWER_AT, UPPER_AT].map(|at| self.peek_field(at));
+        let is_full = flags & PAGE_FULL != 0 || pointer_count(lower) + 2 >= MAX_POINTERS;
+        usize::from(if is_full {
+            0
+        } else {
+            upper.saturating_sub(lower)
+        })
+    }
+
+    /// The size of the first version in the chain of `root`, if it has any.
+    #[inline]
+    pub fn peek_size(&self, root: Offset) -> Option<usize> {
+        let first = match Pointer::decode(self.peek_pointer(root)) {
+            Pointer::Redirect(target) => Pointer::decode(self.peek_pointer(target)),
+            own => own,
+        };
+        match first {
+            Pointer::Normal { len, .. } => Some(len),
+            _ => None,
+        }
     }
 
     /// Such a page has no note.

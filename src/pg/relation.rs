@@ -1,8 +1,8 @@
 //! Open tables and indexes.
 
 use super::{
-    Pinned, Scratch, ServerTid, Storage, Strategy, Values, compat, lock_order, oids_in, text_at,
-    unguarded,
+    Pinned, Scratch, ServerTid, Storage, Strategy, Value, Values, compat, index_list, lock_order,
+    oids_in, text_at, unguarded,
 };
 use pgrx::pg_sys::{self, Oid};
 use std::marker::PhantomData;
@@ -213,7 +213,14 @@ impl Rel<'_> {
             ([storage], Some(word)) if storage.by_value && !key.has_nulls() => {
                 values.set_word(0, u64::from_le_bytes(*word));
             }
-            // SAFETY: the entry is aligned, and the arrays have room for any
+            ([storage], Some(_)) if !key.has_nulls() => {
+                // SAFETY: the only value begins the entry's body.
+                values.set(
+                    0,
+                    Some(unsafe { Value::new(key.body().as_ptr().into(), *storage) }),
+                );
+            }
+            // SAFETY: the entry is aligned, and the arrays have room for the
             // index's columns. The values point into the entry.
             _ => unsafe {
                 let ((datums, nulls), entry) = (values.raw_mut(), entry.cast_mut().cast());
@@ -296,10 +303,13 @@ impl Open {
         Self(unsafe { pg_sys::index_open(oid, mode) }, mode)
     }
 
-    /// The same for a writer of its table. The executor has nearly always opened it, under a lock.
+    /// The same for a writer of its table. If the executor has opened it, that was under a lock.
     #[inline]
     pub fn for_update(oid: Oid) -> Self {
-        let open = Self::unlocked(oid).filter(|open| open.rel().is_open_elsewhere());
+        let open = (!index_list::is_waiting())
+            .then(|| Self::unlocked(oid))
+            .flatten();
+        let open = open.filter(|open| open.rel().is_open_elsewhere());
         open.unwrap_or_else(|| Self::index(oid, pg_sys::RowExclusiveLock))
     }
 

@@ -41,6 +41,28 @@ impl<'a> Row<'a> {
         unsafe { column_of(self.slot, column, self.storages[usize::from(column) - 1]) }
     }
 
+    /// Those of `columns`, which must ascend, whose values are not seen at a glance to be the
+    /// same in `other`.
+    #[inline]
+    pub fn may_differ(self, other: Self, columns: &[Column]) -> impl Iterator<Item = Column> {
+        let last = columns.last().copied().unwrap_or(0);
+        let [own, other] = [self, other].map(|row| {
+            row.prepare(last);
+            // SAFETY: so many columns have been extracted, and stay so for `'a`.
+            unsafe {
+                let values = std::slice::from_raw_parts((*row.slot).tts_values, last.into());
+                (
+                    values,
+                    std::slice::from_raw_parts((*row.slot).tts_isnull, last.into()),
+                )
+            }
+        });
+        columns.iter().copied().filter(move |&column| {
+            let at = usize::from(column) - 1;
+            own.0[at] != other.0[at] || own.1[at] != other.1[at]
+        })
+    }
+
     pub fn has_external(self, columns: &[Column]) -> bool {
         columns
             .iter()
@@ -116,18 +138,45 @@ impl PlainKey {
     /// Whether the values of an `entry` without nulls begin with this key of the row in `slot`.
     ///
     /// # Safety
-    /// As for [`KeyColumn::starts`].
+    /// Heap must have fetched a version of the key's table into `slot`.
     #[inline]
     pub(super) unsafe fn starts(&self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
-        // SAFETY: the caller's promise.
-        let matches = |key: KeyColumn| unsafe {
-            (entry.get(key.in_entry.into()..)).is_some_and(|rest| key.starts(slot, rest))
+        let [Some(first), second, third] = &self.0 else {
+            return false;
         };
-        match &self.0 {
-            // SAFETY: the same.
-            [Some(only), None, _] => unsafe { only.starts(slot, entry) },
-            all => all[0].is_some() && all.iter().flatten().copied().all(matches),
-        }
+        // SAFETY: such a slot points at the version, and keeps its page pinned.
+        let version = unsafe {
+            let tuple = &*(*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple;
+            Version {
+                offset: tuple.t_self.ip_posid,
+                start: 0,
+                bytes: std::slice::from_raw_parts(tuple.t_data.cast(), tuple.t_len as usize),
+            }
+        };
+        let at_a_glance = || match second {
+            None => first.stands_in(version, entry),
+            Some(second) => Some(
+                first.stands_in(version, entry)?
+                    && second.stands_in(version, entry)?
+                    && third
+                        .as_ref()
+                        .map_or(Some(true), |it| it.stands_in(version, entry))?,
+            ),
+        };
+        // SAFETY: the caller's promise.
+        at_a_glance().unwrap_or_else(|| unsafe { self.starts_extracted(slot, entry) })
+    }
+
+    /// # Safety
+    /// As for [`Self::starts`].
+    #[inline(never)]
+    unsafe fn starts_extracted(&self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
+        self.0.iter().flatten().all(|key| {
+            // SAFETY: the caller's promise.
+            let own = unsafe { column_of(slot, key.column, key.storage) };
+            own.zip(entry.get(key.in_entry.into()..))
+                .is_some_and(|(own, rest)| own.starts(rest))
+        })
     }
 }
 
@@ -140,32 +189,18 @@ struct KeyColumn {
 }
 
 impl KeyColumn {
-    /// Whether the values of an `entry` begin with this column of the row in `slot`.
-    ///
-    /// # Safety
-    /// Heap must have fetched a version of the column's table into `slot`.
+    /// Whether `entry` has this column of `version`; `None` unless that stands at a fixed place.
     #[inline(always)]
-    unsafe fn starts(self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
-        // SAFETY: such a slot points at the version, and keeps its page pinned.
-        unsafe {
-            let tuple = &*(*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple;
-            let bytes = std::slice::from_raw_parts(tuple.t_data.cast(), tuple.t_len as usize);
-            let version = Version {
-                offset: tuple.t_self.ip_posid,
-                start: 0,
-                bytes,
-            };
-            match self.place.and_then(|place| version.fixed_column(place)) {
-                Some(own) => match (<[u8; 8]>::try_from(own), <[u8; 4]>::try_from(own)) {
-                    (Ok(own), _) => entry.starts_with(&own),
-                    (_, Ok(own)) => entry.starts_with(&own),
-                    _ => entry.starts_with(own),
-                },
-                None => {
-                    column_of(slot, self.column, self.storage).is_some_and(|own| own.starts(entry))
-                }
-            }
-        }
+    fn stands_in(&self, version: Version<'_>, entry: &[u8]) -> Option<bool> {
+        let (own, rest) = (
+            version.fixed_column(self.place?)?,
+            entry.get(self.in_entry.into()..)?,
+        );
+        Some(match (<[u8; 8]>::try_from(own), <[u8; 4]>::try_from(own)) {
+            (Ok(own), _) => rest.starts_with(&own),
+            (_, Ok(own)) => rest.starts_with(&own),
+            _ => rest.starts_with(own),
+        })
     }
 }
 
@@ -238,13 +273,12 @@ impl Drop for TableSlot {
 /// Empties a slot, releasing its pin.
 ///
 /// # Safety
-/// `slot` must be valid.
+/// `slot` must be empty or filled by heap's fetch. That leaves nothing whose release can fail.
 pub(super) unsafe fn clear_slot(slot: *mut pg_sys::TupleTableSlot) {
     // SAFETY: every kind of slot has this method.
     unsafe {
         if u32::from((*slot).tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0 {
-            let clear = (*(*slot).tts_ops).clear.expect("slots can be cleared");
-            pg_sys::ffi::pg_guard_ffi_boundary(|| clear(slot));
+            (*(*slot).tts_ops).clear.expect("slots can be cleared")(slot);
         }
     }
 }

@@ -35,12 +35,41 @@ unsafe extern "C-unwind" {
 
 /// The same for frames that hold nothing to drop, so that an error may jump over them.
 pub mod bare {
-    use pgrx::pg_sys::{MemoryContext, QueryDesc};
+    use pgrx::pg_sys::{
+        self, Buffer, Datum, IndexInfo, MemoryContext, QueryDesc, Relation, TupleTableSlot,
+    };
     use std::ffi::{c_int, c_void};
 
     unsafe extern "C-unwind" {
         pub fn palloc(size: usize) -> *mut c_void;
         pub fn MemoryContextAlloc(context: MemoryContext, size: usize) -> *mut c_void;
         pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+        pub fn ReadBuffer(table: Relation, block: pg_sys::BlockNumber) -> Buffer;
+        pub fn heap_page_prune_opt(table: Relation, buffer: Buffer);
+        pub fn ProcessInterrupts();
+        pub fn datumCopy(value: Datum, by_value: bool, len: c_int) -> Datum;
+        pub fn MemoryContextReset(context: MemoryContext);
+        pub fn heap_getnextslot(
+            scan: pg_sys::TableScanDesc,
+            direction: pg_sys::ScanDirection::Type,
+            slot: *mut TupleTableSlot,
+        ) -> bool;
+        pub fn FormIndexDatum(
+            info: *mut IndexInfo,
+            slot: *mut TupleTableSlot,
+            state: *mut pg_sys::EState,
+            datums: *mut Datum,
+            nulls: *mut bool,
+        );
+        pub fn index_insert(
+            index: Relation,
+            datums: *mut Datum,
+            nulls: *mut bool,
+            tid: pg_sys::ItemPointer,
+            table: Relation,
+            check: pg_sys::IndexUniqueCheck::Type,
+            is_unchanged: bool,
+            info: *mut IndexInfo,
+        ) -> bool;
     }
 }

@@ -39,22 +39,32 @@ impl<'a> Horizon<'a> {
     }
 
     /// The fate of a version on the locked `page`, which is `block` of the table.
+    #[inline]
     pub fn fate<Mode>(self, page: &Locked<'_, Mode>, block: Block, version: Version<'_>) -> Fate {
-        if version.is_hinted_live() {
-            return Fate::Live;
+        match version.is_hinted_live() {
+            true => Fate::Live,
+            false => self.judge(page.pinned(), block, version),
+        }
+    }
+
+    fn judge(self, locked: &Pinned, block: Block, version: Version<'_>) -> Fate {
+        let after = |deleter| match self.has_passed(deleter) {
+            true => Fate::Dead,
+            false => Fate::RecentlyDead,
+        };
+        if let Some(deleter) = version.hinted_deleter() {
+            return after(deleter);
         }
         let mut tuple = heap_tuple(self.0.oid(), block, version);
         let mut deleter = pg_sys::TransactionId::INVALID;
         // SAFETY: the version is on the page, whose lock allows setting hint bits.
         match unsafe {
-            pg_sys::HeapTupleSatisfiesVacuumHorizon(&mut tuple, page.pinned().raw(), &mut deleter)
+            pg_sys::HeapTupleSatisfiesVacuumHorizon(&mut tuple, locked.raw(), &mut deleter)
         } {
             HTSV_Result::HEAPTUPLE_INSERT_IN_PROGRESS => Fate::Inserting,
             HTSV_Result::HEAPTUPLE_LIVE => Fate::Live,
             HTSV_Result::HEAPTUPLE_DELETE_IN_PROGRESS => Fate::Deleting,
-            HTSV_Result::HEAPTUPLE_RECENTLY_DEAD if !self.has_passed(deleter.into()) => {
-                Fate::RecentlyDead
-            }
+            HTSV_Result::HEAPTUPLE_RECENTLY_DEAD => after(deleter.into()),
             _ => Fate::Dead,
         }
     }

@@ -4,7 +4,7 @@ use super::{Exclusive, Locked, Pinned, Rel, unguarded};
 use pgrx::pg_sys;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
-use warm_format::{Edit, FLAGS_AT, PAGE_FULL};
+use warm_format::{Edit, FLAGS_AT, PAGE_FULL, Version};
 
 /// The number of the generic resource manager.
 const GENERIC: u8 = 20;
@@ -126,6 +126,18 @@ impl Locked<'_, Exclusive> {
         // SAFETY: the page starts with its LSN, high half first, and is locked. Scans read it
         // without the lock.
         unsafe { AtomicU64::from_ptr(self.raw_page().cast()) }.store(lsn.rotate_left(32), Release)
+    }
+
+    /// Seals or unseals those first versions of chains that are `wanted`. That is not
+    /// logged, so an edit must follow under this lock.
+    pub fn set_seals(&mut self, seals: bool, wanted: impl Fn(Version<'_>) -> bool) {
+        for root in 1..self.page().last_offset() + 1 {
+            let head = self.page().head(root).filter(|&head| wanted(head));
+            if let Some((at, byte)) = head.map(|head| head.seal_byte(seals)) {
+                // SAFETY: the byte is in a version's header, on the page that we have locked.
+                unsafe { self.raw_page().add(at).write_volatile(byte) }
+            }
+        }
     }
 
     /// Asks the page's next reader to prune it. A hint, so it is not logged.

@@ -10,7 +10,10 @@ mod index_file;
 pub mod structure;
 mod table;
 
-pub use {columns::*, contents::*, index_file::*, table::*};
+pub use columns::*;
+pub use contents::*;
+pub use index_file::*;
+pub use table::*;
 
 use warm_format::{Block, Offset};
 

@@ -152,10 +152,11 @@ impl<'a> Table<'a> {
         let has = |flags: u32| info(version) & flags != 0;
         let is_known = self.is_known(version.xmin());
         require(is_known, "a row's xmin is out of range")?;
-        let agree = (has(HEAP_XMIN_COMMITTED | HEAP_XMIN_INVALID) || !has(HEAP_MOVED))
-            && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI | HEAP_XMAX_INVALID));
-        require(agree, "a row's transaction flags contradict each other")?;
         let xmax = read_u32(version.bytes, 4);
+        let agree = (has(HEAP_XMIN_COMMITTED | HEAP_XMIN_INVALID) || !has(HEAP_MOVED))
+            && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI))
+            && (xmax == 0 || !version.is_sealed());
+        require(agree, "a row's transaction flags contradict each other")?;
         let is_ignored = is_aborted(version) || has(HEAP_XMAX_INVALID);
         let is_sound = if !has(HEAP_XMAX_IS_MULTI) {
             let is_lock = has(HEAP_XMAX_LOCK_ONLY) && !self.is_future(xmax);

@@ -141,3 +141,31 @@ def test_each_snapshot_sees_its_version_of_busy_rows(start: Start, scan: str) ->
 
     rows = [[(k, row) for row in range(1, 13)] for k in (0, 25, 50, 75)]
     assert on_both(start(), scenario) == [[each[1:], each[::-1], each] for each in rows]
+
+
+@pytest.mark.parametrize("fillfactor", [90, 50])
+def test_lookups_prune_seldom_and_in_time(start: Start, fillfactor: int) -> None:
+    def measure(method: str) -> tuple[int, int, int]:
+        session.run(
+            f"CREATE TABLE {method} (id int PRIMARY KEY, n int, pad char(100) DEFAULT '')"
+            f" USING {method} WITH (fillfactor = {fillfactor});"
+            f"INSERT INTO {method} SELECT generate_series(1, 2000), 0"
+        )
+        before = session.value("SELECT pg_current_wal_insert_lsn()")
+        session.run(
+            f"DO $$ BEGIN FOR turn IN 1..4000 LOOP UPDATE {method} SET n = turn"
+            " WHERE id = turn * 7919 % 2000 + 1; COMMIT; END LOOP; END $$"
+        )
+        session.run("SELECT pg_stat_force_next_flush()")
+        [counts] = session.run(
+            "SELECT pg_current_wal_insert_lsn() - %s, n_tup_hot_upd, n_dead_tup"
+            " FROM pg_stat_user_tables WHERE relname = %s",
+            *(before, method),
+        )
+        return counts
+
+    session = Session(start(enable_seqscan="off", enable_bitmapscan="off"))
+    heap, warm = measure("heap"), measure("warm")
+    assert warm[0] < 0.8 * float(heap[0])
+    assert warm[1] >= heap[1]
+    assert warm[2] < 0.2 * 2000  # Where autovacuum would come.

@@ -55,7 +55,7 @@ TABLE = [
 # Places in a version.
 XMIN, XMAX, SUCCESSOR, COLUMNS, INFO, DATA_AT = 0, 4, 12, 18, 20, 22
 ID, A, B, C, TXT = range(24, 44, 4)
-HOT_UPDATED, HEAP_ONLY = 0x4000, 0x8000
+HOT_UPDATED, HEAP_ONLY, SEAL = 0x4000, 0x8000, 0x0C00
 
 # An index or None, a block, an offset, an invariant, and some words of the message.
 Problem = tuple[str | None, int, int | None, str, str]
@@ -202,7 +202,7 @@ def xmax_long_forgotten(v: Victim) -> list[Problem]:
 
 @damage
 def multixact_in_the_future(v: Victim) -> list[Problem]:
-    v.flip(5, INFO, 0x0800 | 0x1000)
+    v.flip(5, INFO, SEAL | 0x1000)
     v.put(5, "I", XMAX, 1 << 20)
     return [(None, 0, 5, "table_page", "xmax")]
 
@@ -335,7 +335,19 @@ def entry_marked_dead(v: Victim, index: str) -> list[Problem]:
 def keys_changed_in_the_row(v: Victim) -> list[Problem]:
     v.put(5, "i", A, 5000)
     v.put(5, "i", B, 5000)
-    return in_both(5, "reachable", "no entry")
+    return in_both(5, "reachable", "no entry") + in_both(5, "noted", "sealed")
+
+
+@damage
+def seal_on_an_updated_row(v: Victim) -> list[Problem]:
+    v.flip(v.first, INFO, 0x0400)
+    return in_both(1, "noted", "sealed")
+
+
+@damage
+def seal_beside_an_xmax(v: Victim) -> list[Problem]:
+    v.put(5, "I", XMAX, 3)
+    return [(None, 0, 5, "table_page", "contradict")]
 
 
 @damage

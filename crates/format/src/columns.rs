@@ -50,6 +50,15 @@ pub type ColumnSet = SmallSet<26>;
 /// Holds any line pointer numbers of a table page, which has at most 291.
 pub type OffsetSet = SmallSet<5>;
 
+impl<const WORDS: usize> FromIterator<u16> for SmallSet<WORDS> {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = u16>>(numbers: I) -> Self {
+        let mut set = Self::EMPTY;
+        numbers.into_iter().for_each(|n| set.insert(n));
+        set
+    }
+}
+
 impl<const WORDS: usize> SmallSet<WORDS> {
     pub const EMPTY: Self = Self([0; WORDS]);
 
@@ -62,6 +71,12 @@ impl<const WORDS: usize> SmallSet<WORDS> {
     pub fn contains(&self, n: u16) -> bool {
         let word = self.0.get(usize::from(n / 64));
         word.is_some_and(|word| word >> (n % 64) & 1 == 1)
+    }
+
+    /// Number `n` as bit `n % 64`. Sets that have no such bit in common are disjoint.
+    #[inline]
+    pub fn folded(&self) -> u64 {
+        self.0.iter().fold(0, |bits, word| bits | word)
     }
 
     pub fn len(&self) -> usize {

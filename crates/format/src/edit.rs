@@ -47,19 +47,25 @@ impl Edit {
         edit
     }
 
+    /// Adds seals for these versions.
+    pub fn seal<'a>(&mut self, versions: impl Iterator<Item = Version<'a>>) {
+        for (at, byte) in versions.map(|version| version.seal_byte(true)) {
+            self.put(at, &[byte]);
+        }
+    }
+
     /// Frees the dead pointers in `dead`, and the note if `note` is set.
-    /// `None` if there is nothing to free.
-    pub fn free(page: Page<'_>, dead: &OffsetSet, note: bool) -> Option<Self> {
+    pub fn free(page: Page<'_>, dead: &OffsetSet, note: bool) -> Self {
         let goes = |offset: Offset| match page.pointer(offset) {
             Pointer::Dead => dead.contains(offset),
             Pointer::Note(_) => note,
             _ => false,
         };
         let freed: Vec<Offset> = (1..=page.last_offset()).filter(|&n| goes(n)).collect();
-        if freed.is_empty() {
-            return None;
-        }
         let mut edit = Self(Vec::new());
+        if freed.is_empty() {
+            return edit;
+        }
         for run in freed.chunk_by(|a, b| a + 1 == *b) {
             edit.put(pointer_at(run[0]), &vec![0; run.len() * POINTER_SIZE]);
         }
@@ -73,7 +79,7 @@ impl Edit {
         if page.flags() & HAS_FREE_POINTERS == 0 && !(1..=last).all(stays) {
             edit.put(FLAGS_AT, &(page.flags() | HAS_FREE_POINTERS).to_le_bytes());
         }
-        Some(edit)
+        edit
     }
 
     fn put(&mut self, at: usize, bytes: &[u8]) {
@@ -201,14 +207,14 @@ mod tests {
         }
         let mut dead = OffsetSet::EMPTY;
         [1, 3, 6].into_iter().for_each(|n| dead.insert(n));
-        let edit = Edit::free(fixture.page(), &dead, false).unwrap();
+        let edit = Edit::free(fixture.page(), &dead, false);
         apply(&mut fixture, &edit);
         assert_eq!(fixture.page().last_offset(), 5);
         assert_eq!(fixture.page().flags(), HAS_FREE_POINTERS);
         assert!(fixture.page().version(1).is_some());
-        assert!(Edit::free(fixture.page(), &dead, false).is_none());
+        assert_eq!(Edit::free(fixture.page(), &dead, false).payload(), []);
 
-        let edit = Edit::free(fixture.page(), &dead, true).unwrap();
+        let edit = Edit::free(fixture.page(), &dead, true);
         apply(&mut fixture, &edit);
         assert_eq!(fixture.page().note(), Mask::EMPTY);
         assert_eq!(fixture.page().last_offset(), 4);

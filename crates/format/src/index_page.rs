@@ -195,6 +195,36 @@ impl<'a> IndexPage<'a> {
             move |(pointer, offset)| self.item_at(offset, u32::from_le_bytes(*pointer)),
         )
     }
+
+    /// The item among whose addresses is the one that lies at this `address` in memory. It is
+    /// looked for from `offset` on, and then before.
+    #[inline]
+    pub fn item_holding(self, address: usize, offset: Offset) -> Option<Item<'a>> {
+        let (first, last) = self.offsets().into_inner();
+        let at = address.wrapping_sub(self.bytes.as_ptr().addr());
+        let find = |offset| {
+            let pointer = read_u32(self.bytes, pointer_at(offset));
+            let is_inside = at.wrapping_sub(pointer as usize & 0x7fff) < pointer as usize >> 17;
+            is_inside.then(|| self.item_at(offset, pointer))?
+        };
+        let found = (offset.max(first)..last + 1).find_map(find);
+        (found.or_else(|| (first..last + 1).find_map(find))).filter(|item| item.holds(address))
+    }
+
+    /// Shows `visit` each address with its item's offset, for less than [`Self::items`] would cost.
+    #[inline]
+    pub fn for_each_address(self, mut visit: impl FnMut(Offset, Tid)) {
+        let (first, last) = self.offsets().into_inner();
+        for offset in first..last + 1 {
+            let pointer = read_u32(self.bytes, pointer_at(offset));
+            let header = &self.bytes[pointer as usize & (PAGE_SIZE - HEADER_SIZE)..][..HEADER_SIZE];
+            if !self.is_btree || read_u16(header, INFO_AT) & POSTING == 0 {
+                visit(offset, Tid::read(header));
+            } else if let Some(item) = self.item_at(offset, pointer) {
+                item.tids().for_each(|tid| visit(offset, tid));
+            }
+        }
+    }
 }
 
 #[cfg(test)]
@@ -218,6 +248,10 @@ mod tests {
         let item = IndexPage::btree(&bytes).item(1).unwrap();
         let tids: Vec<_> = item.tids().map(|tid| (tid.block, tid.offset)).collect();
         assert_eq!(tids, [(5, 1), (65536, 2)]);
+
+        let mut visited = Vec::new();
+        IndexPage::btree(&bytes).for_each_address(|offset, tid| visited.push((offset, tid)));
+        assert!(visited.into_iter().eq(item.tids().map(|tid| (1, tid))));
 
         let mut kept = Vec::new();
         item.key.append_to(&mut kept);

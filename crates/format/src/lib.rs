@@ -10,7 +10,10 @@ mod fixture;
 mod index_page;
 mod page;
 
-pub use {columns::*, edit::*, index_page::*, page::*};
+pub use columns::*;
+pub use edit::*;
+pub use index_page::*;
+pub use page::*;
 
 /// The size of every table and index page.
 pub const PAGE_SIZE: usize = 8192;

@@ -34,12 +34,20 @@ const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
 const XMIN_INVALID: u16 = 0x0200;
 const XMIN_FROZEN: u16 = XMIN_COMMITTED | XMIN_INVALID;
+const XMAX_COMMITTED: u16 = 0x0400;
 const XMAX_INVALID: u16 = 0x0800;
+/// Every flag that describes `xmax`. Heap sets them anew whenever it locks, updates or deletes.
+const XMAX_FLAGS: u16 = 0x1cd0;
 const XMAX_IS_MULTI: u16 = 0x1000;
 const UPDATED: u16 = 0x2000;
 /// Left by the VACUUM FULL of servers before 9.0.
 const MOVED: u16 = 0xc000;
 const FROZEN_XID: Xid = 2;
+
+/// Where a version's header has its transaction flags.
+pub const INFO_AT: usize = 20;
+/// Two flags that heap never sets together. It looks at the first only if the second is clear.
+pub const SEAL: u16 = XMAX_COMMITTED | XMAX_INVALID;
 
 /// The state bits of a dead line pointer, and of a note.
 pub const DEAD: u32 = 3 << 15;
@@ -126,7 +134,27 @@ pub struct VersionId {
 
 impl Version<'_> {
     fn info(&self) -> u16 {
-        read_u16(self.bytes, 20)
+        read_u16(self.bytes, INFO_AT)
+    }
+
+    /// Whether it is alone in its chain, and known to have the key of each entry that leads to it.
+    #[inline]
+    pub fn is_sealed(&self) -> bool {
+        self.info() & SEAL == SEAL
+    }
+
+    /// Whether it shows no seal, and no trace of a lock, update or deletion. Freezing removes the
+    /// traces of those that were rolled back.
+    #[inline]
+    pub fn is_untouched(&self) -> bool {
+        self.info() & XMAX_FLAGS == XMAX_INVALID && read_u32(self.bytes, 4) == 0
+    }
+
+    /// The byte of the page that seals it, or unseals it: where, and its new value.
+    #[inline]
+    pub fn seal_byte(&self, seals: bool) -> (usize, u8) {
+        let info = self.info() & !XMAX_COMMITTED | if seals { XMAX_COMMITTED } else { 0 };
+        (self.start + INFO_AT + 1, info.to_le_bytes()[1])
     }
 
     pub fn id(&self) -> VersionId {
@@ -157,12 +185,21 @@ impl Version<'_> {
         self.is_hinted_committed() && self.info() & XMAX_INVALID != 0
     }
 
+    /// The transaction that updated or deleted it, if the header alone shows that both committed.
+    #[inline]
+    pub fn hinted_deleter(&self) -> Option<Xid> {
+        let flags = XMIN_COMMITTED | SEAL | XMAX_IS_MULTI | XMAX_LOCK_ONLY;
+        let is_plain = self.info() & flags == XMIN_COMMITTED | XMAX_COMMITTED;
+        is_plain.then(|| read_u32(self.bytes, 4))
+    }
+
     /// The ids that freezing would look at. `None` if some are of another sort.
     #[inline]
     pub fn plain_xids(&self) -> Option<[Xid; 2]> {
         (self.info() & (XMAX_IS_MULTI | MOVED) == 0).then(|| [self.xmin(), read_u32(self.bytes, 4)])
     }
 
+    #[inline]
     pub fn comes_from_update(&self) -> bool {
         self.info() & UPDATED != 0
     }
@@ -175,6 +212,7 @@ impl Version<'_> {
     }
 
     /// No index entry points here: only the chain leads to this version.
+    #[inline]
     pub fn is_heap_only(&self) -> bool {
         self.bytes[CHAIN_FLAGS_AT] & HEAP_ONLY != 0
     }
@@ -296,7 +334,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn versions(self) -> impl Iterator<Item = Version<'a>> {
-        (1..=self.last_offset()).filter_map(move |offset| self.version(offset))
+        (1..self.last_offset() + 1).filter_map(move |offset| self.version(offset))
     }
 
     /// The transaction that updated or deleted `version`.
@@ -321,11 +359,22 @@ impl<'a> Page<'a> {
     /// The versions of the chain that starts at `root`, oldest first. There
     /// are none if `root` is dead, or is no root.
     pub fn chain(self, root: Offset) -> impl Iterator<Item = Version<'a>> {
-        let first = match self.pointer(root) {
+        self.chain_from(self.head(root))
+    }
+
+    /// The first of them.
+    #[inline]
+    pub fn head(self, root: Offset) -> Option<Version<'a>> {
+        match self.pointer(root) {
             Pointer::Redirect(target) => self.version(target),
             _ => self.version(root).filter(|first| !first.is_heap_only()),
-        };
-        self.chain_from(first)
+        }
+    }
+
+    /// Each root, with its chain's first version.
+    #[inline]
+    pub fn heads(self) -> impl Iterator<Item = (Offset, Version<'a>)> {
+        (1..self.last_offset() + 1).filter_map(move |root| Some((root, self.head(root)?)))
     }
 
     /// `first`, and the versions that follow it in its chain.
@@ -417,6 +466,24 @@ mod tests {
         for pair in [[note, live], [live, note]] {
             assert_eq!(note_among(pair.into_iter()), Mask::of([2, 4]));
         }
+    }
+
+    #[test]
+    fn a_seal_is_one_bit_in_a_version_without_an_xmax() {
+        let mut fixture = Fixture::new();
+        for (xmax, info) in [(0, 0x0900u16), (101, 0x0900), (0, 0x0100), (0, 0x0990)] {
+            fixture.version(100, xmax, 0, 0);
+            let start = fixture.page().versions().last().unwrap().start;
+            fixture.put(start + INFO_AT, &info.to_le_bytes());
+        }
+        let untouched = fixture.page().versions().map(|it| it.is_untouched());
+        assert!(untouched.eq([true, false, false, false]));
+        let first = fixture.page().version(1).unwrap();
+        assert_eq!(first.seal_byte(true), (8168 + 21, 0x0d));
+        fixture.put(8168 + 21, &[0x0d]);
+        let first = fixture.page().version(1).unwrap();
+        assert!(first.is_sealed() && first.is_hinted_live() && !first.is_untouched());
+        assert_eq!(first.seal_byte(false).1, 0x09);
     }
 
     #[test]

@@ -77,5 +77,7 @@ safeguards! {
     Witness "witness" Doubt "doubt" PlainChains "plain_chains" NewLinks "new_links"
     Generation "generation" Recheck "recheck" BitmapRecheck "bitmap_recheck" Replay "replay"
     UniqueCheck "unique_check" Confirm "confirm" LastEntry "last_entry" Horizon "horizon"
-    DeadVersions "dead_versions" Conflict "conflict"
+    DeadVersions "dead_versions" Conflict "conflict" SealFirstNote "seal_first_note"
+    SealCommitted "seal_committed" SealSwept "seal_swept" SealAge "seal_age"
+    SealWarning "seal_warning"
 }

@@ -8,6 +8,7 @@ pub mod early;
 mod growing;
 mod host;
 pub mod scan;
+pub mod seal;
 pub mod signals;
 pub mod update;
 pub mod vacuum;

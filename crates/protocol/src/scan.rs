@@ -5,7 +5,7 @@ use crate::signals::Signals;
 use crate::{Host, Safeguard};
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
-use warm_format::{Mask, Xid};
+use warm_format::{Mask, OffsetSet, Xid};
 
 /// Tells a scan whether notes have been removed since it began to read its index.
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ impl<H: Host> Watch<H> {
         self.began = H::load(self.generation);
     }
 
-    /// Whether the entry needs no closer look, given a look at the note or the visibility map.
+    /// Whether the entry needs no closer look, given a look at the note, a seal or the map.
     #[inline(always)]
     pub fn trusts(&self, is_clean: impl FnOnce() -> bool) -> bool {
         is_clean() && !self.is_overtaken()
@@ -55,7 +55,8 @@ pub fn is_unchanged<H: Host>(lsn: u64, replayed: u64) -> bool {
 }
 
 /// After a closer look: whether a version must have the entry's key. A scan whose snapshot was
-/// taken in recovery has `replayed`, and reads the page's LSN and whether it is noted, under its lock.
+/// taken in recovery has `replayed`, and reads the page's LSN under its lock, and whether the
+/// version is under a note and unsealed.
 #[inline]
 pub fn compares_keys<H: Host>(replayed: Option<u64>, read: impl FnOnce() -> (u64, bool)) -> bool {
     let is_clean = |replayed| {
@@ -75,6 +76,9 @@ pub fn is_conflict<H: Host>(is_noted: bool, has_key: impl FnOnce() -> bool) -> b
 pub trait Bitmap<H> {
     fn note(&self) -> Mask;
 
+    /// Those of the versions that it will return which are sealed.
+    fn sealed(&self) -> OffsetSet;
+
     /// Its snapshot's `xmax`; `None` if that was taken in recovery.
     fn xmax(&self) -> Option<Xid>;
 
@@ -87,15 +91,18 @@ pub trait Bitmap<H> {
     fn unchecked(&self) -> Mask;
 }
 
-/// Whether the executor must recheck the page's rows.
+/// `Some` if the executor must recheck the page's rows, with those that it may pass over.
 #[inline]
-pub fn rechecks_page<H: Host>(scan: &impl Bitmap<H>) -> bool {
-    let found = scan.note();
+pub fn rechecks_page<H: Host>(scan: &impl Bitmap<H>) -> Option<OffsetSet> {
+    let is_named = |note: Mask| !note.is_empty() && note.meets(scan.unchecked());
+    let sealed = is_named(scan.note()).then(|| scan.sealed());
     let is_overtaken = |xmax| {
         (scan.signals()).is_some_and(|signals| signals.may_have_freed_since(xmax))
             && scan.watch().is_none_or(|watch| watch.is_overtaken())
     };
-    let is_in_doubt = (scan.xmax()).map_or(H::keeps(Safeguard::Replay), is_overtaken);
-    let note = if is_in_doubt { Mask::ALL } else { found };
-    !note.is_empty() && note.meets(scan.unchecked()) && H::keeps(Safeguard::BitmapRecheck)
+    let spared = match (scan.xmax()).map_or(H::keeps(Safeguard::Replay), is_overtaken) {
+        true => is_named(Mask::ALL).then_some(OffsetSet::EMPTY),
+        false => sealed,
+    };
+    spared.filter(|_| H::keeps(Safeguard::BitmapRecheck))
 }

@@ -37,7 +37,8 @@ pub fn run<H: Host, U: Update>(
     };
     update.link(note, || stamps.into_iter().for_each(|all| all.stamp(block)))?;
     if let Some(signals) = signals.filter(|signals| signals.wants_entries()) {
-        update.names().for_each(|name| signals.record(name));
+        let names = update.names().chain([EntryName::of_link(block)]);
+        names.for_each(|name| signals.record(name));
     }
     Ok(update.write())
 }

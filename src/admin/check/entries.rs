@@ -84,7 +84,11 @@ impl Audit<'_> {
                 slots.push(Slot::new(root.offset, Expectation::Unknown));
             }
             for Member { version, .. } in chain {
-                let mut expect = |expects| slots.push(Slot::new(root.offset, expects));
+                let mut expect = |expects| {
+                    let mut slot = Slot::new(root.offset, expects);
+                    slot.is_sealed = version.is_sealed();
+                    slots.push(slot);
+                };
                 let outcome = self.keys.with_entries(block, version, |own, scratch| {
                     own.is_empty().then(|| expect(Expectation::NoEntry));
                     own.iter().try_for_each(|entry| {
@@ -115,11 +119,15 @@ impl Audit<'_> {
         let pinned = self.table.rel.pin(root.block);
         let seen = index.while_holding(keys.rel, entry, || {
             let lock = pinned.share();
-            (self.table.chain(&lock, root), lock.page().note())
+            let is_sealed = (lock.page().head(root.offset)).is_some_and(|head| head.is_sealed());
+            let is_noted = lock.page().note().meets(keys.facts.mask);
+            (self.table.chain(&lock, root), is_noted, is_sealed)
         });
-        let chain = match seen {
-            Some((Ok(None), _)) => return report(Invariant::Chain, "an entry points at no chain"),
-            Some((Ok(Some(chain)), note)) if !note.meets(keys.facts.mask) => chain,
+        let (chain, is_noted) = match seen {
+            Some((Ok(None), ..)) => return report(Invariant::Chain, "an entry points at no chain"),
+            Some((Ok(Some(chain)), is_noted, is_sealed)) if !is_noted || is_sealed => {
+                (chain, is_noted)
+            }
             _ => return,
         };
         let key = keys.stored(entry.item.key);
@@ -129,6 +137,7 @@ impl Audit<'_> {
         };
         if chain.iter().any(differs) {
             let flaw = match keys.facts.may_hold_stale() {
+                true if is_noted => "an entry does not match its row, which is sealed",
                 true => "an entry does not match its row, and no note on the page covers the index",
                 false => super::NEVER_STALE,
             };

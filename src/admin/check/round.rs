@@ -27,6 +27,8 @@ impl Expectation {
 pub struct Slot {
     root: Offset,
     expects: Expectation,
+    /// The version's seal says that no stale entry leads to it.
+    pub is_sealed: bool,
     is_met: bool,
 }
 
@@ -35,6 +37,7 @@ impl Slot {
         Self {
             root,
             expects,
+            is_sealed: false,
             is_met: false,
         }
     }
@@ -53,7 +56,7 @@ pub enum Remembered {
 /// What speaks against an entry.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Suspicion {
-    /// It may lead to no chain, or to a version with another key and no note.
+    /// It may lead to no chain, or to a version with another key and a seal, or no note.
     pub misleads: bool,
     /// It may not be the only one with its key and root.
     pub repeats: bool,
@@ -112,7 +115,7 @@ impl Round {
             if slot.expects == entry {
                 suspicion.repeats = std::mem::replace(&mut slot.is_met, true);
             } else {
-                suspicion.misleads |= !is_noted;
+                suspicion.misleads |= !is_noted || slot.is_sealed;
             }
         }
         suspicion

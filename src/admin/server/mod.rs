@@ -11,6 +11,10 @@ mod procedure;
 mod results;
 mod waiting;
 
-pub use {
-    access::*, cached_pages::*, conversion::*, inspect::*, procedure::*, results::*, waiting::*,
-};
+pub use access::*;
+pub use cached_pages::*;
+pub use conversion::*;
+pub use inspect::*;
+pub use procedure::*;
+pub use results::*;
+pub use waiting::*;

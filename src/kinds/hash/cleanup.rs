@@ -1,7 +1,7 @@
 //! A scan's deletion of the stale entries that it has met in one bucket.
 
 use super::{code_of, server};
-use crate::index::{Deleter, OpenIndex, Proof, Scanned, tail_now};
+use crate::index::{Deleter, OpenIndex, Proof, Scanned, Tails};
 use crate::pg::{Growing, Server};
 use crate::stats::Counter;
 use crate::testing;
@@ -36,7 +36,7 @@ impl Cleanup {
             let at = self.stale.binary_search_by_key(&root, |&(root, _)| root);
             let (_, proof) = self.stale[at.ok()?];
             // An updater has the bucket pinned from its look at an entry until its link.
-            proof.confirm::<Server>(tail_now(index.table, root, proof))
+            proof.confirm::<Server>(Tails::default().of(index.table, root, proof))
         });
         cleaned.map_or(0, |(removed, left)| {
             index.facts.bucket_size.set(left);

@@ -10,11 +10,11 @@ mod superseded;
 pub mod validate;
 
 use crate::pg::catalog::is_being_rebuilt;
-use crate::pg::{BuildScan, Fate, Horizon, Rel, is_own};
+use crate::pg::{BuildScan, Fate, Horizon, Locked, Rel, is_own};
 use crate::stats::{self, Counter, Counters};
 use crate::testing;
 use superseded::Superseded;
-use warm_format::Tid;
+use warm_format::{Tid, Version};
 
 /// What a build does with one version.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,31 +40,43 @@ pub fn scan(mut scan: BuildScan<'_>, index: Rel<'_>, beside_writers: bool) -> f6
     // A version that is superseded while we read its page may stand for a successor that we miss.
     let horizon = Horizon::fixed(table);
     let mut superseded = Superseded::new(table, index, horizon, beside_writers);
-    let mut rows = 0.0;
-    while let Some(found) = scan.next() {
+    let (mut rows, mut next) = (0.0, scan.next());
+    while let Some(found) = next {
         if found.is_first_of_page {
             testing::reach("build_page");
+            let fate =
+                |lock: &Locked<'_, _>, it: Version<'_>| horizon.fate(lock, found.tid.block, it);
+            scan.find_live(|lock, version| {
+                !sees_all || matches!(fate(lock, version), Fate::Live | Fate::Inserting)
+            });
         }
-        let treatment = if sees_all {
-            treatment(horizon, &scan, found.tid, beside_writers)
-        } else {
-            Treatment::Live
+        let added;
+        (added, next) = scan.add_live(found);
+        rows += added as f64;
+        let Some(found) = next.filter(|next| !next.is_first_of_page) else {
+            continue;
+        };
+        let treatment = match sees_all {
+            true => treatment(horizon, &scan, found.tid, beside_writers),
+            false => Treatment::Live,
         };
         rows += f64::from(matches!(treatment, Treatment::Live | Treatment::Leaving));
-        // A summary needs only the block, and a chain may be growing under it.
-        let root = match treatment {
-            Treatment::Skip => continue,
-            _ if beside_writers => found.tid,
-            _ => scan.root_of(found.tid),
-        };
-        if treatment == Treatment::Superseded {
-            scan.report_broken_chain();
-            superseded.offer(&scan.page(), found.tid, |values| {
-                scan.add_older(root, values)
-            });
-        } else {
-            scan.add(root, treatment == Treatment::Live);
+        if treatment != Treatment::Skip {
+            // A summary needs only the block, and a chain may be growing under it.
+            let root = match beside_writers {
+                true => found.tid,
+                false => scan.root_of(found.tid),
+            };
+            if treatment == Treatment::Superseded {
+                scan.report_broken_chain();
+                superseded.offer(&scan.page(), found.tid, |values| {
+                    scan.add_older(root, values)
+                });
+            } else {
+                scan.add(root, treatment == Treatment::Live);
+            }
         }
+        next = scan.next();
     }
     scan.finish();
     // A parallel build's leader has looked for itself.

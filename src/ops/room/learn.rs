@@ -7,7 +7,7 @@ use crate::stats::{Tuning, TuningState};
 use std::sync::atomic::Ordering::Relaxed;
 use warm_format::Xid;
 
-const WINDOW: u64 = 128;
+pub const WINDOW: u64 = 128;
 /// Below half, so that each row of a page can have a second version, and its line pointers.
 const LOWEST_FILL: u32 = 44;
 /// Left free beyond what a page was seen to need.

@@ -10,16 +10,17 @@ mod place;
 pub use learn::Event;
 
 use super::scan;
-use crate::index::TableFacts;
+use crate::index::{IndexFacts, TableFacts};
 use crate::pg::{
-    FIRST_NORMAL_XID, Fate, Horizon, Placement, Rel, fillfactor_of, follows, free_on, next_xid,
+    FIRST_NORMAL_XID, Fate, Horizon, Pinned, Placement, Rel, fillfactor_of, follows, free_on,
+    innermost_xid, next_xid,
 };
 use crate::settings;
 use crate::stats::TuningState;
 use crate::testing::is_disabled;
 use learn::{Learned, Overflow};
 use pgrx::pg_sys::Oid;
-use warm_format::Tid;
+use warm_format::{Offset, PAGE_SIZE, POINTER_SIZE, Tid};
 
 #[inline]
 fn is_on() -> bool {
@@ -29,16 +30,40 @@ fn is_on() -> bool {
 /// No buffer may be locked. Without an index, staying on the page saves next to nothing.
 #[inline]
 fn tuning_of(facts: &TableFacts) -> Option<TuningState> {
-    (is_on() && !facts.indexes.is_empty()).then(|| facts.counters.tuning())?
+    (is_on() && !facts.indexes.is_empty() && !has_given_up(facts))
+        .then(|| facts.counters.tuning())?
+}
+
+/// Finding room for a row costs about one write to a btree. A large batch stops looking if that is
+/// all that a row could save by staying on its page.
+#[inline]
+fn has_given_up(facts: &TableFacts) -> bool {
+    facts.indexes.len() <= 2
+        && facts.batch(|_| ()).moves > learn::WINDOW
+        && facts.indexes.iter().all(IndexFacts::may_hold_stale)
+        && !is_disabled("room_worth")
 }
 
 /// Whether writes that stay on their page need not be told of. This calls no server code.
 #[inline]
 pub fn is_idle(facts: &TableFacts) -> bool {
     match facts.counters.tuning_at_hand() {
-        Some(state) => !learn::is_learning(&state),
+        Some(state) => !learn::is_learning(&state) || has_given_up(facts),
         None => facts.indexes.is_empty() || !is_on(),
     }
+}
+
+/// Whether a lookup of the row at `root` is to prune its page. This calls no server code.
+///
+/// Heap prunes as soon as the fillfactor's room is touched, which is after every update. We wait
+/// until two more versions would not fit, or a tenth of the page has gone to old ones: more of them
+/// would start autovacuum where heap's pruning does not.
+#[inline]
+pub fn is_short(table: Rel<'_>, page: &Pinned, root: Offset) -> bool {
+    let for_one = |size: usize| size.next_multiple_of(8) + POINTER_SIZE;
+    let reserved = place::room_at(Placement(table).fillfactor()).saturating_sub(PAGE_SIZE / 10);
+    (page.peek_size(root))
+        .is_none_or(|size| page.peek_free_space() < reserved.max(2 * for_one(size)))
 }
 
 /// `None` if `table` is no table.
@@ -85,6 +110,7 @@ pub fn before_update(
 pub fn after_update(table: Rel<'_>, facts: &TableFacts, old: Tid, event: Event) {
     let is_wanted = |state: &TuningState| event == Event::Moved || learn::is_learning(state);
     if let Some(state) = tuning_of(facts).filter(is_wanted) {
+        facts.batch(|batch| batch.moves += u64::from(event == Event::Moved));
         let look = || overflow(table, old, Learned::of(&state));
         learn::learn(&state, event, Placement(table).fillfactor(), look, next_xid);
     }
@@ -96,9 +122,16 @@ fn overflow(table: Rel<'_>, old: Tid, learned: Option<Learned>) -> Option<Overfl
     let lock = pinned.share();
     // The bytes of its rows, and of the older versions that had to be kept beside them.
     let (mut rows, mut older) = (0, 0);
+    let own = innermost_xid();
     for version in lock.page().versions() {
         let size = version.bytes.len();
-        match horizon.fate(&lock, old.block, version) {
+        // Most of a batch's page is its own work, which the server is slow to tell.
+        let fate = match version.plain_xids() {
+            Some([_, xmax]) if xmax == own && version.may_be_updated(old.block) => Fate::Deleting,
+            Some([xmin, 0]) if xmin == own => Fate::Inserting,
+            _ => horizon.fate(&lock, old.block, version),
+        };
+        match fate {
             Fate::Dead => {}
             Fate::Live | Fate::Inserting => rows += size,
             Fate::Deleting | Fate::RecentlyDead => {

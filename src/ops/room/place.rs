@@ -30,7 +30,8 @@ const SAMPLE: Block = 64;
 /// Less room than this beyond the table's own is not worth a search.
 const LEAST_ROOM: usize = PAGE_SIZE / 32;
 
-fn room_at(fillfactor: u32) -> usize {
+#[inline]
+pub fn room_at(fillfactor: u32) -> usize {
     PAGE_SIZE * (100 - fillfactor as usize) / 100
 }
 
@@ -98,13 +99,16 @@ impl Search<'_> {
         (100 * spare).div_ceil(count as usize * rows(EMPTY_PAGE).max(1))
     }
 
-    /// The last estimate, which serves until a small part of the file may have been filled.
-    fn recent_spare(&self, state: &TuningState, blocks: Block) -> usize {
+    /// The last estimate, which serves until a small part of the file may have been filled. One
+    /// above what is `allowed` adds no page, and so can serve longer.
+    fn recent_spare(&self, state: &TuningState, blocks: Block, allowed: usize) -> usize {
         const USE: u64 = 1 << 8;
         let word = &state[Tuning::Spare];
         let earlier = word.try_update(Relaxed, Relaxed, |word| word.checked_sub(USE));
         let word = earlier.unwrap_or_else(|_| {
-            let fresh = self.spare(blocks).min(100) as u64 + u64::from(blocks / 256).min(64) * USE;
+            let spare = self.spare(blocks).min(100);
+            let fewest = if spare > allowed { SAMPLE / 8 } else { 0 };
+            let fresh = spare as u64 + u64::from((blocks / 256).clamp(fewest, SAMPLE)) * USE;
             word.store(fresh, Relaxed);
             fresh
         });
@@ -168,14 +172,17 @@ pub fn place(
     }
 
     let blocks = pages.0.blocks();
-    if !is_disabled("room_vacated")
-        && let Some(block) = search.among_vacated(state, blocks, wanted)
-    {
-        return aim(block, wanted);
+    // The pages that this transaction's own rows have left can't be pruned yet.
+    if facts.batch(|_| ()).searched_in_vain < blocks && !is_disabled("room_vacated") {
+        if let Some(block) = search.among_vacated(state, blocks, wanted) {
+            facts.batch(|batch| batch.searched_in_vain = 0);
+            return aim(block, wanted);
+        }
+        facts.batch(|batch| batch.searched_in_vain = batch.searched_in_vain.saturating_add(STRIDE));
     }
     let added = &state[Tuning::PagesAdded];
     let allowed = spare_allowed(learned, blocks as usize, added.load(Relaxed) as usize);
-    if search.recent_spare(state, blocks) <= allowed && !is_disabled("room_growth") {
+    if search.recent_spare(state, blocks, allowed) <= allowed && !is_disabled("room_growth") {
         added.fetch_add(1, Relaxed);
         return aim(pages.extend(), wanted);
     }

@@ -1,4 +1,4 @@
-//! Bitmap scans: the executor rechecks the rows of a noted page.
+//! Bitmap scans: the executor rechecks the unsealed rows of a noted page.
 //!
 //! A bitmap holds each root once, so a stale entry cannot double a row. It can
 //! only bring in one that no longer meets the conditions, or the predicate.
@@ -20,7 +20,7 @@ use crate::signals::{self, Signals, Watch};
 use crate::testing;
 use pgrx::pg_sys::Oid;
 use std::cell::RefCell;
-use warm_format::{Block, Mask, Xid};
+use warm_format::{Block, Mask, OffsetSet, Xid};
 use warm_protocol::scan;
 
 /// The bitmaps that one query has made for one table.
@@ -114,9 +114,9 @@ fn add_read_entries(bitmap: Bitmap<'_, State>) -> i64 {
     })
 }
 
-/// Does our part for a page that has rows, and says whether they need a recheck.
+/// Does our part for a page that has rows, and says whether they need a recheck, and which don't.
 #[inline]
-pub fn enter_page(at: &BitmapPage<'_>) -> bool {
+pub fn enter_page(at: &BitmapPage<'_>) -> Option<OffsetSet> {
     if serializable::is_running() {
         serializable::read_past(at.table, &at.page, at.visible, at.snapshot);
     }
@@ -126,6 +126,13 @@ pub fn enter_page(at: &BitmapPage<'_>) -> bool {
 impl scan::Bitmap<Server> for BitmapPage<'_> {
     fn note(&self) -> Mask {
         self.page.peek_note()
+    }
+
+    fn sealed(&self) -> OffsetSet {
+        let visible = self.visible.iter().copied();
+        visible
+            .filter(|&offset| self.page.peek_seal(offset))
+            .collect()
     }
 
     fn xmax(&self) -> Option<Xid> {

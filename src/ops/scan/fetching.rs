@@ -1,7 +1,7 @@
 //! Fetching the row that an index entry points at, and deciding whether it needs a recheck.
 
 use super::{Answer, Question};
-use crate::pg::{Local, Pinned, Rel, Scanned, Server, serializable};
+use crate::pg::{Local, Pinned, PlainKey, Rel, Scanned, Server, serializable};
 use crate::testing;
 use pgrx::pg_sys::Buffer;
 use std::cell::Cell;
@@ -40,6 +40,12 @@ impl Question<'_> {
         }
     }
 
+    /// Whether nothing has to come before heap's fetch.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        !self.prunes_late && self.unseen.is_none() && !serializable::is_running()
+    }
+
     /// Whether the snapshot is known to see no version under this entry. This calls no server code.
     #[inline]
     pub fn is_known_unseen(&self) -> bool {
@@ -57,7 +63,10 @@ impl Question<'_> {
             let (table, visible) = (answer.table(), [answer.tid().offset]);
             serializable::read_past(table, &answer.page(), &visible, answer.snapshot());
         }
-        answer.glance().unwrap_or_else(|| answer.recheck())
+        match answer.is_settled() {
+            true => answer.is_found(),
+            false => answer.glance().unwrap_or_else(|| answer.recheck()),
+        }
     }
 
     /// The same for a scan that takes an entry for an all-visible page at its word. Replay or VACUUM
@@ -86,10 +95,15 @@ impl Question<'_> {
 
 /// None of these calls the server.
 impl Answer<'_> {
-    /// Whether heap's answer stands because the page is all-visible.
+    /// Whether heap's answer stands because the page is all-visible, or the version sealed.
     #[inline(always)]
     pub fn is_settled(&self) -> bool {
-        (self.watch).trusts(|| self.page().peek_all_visible() && !self.is_wary)
+        let page = self.page();
+        let is_sealed = || {
+            LAST_PAGE.set((self.root().block, page.raw()));
+            self.has_seal()
+        };
+        (self.watch).trusts(|| (page.peek_all_visible() || is_sealed()) && !self.is_wary)
     }
 
     pub fn is_noted(&self) -> bool {
@@ -100,7 +114,6 @@ impl Answer<'_> {
     #[inline(always)]
     pub fn glance(&mut self) -> Option<bool> {
         let (mask, page, block) = (self.mask, self.page(), self.root().block);
-        LAST_PAGE.set((block, page.raw()));
         if mask.is_empty() {
             return Some(self.is_found());
         }
@@ -109,7 +122,7 @@ impl Answer<'_> {
         let compares_first = self.comparisons_first > 0 && !testing::is_disabled("key_first");
         if compares_first {
             self.comparisons_first -= 1;
-            if self.has_plain_key() {
+            if self.has_plain_key(&self.plain_key) {
                 return Some(true);
             }
         }
@@ -122,14 +135,14 @@ impl Answer<'_> {
         } else if self.watch.trusts(|| !self.is_wary) {
             return Some(self.is_found());
         }
-        (!compares_first && self.has_plain_key()).then_some(true)
+        (!compares_first && self.has_plain_key(&self.plain_key)).then_some(true)
     }
 
     #[inline(always)]
-    fn has_plain_key(&self) -> bool {
-        self.plain_key.first().is_some()
+    pub(super) fn has_plain_key(&self, plain: &PlainKey) -> bool {
+        plain.first().is_some()
             && self.is_found()
             && matches!(self.scanned(), Some(Scanned::Key(key, _))
-                if !key.has_nulls() && self.has_key(&self.plain_key, key.body()))
+                if !key.has_nulls() && self.has_key(plain, key.body()))
     }
 }

@@ -8,7 +8,7 @@ mod recheck;
 pub use fetching::{last_root, pin_again};
 
 use super::dead_count::Before;
-use super::{cache, unique};
+use super::{cache, room, unique};
 use crate::index::{Deleter, IndexFacts, TableFacts};
 use crate::pg::{IndexScan, NoteReader, PlainKey, Rel, fetch, index_row};
 use crate::signals::Watch;
@@ -27,6 +27,8 @@ pub struct State {
     plain_key: PlainKey,
     /// Whether even an all-visible page needs a closer look, as on a standby or a detour.
     is_wary: bool,
+    /// The next fetch is the scan's first, and prunes only a page that is short of room.
+    pub prunes_late: bool,
     notes: NoteReader,
     /// For so many more rows, comparing the key comes before looking for a note.
     comparisons_first: u8,
@@ -42,6 +44,8 @@ pub struct State {
     cleanup: Option<Box<dyn Deleter>>,
     /// The rejected entries since the last that an examination proved stale.
     examined_in_vain: u32,
+    /// How many were due for an examination that needs a witness.
+    witnesses_due: u32,
     /// Some roots in whose chains the scan's snapshot sees no version. A busy row has an entry for
     /// each version, and each would cost a walk of the whole chain.
     unseen: Option<[Tid; 8]>,
@@ -55,6 +59,7 @@ impl State {
             mask: Mask::ALL,
             plain_key: PlainKey::default(),
             is_wary: unique::is_repeating(),
+            prunes_late: false,
             notes: NoteReader::of(table),
             comparisons_first: 2,
             watch: Watch::begin(None),
@@ -63,6 +68,7 @@ impl State {
             detour: None,
             cleanup: None,
             examined_in_vain: 0,
+            witnesses_due: 0,
             unseen: None,
         }
     }
@@ -70,7 +76,8 @@ impl State {
     #[inline]
     pub fn adopt(&mut self, table: &TableFacts, index: &IndexFacts, scan: IndexScan<'_>) {
         self.mask = index.mask;
-        if !testing::is_disabled("key_glance") {
+        self.prunes_late = room::is_idle(table) && !testing::is_disabled("late_pruning");
+        if !index.is_partial && !testing::is_disabled("key_glance") {
             self.plain_key = index.plain_key;
         }
         // CLUSTER keeps VACUUM out, and must not be made to recheck by another table's

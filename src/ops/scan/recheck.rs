@@ -1,7 +1,7 @@
 //! On a noted page: returning a version only through the entry that has its key.
 
 use super::Answer;
-use crate::index::{EntryMaker, Examiner, HeldLocks, OpenIndex, Proof};
+use crate::index::{EntryMaker, Examiner, HeldLocks, Proof};
 use crate::ops::{cache, unique};
 use crate::pg::{Fate, Horizon, Rel, Scanned, Scratch, Server, Values, raise};
 use crate::testing;
@@ -28,7 +28,8 @@ impl<'a> Answer<'a> {
         let (replayed, is_detour) = (self.replayed, self.detour.is_some());
         let read = || {
             let lock = page.share();
-            (lock.page().lsn(), lock.page().note().meets(self.mask))
+            let is_noted = !self.has_seal() && lock.page().note().meets(self.mask);
+            (lock.page().lsn(), is_noted)
         };
         if !self.is_found() && (replayed.is_some() || !self.is_hinted_dead()) {
             self.remember_unseen();
@@ -41,13 +42,11 @@ impl<'a> Answer<'a> {
         let facts = cache::facts_for_scan(table, rel);
         let open = facts.open(table, rel).unwrap_or_else(|| self.refuse());
         let maker = EntryMaker::new(open);
-        let (scanned, entry) = self.entry(&maker);
 
         let last = if !self.is_found() {
             None
         } else if self.snapshot().is_mvcc() && open.facts.code.is_steady {
-            let (scratch, row) = (Scratch::enter(), self.row(&facts.storages));
-            if maker.has_key(&maker.entries(row, &scratch), &entry, &scratch) {
+            if self.is_served_by(&maker) {
                 return true;
             }
             self.reject();
@@ -55,6 +54,7 @@ impl<'a> Answer<'a> {
         } else {
             let (mut examiner, sees) =
                 (Examiner::new(open), self.snapshot().is_mvcc() && !is_detour);
+            let entry = self.entry(&maker);
             match self.skip_to_match(|version| examiner.serves(root, version, sees, &entry)) {
                 Ok(()) => return true,
                 Err(last) => Some(last),
@@ -64,12 +64,24 @@ impl<'a> Answer<'a> {
         if replayed.is_none() && !is_detour {
             // A btree finds the entries to hint by address, and cannot cope with
             // one that stands twice on a leaf; so a dead chain's are deleted too.
-            if matches!(scanned, Scanned::Key(..)) {
+            if matches!(self.scanned(), Some(Scanned::Key(..))) {
                 self.withhold_hint();
             }
-            self.discard(open, scanned, &entry, last);
+            self.discard(&maker, last);
         }
         false
+    }
+
+    /// Whether the version that was found has the scan's entry, by code that is steady.
+    #[inline]
+    fn is_served_by(&self, maker: &EntryMaker<'_>) -> bool {
+        let (facts, scratch) = (maker.facts, Scratch::enter());
+        let row = self.row(&maker.table_facts.storages);
+        let may_glance = facts.is_partial && !testing::is_disabled("key_glance");
+        match may_glance && self.has_plain_key(&facts.plain_key) {
+            true => maker.admits(row, &scratch),
+            false => maker.has_key(&maker.entries(row, &scratch), &self.entry(maker), &scratch),
+        }
     }
 
     /// What an MVCC snapshot does not see now, it never will. Nor will it see a new row at that root.
@@ -90,7 +102,7 @@ impl<'a> Answer<'a> {
         let facts = cache::facts_for_scan(table, rel);
         let open = facts.open(table, rel).unwrap_or_else(|| self.refuse());
         let mut examiner = Examiner::new(open);
-        let (scanned, entry) = self.entry(&examiner.maker);
+        let entry = self.entry(&examiner.maker);
         let versions: Vec<Version<'_>> = {
             let (lock, horizon) = (page.share(), Horizon::of(table));
             (lock.page().chain(root.offset))
@@ -105,30 +117,25 @@ impl<'a> Answer<'a> {
         }
         self.reject();
         let offset = versions[0].offset;
-        self.discard(open, scanned, &entry, Some(Tid { offset, ..root }));
+        self.discard(&examiner.maker, Some(Tid { offset, ..root }));
         true
     }
 
     /// Has the entry deleted if it is stale for good. It did not serve the `last` version that
     /// the scan saw; there is none if the chain is dead.
     #[inline]
-    fn discard(
-        &mut self,
-        open: OpenIndex<'_>,
-        scanned: Scanned<'_>,
-        entry: &Values<'_>,
-        last: Option<Tid>,
-    ) {
-        let (index, root) = (open.facts, self.root());
+    fn discard(&mut self, maker: &EntryMaker<'_>, last: Option<Tid>) {
+        let (open, index, root) = (maker.index, maker.facts, self.root());
         let proof = match last {
             Some(_) if !index.code.is_repeatable => return,
             // What an expression says needs a witness, which only an examination looks for.
-            Some(last) => (self.proof_by(last).filter(|_| !index.has_expressions()))
-                .or_else(|| self.examine(open, entry)),
+            Some(_) if index.has_expressions() => self.examine(maker),
+            Some(last) => self.proof_by(last).or_else(|| self.examine(maker)),
             None => None,
         };
         if (proof.is_some() || last.is_none())
             && let Some(kind) = index.kind.stale()
+            && let Some(scanned) = self.scanned()
         {
             self.needs_drop();
             let cleanup = self.cleanup.get_or_insert_with(|| kind.cleanup());
@@ -139,14 +146,26 @@ impl<'a> Answer<'a> {
     /// For a row that changes faster than the oldest snapshot moves. While some snapshot needs
     /// nearly all the old keys, a scan looks at only a few.
     #[inline(never)]
-    fn examine(&mut self, open: OpenIndex<'_>, entry: &Values<'_>) -> Option<Proof> {
+    fn examine(&mut self, maker: &EntryMaker<'_>) -> Option<Proof> {
         const PATIENCE: u32 = 16;
-        let (page, root, in_vain) = (self.page(), self.root(), &mut self.examined_in_vain);
-        *in_vain = in_vain.wrapping_add(1);
-        let is_due = *in_vain < PATIENCE || in_vain.is_multiple_of(PATIENCE);
-        (is_due || testing::is_disabled("scan_patience"))
-            .then(|| Examiner::new(open).examine(&page, root, entry, HeldLocks::None))?
-            .inspect(|_| *in_vain = 0)
+        /// A witness costs a search of the index, which is as much as stepping over the entry in so
+        /// many scans. So a long scan leaves most runs of entries to the next ones.
+        const WITNESS_COST: u32 = 4;
+        /// About as many entries as a leaf has.
+        const RUN: u32 = 256;
+        if maker.facts.has_expressions() && !testing::is_disabled("witness_share") {
+            let earlier = self.witnesses_due;
+            self.witnesses_due = earlier.wrapping_add(1);
+            (earlier / RUN).is_multiple_of(WITNESS_COST).then_some(())?;
+        }
+        let in_vain = self.examined_in_vain.wrapping_add(1);
+        let is_due = in_vain < PATIENCE || in_vain.is_multiple_of(PATIENCE);
+        let proof = (is_due || testing::is_disabled("scan_patience")).then(|| {
+            let (page, entry) = (self.page(), self.entry(maker));
+            Examiner::new(maker.index).examine(&page, self.root(), &entry, HeldLocks::None)
+        });
+        self.examined_in_vain = proof.flatten().map_or(in_vain, |_| 0);
+        proof?
     }
 
     /// Moves on to the first version that the snapshot sees and that `matches`, or
@@ -183,15 +202,13 @@ impl<'a> Answer<'a> {
 
     /// The entry on which the scan stands.
     #[inline]
-    fn entry<'e>(&self, maker: &EntryMaker<'e>) -> (Scanned<'e>, Values<'e>)
+    fn entry<'e>(&self, maker: &EntryMaker<'e>) -> Values<'e>
     where
         'a: 'e,
     {
         match self.scanned().unwrap_or_else(|| self.refuse()) {
-            scanned @ Scanned::Key(key, _) => (scanned, maker.stored(key)),
-            scanned @ Scanned::Word(word) => {
-                (scanned, Values::word(&maker.facts.stored_storages, word))
-            }
+            Scanned::Key(key, _) => maker.stored(key),
+            Scanned::Word(word) => Values::word(&maker.facts.stored_storages, word),
         }
     }
 

@@ -3,10 +3,11 @@
 use super::path::Change;
 use crate::index::{Refusal, TableFacts};
 use crate::ops::dead_count;
-use crate::pg::{Exclusive, Local, Locked, Pinned, Rel, in_no_chain};
+use crate::pg::{Exclusive, Local, Locked, Pinned, Rel, Server, in_no_chain};
 use crate::testing;
 use std::cell::Cell;
 use warm_format::{Block, Edit, Mask, POINTER_SIZE, Page, Tid, Version, Xid};
+use warm_protocol::seal::{self, Head};
 
 /// Whether it will pay to let heap link a table's next update. That saves a WARM update a WAL
 /// record, but costs a HOT one a comparison, and an ordinary one a record.
@@ -63,6 +64,14 @@ pub fn link(
         let edit = Edit::link(lock.page(), first, second, noted).ok_or(Refusal::PageFull)?;
         let (xmin, size) = (second.xmin(), second.bytes.len());
         stamp();
+        let is_first_note = |had: Mask| seal::comes_with_note::<Server>(!had.is_empty());
+        if !noted.is_empty()
+            && is_first_note(change.note)
+            && is_first_note(lock.page().note())
+            && !testing::is_disabled("seals")
+        {
+            lock.set_seals(true, |head| Head::from(head).may_be_sealed::<Server>());
+        }
         lock.apply(table, &edit);
         prune_before_overflow(&mut lock, old.block, xmin, size);
     }

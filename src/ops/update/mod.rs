@@ -12,7 +12,7 @@ use super::room::{self, Event};
 use super::scan;
 use crate::index::{Refusal, TableFacts, Written};
 use crate::pg::compat::{uncount_hot_update, update_indexes};
-use crate::pg::{Pinned, Rel, Row, Scratch, Server, in_no_chain, stored_alike};
+use crate::pg::{Maskable, Open, Pinned, Rel, Row, Scratch, Server, in_no_chain, stored_alike};
 use crate::stats::Counter;
 use crate::testing;
 use link::LinkPredictor;
@@ -25,17 +25,25 @@ use warm_protocol::update;
 
 /// The columns whose change heap may overlook in the next update, and so link it.
 #[inline]
-pub fn columns_to_mask(facts: &TableFacts) -> &[Column] {
-    match LinkPredictor::of(facts).is_good() && path::check_table(facts).is_ok() {
-        true => &facts.cheap_columns,
-        false => &[],
-    }
+pub fn columns_to_mask(facts: &TableFacts) -> Option<&Maskable> {
+    let pays = LinkPredictor::of(facts).is_good() && !testing::is_disabled("masked_columns");
+    (pays && path::check_table(facts).is_ok()).then_some(&facts.cheap_columns)
 }
 
 /// Whether heap can go ahead with nothing prepared. This calls no server code.
 #[inline]
 pub fn is_plain(facts: &TableFacts) -> bool {
     !LinkPredictor::of(facts).is_good() && room::is_idle(facts)
+}
+
+/// The executor would pass over an index that it has not opened, and say nothing.
+pub fn assert_open(facts: &TableFacts) {
+    let is_open = |oid| Open::unlocked(oid).is_none_or(|open| open.rel().is_open_elsewhere());
+    let mut valid = facts.indexes.iter().filter(|index| index.is_valid);
+    assert!(
+        valid.all(|index| is_open(index.oid)),
+        "an index is not open"
+    );
 }
 
 /// An update that heap has made.
@@ -49,6 +57,8 @@ pub struct Update<'a> {
     pub masked: &'a [Column],
     /// The indexes that heap wants written: all, unless it has linked the versions.
     pub asked: update_indexes::Type,
+    /// Has the executor open the table's indexes, if it has put that off.
+    pub open_all: fn(Rel<'_>),
 }
 
 impl Update<'_> {
@@ -143,7 +153,7 @@ impl Update<'_> {
         change: &Change<'_>,
         page: &Pinned,
     ) -> Result<update_indexes::Type, Refusal> {
-        let indexes = change.open_indexes()?;
+        let indexes = change.open_indexes(self.open_all)?;
         let plan = &mut Plan::make(change, &indexes)?;
         let (note, versions) = (plan.note, (self.old, self.new));
         testing::reach("update_before_link");

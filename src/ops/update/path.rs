@@ -4,9 +4,8 @@ use crate::index::{
     self, EntryMaker, EntrySet, IndexFacts, Matching, Refusal, Reservation, RowEntries, TableFacts,
 };
 use crate::pg::compat::executor_reports_conflicts;
-use crate::pg::{Open, Readable, Rel, Row, Scratch, Values, identical, utc_is_true};
-use crate::settings;
-use crate::testing;
+use crate::pg::{Open, Readable, Rel, Row, Scratch, Values, identical, index_list, utc_is_true};
+use crate::{settings, testing};
 use pgrx::pg_sys::Oid;
 use std::cell::{Cell, OnceCell};
 use warm_format::{Column, ColumnSet, Mask, Tid};
@@ -60,16 +59,10 @@ pub fn check_table(facts: &TableFacts) -> Result<(), Refusal> {
 }
 
 pub fn changed_columns(facts: &TableFacts, old: Row<'_>, new: Row<'_>) -> ColumnSet {
-    let mut changed = ColumnSet::EMPTY;
-    let last = facts.indexed_columns.last().copied().unwrap_or(0);
-    old.prepare(last);
-    new.prepare(last);
-    for &column in &facts.indexed_columns {
-        if !identical(old.get(column), new.get(column), COMPARE_LIMIT) {
-            changed.insert(column);
-        }
-    }
-    changed
+    let differs = |&column: &Column| !identical(old.get(column), new.get(column), COMPARE_LIMIT);
+    (old.may_differ(new, &facts.indexed_columns))
+        .filter(differs)
+        .collect()
 }
 
 /// An update whose new version stands on the page of the old.
@@ -101,9 +94,16 @@ impl<'a> Change<'a> {
 
     /// Opens the indexes that have a changed column. What rules the cheap path
     /// out at a glance does so here, before any expression is evaluated.
-    pub fn open_indexes(&self) -> Result<Vec<(&'a IndexFacts, Open)>, Refusal> {
+    pub fn open_indexes(
+        &self,
+        open_all: fn(Rel<'_>),
+    ) -> Result<Vec<(&'a IndexFacts, Open)>, Refusal> {
         let all = &self.facts.indexes;
-        let touched = || (all.iter()).filter(|index| self.columns_of(index).next().is_some());
+        let folded = self.columns.folded();
+        let is_touched = |index: &&'a IndexFacts| {
+            index.folded_columns & folded != 0 && self.columns_of(index).next().is_some()
+        };
+        let touched = || all.iter().filter(is_touched);
         let (mut count, mut rewritten) = (0, 0);
         for index in touched() {
             if !index.is_valid {
@@ -120,7 +120,14 @@ impl<'a> Change<'a> {
         if gains_nothing(all, rewritten) {
             return Err(Refusal::NoGain);
         }
-        let open = |index: &'a IndexFacts| (index, Open::for_update(index.oid));
+        let open = |index: &'a IndexFacts| {
+            // A uniqueness check needs its hook, and a user's code must find every index in use.
+            let needs_all = index.is_unique || !index.code.is_built_in;
+            if index_list::has_locked_more_than(if needs_all { 0 } else { all.len() }) {
+                open_all(self.table);
+            }
+            (index, Open::for_update(index.oid))
+        };
         let mut opened = Vec::with_capacity(count);
         opened.extend(touched().take(count).map(open));
         Ok(opened)

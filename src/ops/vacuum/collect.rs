@@ -3,7 +3,8 @@
 use super::Round;
 use super::map::offer_to_map;
 use super::work::Work;
-use crate::pg::{Pinned, VisibilityMap, unsettled_among};
+use crate::pg::vacuum::Vacuum;
+use crate::pg::{Fate, Pinned, VisibilityMap, unsettled_among};
 use std::ops::{ControlFlow, Range};
 use warm_format::{Block, Pointer};
 use warm_protocol::vacuum::Member;
@@ -32,7 +33,7 @@ pub fn collect(
         }
         work.report.pages_scanned += 1;
         work.progress.scanned(block + 1);
-        if !work.plan.server_goes_first {
+        if !work.plan.server_goes_first && has_dead_version(vacuum, block, pinned) {
             work.report.pruned += vacuum.prune(pinned);
         }
         if !remember(work, round, block, pinned) && work.plan.map_ages.is_some() {
@@ -42,6 +43,12 @@ pub fn collect(
         ControlFlow::Continue(())
     });
     next
+}
+
+/// Asking costs a fraction of a pruning that finds nothing, as under an old snapshot.
+fn has_dead_version(vacuum: &Vacuum<'_>, block: Block, pinned: &Pinned) -> bool {
+    let lock = pinned.share();
+    (lock.page().versions()).any(|version| vacuum.fate(&lock, block, version) == Fate::Dead)
 }
 
 /// False if the page has neither a note nor a dead pointer.
@@ -55,8 +62,9 @@ fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinne
         return false;
     }
     let mut members = Vec::with_capacity(page.last_offset().into());
-    for root in (1..=page.last_offset()).filter(|_| round.wants_chains(note)) {
-        for version in page.chain(root) {
+    let wants_chains = round.wants_chains(note);
+    for (root, head) in (page.heads()).filter(|(_, head)| wants_chains && !head.is_sealed()) {
+        for version in page.chain_from(Some(head)) {
             let fate = work.vacuum.fate(&lock, block, version);
             members.extend(lock.keep(version.offset).map(|version| Member {
                 root,

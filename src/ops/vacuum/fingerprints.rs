@@ -98,9 +98,10 @@ impl<'a> Fingerprinter<'a> {
                     || !keeps_values
                     || testing::is_mode("witnesses"),
                 keeps_values,
+                has_costly_recheck: facts.is_partial || facts.plain_key.first().is_none(),
             },
             word,
-            column: word.and(facts.plain_key.first()),
+            column: word.and(facts.plain_key.first().filter(|_| !facts.is_partial)),
         }
     }
 

@@ -1,13 +1,14 @@
-//! The end of a round: freeing the dead pointers, and the notes that nothing needs.
+//! The end of a round: freeing the dead pointers and the notes that nothing needs, and sealing rows
+//! under the others.
 
 use super::Round;
 use super::map::offer_to_map;
 use super::work::Work;
-use crate::pg::VisibilityMap;
 use crate::pg::vacuum::Phase;
+use crate::pg::{FIRST_NORMAL_XID, VisibilityMap, follows};
 use crate::testing;
 use std::ops::ControlFlow;
-use warm_format::{Edit, OffsetSet};
+use warm_format::{Edit, OffsetSet, Version};
 use warm_protocol::vacuum::Remembered;
 
 pub fn free(work: &mut Work<'_>, round: Round, frees_dead: bool) {
@@ -16,20 +17,32 @@ pub fn free(work: &mut Work<'_>, round: Round, frees_dead: bool) {
     testing::reach("vacuum_before_free");
 
     work.progress.phase(Phase::VacuumingHeap);
-    let is_due = |page: &&Remembered| round.may_remove_note(page) || frees_dead && page.has_dead();
+    let is_due = |page: &&Remembered| frees_dead && page.has_dead() || freeing.is_due(page);
+    let oldest_xmin = vacuum.cutoffs().ages.oldest_xmin;
+    let is_old = |version: Version<'_>| {
+        version.is_hinted_committed()
+            && (version.xmin() < FIRST_NORMAL_XID || follows(oldest_xmin, version.xmin()))
+    };
     let blocks = round.pages.iter().filter(is_due).map(|page| page.block);
     let (mut map, mut removed) = (VisibilityMap::default(), 0);
     vacuum.read_each(blocks, |block, pinned| {
         let page = &round.pages[round.find(block).expect("it is remembered")];
-        let mut dead = OffsetSet::EMPTY;
-        (round.dead(page).filter(|_| frees_dead)).for_each(|offset| dead.insert(offset));
+        let dead = OffsetSet::from_iter(round.dead(page).filter(|_| frees_dead));
         work.progress.vacuumed(block);
         if work.plan.map_ages.is_some() {
             map.pin(table, block);
         }
         let mut lock = pinned.exclusive();
         let removes_note = freeing.removes_note(page, lock.page().lsn());
-        if let Some(edit) = Edit::free(lock.page(), &dead, removes_note) {
+        let mut edit = Edit::free(lock.page(), &dead, removes_note);
+        if removes_note {
+            lock.set_seals(false, |head| head.is_sealed());
+        } else if round.may_seal(page) {
+            let heads = lock.page().heads();
+            let fit = heads.filter(|&(root, it)| freeing.seals(page, root, it.into(), is_old(it)));
+            edit.seal(fit.map(|(_, head)| head));
+        }
+        if !edit.payload().is_empty() {
             lock.apply(table, &edit);
         }
         removed += usize::from(removes_note);

@@ -6,9 +6,8 @@ use super::{Plan, Round, collect, free, sweep};
 use crate::index::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
 use crate::pg::{Open, lockers_against};
-use crate::signals;
 use crate::stats::{self, Counter};
-use crate::testing;
+use crate::{signals, testing};
 use pgrx::pg_sys;
 use warm_protocol::vacuum::{Links, MOST_BYTES, Others};
 

@@ -111,11 +111,7 @@ impl Candidate<'_> {
         // SAFETY: as above.
         let lock: ManuallyDrop<Locked<'_, Share>> =
             ManuallyDrop::new(unsafe { pinned.already_locked() });
-        let page = read_page(lock.bytes());
-        let at = |offset| page.item(offset).filter(|item| item.holds(self.address));
-        let item = at(cursor.offset + 1)
-            .or_else(|| (cursor.offset..=*page.offsets().end()).find_map(at))
-            .or_else(|| page.offsets().find_map(at))?;
+        let item = read_page(lock.bytes()).item_holding(self.address, cursor.offset)?;
         cursor.offset = item.offset;
         Some(look(item.key, &pinned))
     }

@@ -29,9 +29,6 @@ impl Vacuum<'_> {
 
     #[inline]
     pub fn fate<Mode>(&self, lock: &Locked<'_, Mode>, block: Block, version: Version<'_>) -> Fate {
-        match version.is_hinted_live() {
-            true => Fate::Live,
-            false => Horizon::of(self.table).fate(lock, block, version),
-        }
+        Horizon::of(self.table).fate(lock, block, version)
     }
 }

@@ -63,6 +63,24 @@ const WALK: &str = "
         CLOSE walker;
     END$$";
 
+/// Writes from inside another statement, some of which are rolled back while that goes on.
+const NESTED: &str = "
+    CREATE FUNCTION try(command text) RETURNS bool LANGUAGE plpgsql AS $$BEGIN
+        EXECUTE command;
+        RETURN true;
+    EXCEPTION WHEN integrity_constraint_violation THEN
+        RETURN true;
+    WHEN OTHERS THEN -- Its context would name the twin.
+        RAISE USING ERRCODE = SQLSTATE, MESSAGE = SQLERRM;
+    END$$;
+    CREATE FUNCTION follow() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+        EXECUTE format('UPDATE %I.p SET k = $1 WHERE id = -$2', TG_TABLE_SCHEMA) USING NEW.k, NEW.id;
+        ASSERT NEW.k % 2 = 0;
+        RETURN NEW;
+    EXCEPTION WHEN assert_failure THEN
+        RETURN NEW;
+    END$$";
+
 /// What a serializable transaction reads, so that its rival can write it.
 const FLAG: &str = "CREATE TABLE flag (); GRANT SELECT ON flag TO PUBLIC";
 
@@ -70,7 +88,8 @@ const PAIR: &str = "CREATE TYPE pair AS (x int, y int)";
 
 /// A script for a new cluster.
 pub fn create() -> String {
-    let mut statements = Vec::from([SCHEMAS, LEAKPROOF, WALK, FLAG, PAIR].map(String::from));
+    let mut statements =
+        Vec::from([SCHEMAS, LEAKPROOF, WALK, NESTED, FLAG, PAIR].map(String::from));
     statements.push(format!("CREATE ROLE {TENANT} LOGIN"));
     for name in TABLESPACES {
         statements.push(format!("CREATE TABLESPACE {name} LOCATION ''"));
@@ -83,7 +102,7 @@ pub fn create() -> String {
 /// Undoes what an earlier case did. `is_small` refuses to run as anybody but the new `owner`.
 pub fn reset(owner: &str) -> String {
     format!(
-        "DROP TABLE IF EXISTS warm_twin.t, heap_twin.t; CALL restore_marks(); SELECT warm_stat_reset(); \
+        "DROP TABLE IF EXISTS warm_twin.t, heap_twin.t, warm_twin.p, heap_twin.p; CALL restore_marks(); SELECT warm_stat_reset(); \
          DROP TYPE pair CASCADE; {PAIR}; ALTER TYPE pair OWNER TO {owner}; {}; \
          CREATE OR REPLACE FUNCTION is_small(n int) RETURNS bool IMMUTABLE LANGUAGE plpgsql \
          AS $$BEGIN ASSERT current_user = '{owner}'; RETURN n < 4; END$$",

@@ -52,13 +52,42 @@ fn write() -> impl Strategy<Value = Write> {
     prop_oneof![
         12 => (id(), assignments()).prop_map(|(id, set)| Write::Update { id, set }),
         3 => (probe(), assignments()).prop_map(|(probe, set)| Write::UpdateFound { probe, set }),
-        1 => (id(), assignments()).prop_map(|(id, set)| Write::Merge { id, set }),
+        1 => (id(), assignments(), prop::option::of(200..600u32))
+            .prop_map(|(id, set, other)| Write::Merge { id, set, other }),
         3 => (id(), value_number(), pick(), assignments())
             .prop_map(|(id, k, arbiter, set)| Write::Upsert { id, k, arbiter, set }),
         1 => (id(), value_number()).prop_map(|(id, k)| Write::Insert { id, k }),
         1 => id().prop_map(|id| Write::Delete { id }),
         1 => id().prop_map(|id| Write::KeyShare { id }),
         1 => growth(),
+    ]
+}
+
+/// A write through several of the executor's lists of indexes, or through one that an insert shares.
+fn compound_write() -> impl Strategy<Value = Write> {
+    let inner = prop_oneof![
+        (7..12u32, assignments()).prop_map(|(id, set)| Write::Update { id, set }),
+        (7..300u32, value_number()).prop_map(|(id, k)| Write::Insert { id, k }),
+        (7..12u32).prop_map(|id| Write::Widen { id, width: 5000 }),
+    ];
+    prop_oneof![
+        (
+            1..7u32,
+            assignments(),
+            inner.prop_map(Box::new),
+            any::<bool>()
+        )
+            .prop_map(|(id, set, inner, is_nested)| Write::Around {
+                id,
+                set,
+                inner,
+                is_nested
+            }),
+        (1..12u32, value_number(), any::<bool>()).prop_map(|(id, k, by_merge)| Write::Move {
+            id,
+            k,
+            by_merge
+        }),
     ]
 }
 
@@ -134,7 +163,9 @@ fn action() -> impl Strategy<Value = Action> {
         5 => Just(Action::Rollback),
         4 => Just(Action::Savepoint),
         4 => Just(Action::RollbackToSavepoint),
-        2 => prop::bool::weighted(0.6).prop_map(Action::Enable),
+        3 => (select(&["enabled", "enabled", "lazy_indexes"][..]), prop::bool::weighted(0.6))
+            .prop_map(|(setting, on)| Action::Enable(setting, on)),
+        6 => compound_write().prop_map(Action::Write),
         2 => (pick(), 1..12u32, select(&[3, 8, 5000][..]))
             .prop_map(|(column, rounds, values)| Action::Churn { column, rounds, values }),
         3 => (probe(), pick()).prop_map(|(probe, scan)| Action::OpenCursor { probe, scan }),

@@ -83,7 +83,8 @@ pub enum Action {
     Rollback,
     Savepoint,
     RollbackToSavepoint,
-    Enable(bool),
+    /// Switches one of the extension's settings.
+    Enable(&'static str, bool),
     /// Sets the method by which the session compresses values and keys.
     Compress(&'static str),
     Write(Write),
@@ -155,9 +156,25 @@ pub enum Write {
         nth: u32,
         set: Assignments,
     },
+    /// Updates a row, and then inserts an `other` unless it is there.
     Merge {
         id: u32,
         set: Assignments,
+        other: Option<u32>,
+    },
+    /// An update, in a statement that also makes the `inner` write: in `WITH`, or from a function
+    /// that survives its failure.
+    Around {
+        id: u32,
+        set: Assignments,
+        inner: Box<Write>,
+        is_nested: bool,
+    },
+    /// Gives two rows of the partitioned table this key, which may take them to another partition.
+    Move {
+        id: u32,
+        k: u32,
+        by_merge: bool,
     },
     Upsert {
         id: u32,
@@ -190,7 +207,10 @@ pub enum Write {
 impl Write {
     /// Which of several obstacles such a write meets first depends on the rows' physical order.
     pub fn has_many_rows(&self) -> bool {
-        matches!(self, Write::UpdateFound { .. } | Write::UpdateEvery { .. })
+        matches!(
+            self,
+            Write::UpdateFound { .. } | Write::UpdateEvery { .. } | Write::Move { .. }
+        )
     }
 }
 

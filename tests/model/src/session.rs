@@ -74,9 +74,9 @@ impl Session {
             Action::Rollback => self.end("ROLLBACK"),
             Action::Savepoint => self.savepoint(),
             Action::RollbackToSavepoint => self.rollback_to_savepoint(),
-            Action::Enable(on) => self
+            Action::Enable(setting, on) => self
                 .connection
-                .run(&format!("SET warm.enabled = {on}"))
+                .run(&format!("SET warm.{setting} = {on}"))
                 .map(drop),
             Action::Compress(method) => self
                 .connection

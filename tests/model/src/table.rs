@@ -22,6 +22,17 @@ const ARBITERS: [&str; 5] = [
     "(ticket) WHERE state <> 'done'",
 ];
 
+/// A second table, for the rows that change partition. Its trigger writes to it too.
+const PARTITIONED: &str = "
+    CREATE TABLE $twin.p (id int, k int, pad text) PARTITION BY RANGE (k);
+    CREATE TABLE $twin.p_low PARTITION OF $twin.p FOR VALUES FROM (0) TO (4) USING $am;
+    CREATE TABLE $twin.p_high PARTITION OF $twin.p DEFAULT USING $am;
+    CREATE INDEX ON $twin.p (id); CREATE INDEX ON $twin.p (k);
+    INSERT INTO $twin.p SELECT n, n % 8 FROM generate_series(1, 10) n;
+    INSERT INTO $twin.p SELECT -n, n % 8 FROM generate_series(1, 10) n;
+    CREATE TRIGGER follow BEFORE UPDATE ON $twin.p FOR EACH ROW
+    WHEN (OLD.id > 0 AND OLD.id % 3 = 0) EXECUTE FUNCTION follow()";
+
 const RETURNING: &str = "RETURNING id, version";
 
 pub struct Table<'a> {
@@ -72,6 +83,7 @@ impl<'a> Table<'a> {
             ),
             format!("ALTER TABLE $twin.t {COLUMN_OPTIONS}"),
             self.load(),
+            PARTITIONED.into(),
         ];
         statements.join("; ")
     }
@@ -215,11 +227,39 @@ impl<'a> Table<'a> {
                 "UPDATE $twin.t {} WHERE id % {nth} = 0 {RETURNING}",
                 set_clause(to, &self.unconstrained_columns()),
             ),
-            Write::Merge { id, set: to } => {
-                format!(
-                    "MERGE INTO $twin.t USING (SELECT) one ON id = {id} WHEN MATCHED THEN UPDATE {}",
-                    set(to)
-                )
+            Write::Merge { id, set: to, other } => format!(
+                "MERGE INTO $twin.t USING (VALUES ({id}, true), ({}, false)) s (n, is_first) ON id = n \
+                 WHEN MATCHED AND is_first THEN UPDATE {} \
+                 WHEN NOT MATCHED AND NOT is_first AND n > 0 THEN INSERT (id) VALUES (n)",
+                other.unwrap_or(0),
+                set(to)
+            ),
+            Write::Around {
+                id,
+                set: to,
+                inner,
+                is_nested,
+            } => {
+                let (update, inner) = (format!("UPDATE $twin.t {}", set(to)), self.write(inner));
+                match is_nested {
+                    true => format!(
+                        "{update} WHERE id = {id} AND (SELECT try($inner${inner}$inner$)) {RETURNING}"
+                    ),
+                    false => {
+                        format!("WITH other AS ({inner}) {update} WHERE id = {id} {RETURNING}")
+                    }
+                }
+            }
+            Write::Move { id, k, by_merge } => {
+                let write = match by_merge {
+                    true => format!(
+                        "MERGE INTO $twin.p USING generate_series({id}, {id} + 1) n ON id = n \
+                         WHEN MATCHED THEN UPDATE SET k = {k} WHEN NOT MATCHED THEN INSERT VALUES (n, {k})"
+                    ),
+                    false => format!("UPDATE $twin.p SET k = {k} WHERE id IN ({id}, {id} + 1)"),
+                };
+                let by = |condition| format!("SELECT id, k FROM $twin.p WHERE {condition}");
+                format!("{write}; {} UNION ALL {}", by("id > -100"), by("k >= 0"))
             }
             Write::Upsert {
                 id,

@@ -19,6 +19,13 @@ const WORDS_PER_BLOCK: usize = 4;
 #[derive(Clone, Copy)]
 pub struct EntryName(pub u64);
 
+impl EntryName {
+    /// Stands for any link on a block. It only spares VACUUM a look at that page.
+    pub(crate) fn of_link(block: Block) -> Self {
+        Self(u64::from(!block))
+    }
+}
+
 /// The shared memory of a table of recent entries.
 #[derive(Clone, Copy)]
 struct Bits {

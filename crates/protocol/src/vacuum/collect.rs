@@ -22,7 +22,8 @@ impl<H: Host> Round<H> {
     }
 
     /// Adds a page beyond all earlier ones, as it was read under one lock. Offsets must ascend.
-    /// `indexes` has `None` for those that can't hold stale entries. No buffer may be locked.
+    /// The `members` of sealed chains may be left out. `indexes` has `None` for those that can't
+    /// hold stale entries. No buffer may be locked.
     pub fn collect<'i, I: Index + 'i>(
         &mut self,
         (block, lsn, note): (Block, u64, Mask),
@@ -40,15 +41,20 @@ impl<H: Host> Round<H> {
         // A release must leave no contest, and an unfinished split may show an entry twice for good.
         let may_shorten = self.links.is_some_and(|links| links.are_possible())
             && !H::is_disabled("short_fingerprints");
-        let (page, mut wanted) = (&mut self.pages[number], Vec::new());
-        page.may_lose_root = chains().any(|chain| chain[0].fate == Fate::Inserting);
-        for (index, needed) in indexes.zip(&mut self.needed) {
+        let mut wanted = Vec::new();
+        self.pages[number].may_lose_root = chains().any(|chain| chain[0].fate == Fate::Inserting);
+        for (at, index) in indexes.enumerate() {
             if let Some(index) = index.filter(|index| note.meets(index.traits().mask)) {
-                needed.begin_page(number);
+                if index.traits().has_costly_recheck {
+                    self.costly = self.costly.union(index.traits().mask);
+                }
+                self.needed[at].begin_page(number);
                 for chain in chains() {
                     let (keys, is_plain) = keys_of::<H, I>(index, block, chain, &mut wanted);
-                    needed.push(keys, may_shorten);
-                    page.is_settled &= is_plain;
+                    self.needed[at].push(keys, may_shorten);
+                    if !is_plain {
+                        self.unsettle(number, chain[0].root);
+                    }
                 }
             }
         }

@@ -31,6 +31,8 @@ pub struct Traits {
     pub needs_witness: bool,
     /// An entry has the values that it was written with, but for trailing blanks.
     pub keeps_values: bool,
+    /// A scan can't compare its entries with their rows in place.
+    pub has_costly_recheck: bool,
 }
 
 /// An index that can hold stale entries, and its table.

@@ -19,8 +19,9 @@ pub struct Remembered {
     /// pruning frees its pointer for a new row. Only VACUUM frees that of any other root.
     pub(super) may_lose_root: bool,
     pub(super) lsn: u64,
-    /// Where its two sets of offsets begin among the round's bits, and their lengths in words:
-    /// the dead pointers, and the roots of the chains under the note.
+    /// Where its sets of offsets begin among the round's bits, and their lengths in words: the dead
+    /// pointers, the roots of the unsealed chains under the note, and as many words for those of
+    /// them that are settled.
     first_word: u32,
     dead_words: u8,
     root_words: u8,
@@ -29,6 +30,10 @@ pub struct Remembered {
 impl Remembered {
     pub fn has_dead(&self) -> bool {
         self.dead_words > 0
+    }
+
+    fn settled_at(&self) -> usize {
+        self.first_word as usize + usize::from(self.dead_words) + usize::from(self.root_words)
     }
 }
 
@@ -39,6 +44,8 @@ pub struct Round<H> {
     pub(super) links: Option<Links<H>>,
     /// The columns of every note whose chains are remembered.
     pub notes: Mask,
+    /// The masks of the indexes among them whose rechecks are costly.
+    pub(super) costly: Mask,
     pub dead_pages: usize,
     pub dead_pointers: usize,
     bits: Growing<u32, H>,
@@ -59,7 +66,7 @@ fn offsets_in(set: &[u32]) -> impl Iterator<Item = Offset> {
 }
 
 #[inline]
-fn contains(set: &[u32], offset: Offset) -> bool {
+pub(super) fn contains(set: &[u32], offset: Offset) -> bool {
     let (word, bit) = place_of(offset);
     set.get(word).is_some_and(|word| word & bit != 0)
 }
@@ -71,6 +78,7 @@ impl<H: Memory> Round<H> {
             needed: (0..indexes).map(|_| Needed::new()).collect(),
             links,
             notes: Mask::EMPTY,
+            costly: Mask::EMPTY,
             dead_pages: 0,
             dead_pointers: 0,
             bits: Growing::new(),
@@ -103,6 +111,9 @@ impl<H: Memory> Round<H> {
             dead_words: self.add_set(dead),
             root_words: self.add_set(roots),
         };
+        for at in self.bits.len() - usize::from(page.root_words)..self.bits.len() {
+            self.bits.push(self.bits[at]);
+        }
         self.pages.push(page);
         self.pages.len() - 1
     }
@@ -122,6 +133,18 @@ impl<H: Memory> Round<H> {
     fn sets(&self, page: &Remembered) -> (&[u32], &[u32]) {
         let (dead, rest) = self.bits[page.first_word as usize..].split_at(page.dead_words.into());
         (dead, &rest[..page.root_words.into()])
+    }
+
+    /// The roots whose chains the sweep leaves with one key each, as far as is known.
+    pub(super) fn settled(&self, page: &Remembered) -> &[u32] {
+        &self.bits[page.settled_at()..][..page.root_words.into()]
+    }
+
+    /// One of the chains of page `number` keeps a stale entry, or may.
+    pub(super) fn unsettle(&mut self, number: usize, root: Offset) {
+        let (page, (word, bit)) = (&mut self.pages[number], place_of(root));
+        page.is_settled = false;
+        self.bits[page.settled_at() + word] &= !bit;
     }
 
     pub fn noted_pages(&self) -> impl Iterator<Item = &Remembered> {

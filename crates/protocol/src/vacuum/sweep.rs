@@ -92,7 +92,7 @@ impl<H: Host, I: Index> Sweep<'_, H, I> {
         let Some(index) = self.index.as_deref_mut().filter(is_named) else {
             return false;
         };
-        // Any other root is a new row. Its first entries are needed, and others
+        // Any other root is sealed, or a new row. The entries that it had are needed, and others
         // come with a link, which keeps the note.
         let Some(rank) = round
             .rank(page, root.offset)
@@ -114,7 +114,8 @@ impl<H: Host, I: Index> Sweep<'_, H, I> {
             Verdict::Needed => {}
             Verdict::Stale => self.removed += 1,
             Verdict::Later => self.needs_second_pass = true,
-            _ => self.round.pages[number].is_settled &= !H::keeps(Safeguard::Doubt),
+            _ if H::keeps(Safeguard::Doubt) => self.round.unsettle(number, root.offset),
+            _ => {}
         }
         verdict == Some(Verdict::Stale)
     }

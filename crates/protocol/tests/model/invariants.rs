@@ -28,7 +28,9 @@ fn is_noted(world: &World) -> bool {
         let mut chain = world.chain(entry.root);
         chain.any(|it| has(world.committed, it.number) && !has(it.keys, entry.key))
     };
-    let is_marked = world.is_noted && world.mapped_at.is_none();
+    let is_marked = |root| {
+        world.is_noted && world.mapped_at.is_none() && !world.chain(root).any(|it| it.is_sealed)
+    };
     Entry::all_in(world.entries)
-        .all(|entry| has(roots, entry.root) && (is_marked || !is_stale(entry)))
+        .all(|entry| has(roots, entry.root) && (is_marked(entry.root) || !is_stale(entry)))
 }

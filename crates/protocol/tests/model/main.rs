@@ -85,4 +85,6 @@ a_test_for_each! {
     plain_chains:PlainChains new_links:NewLinks generation:Generation recheck:Recheck
     bitmap_recheck:BitmapRecheck replay:Replay unique_check:UniqueCheck confirm:Confirm
     last_entry:LastEntry horizon:Horizon dead_versions:DeadVersions conflict:Conflict
+    seal_first_note:SealFirstNote seal_committed:SealCommitted seal_swept:SealSwept
+    seal_age:SealAge seal_warning:SealWarning
 }

@@ -6,7 +6,7 @@ use crate::host::{NEXT_XID, Simulated, signals};
 use crate::process::{also, call, reach, section, step, wait};
 use crate::purge::{delete, prove};
 use crate::world::{Branch, Entry, Set, Snapshot, Version, World, has, mask, members, xid};
-use warm_format::{Mask, Xid};
+use warm_format::{Mask, Offset, OffsetSet, Xid};
 use warm_protocol::early::Proof;
 use warm_protocol::scan::{self, Watch};
 use warm_protocol::signals::Signals;
@@ -126,11 +126,19 @@ impl Scan {
             return (false, None);
         };
         let is_wary = self.replayed.is_some();
-        let is_settled = || step("see whether all is visible", is_mapped).is_some() && !is_wary;
+        let is_sealed = |world: &mut World| world.is_sealed(version.number);
+        let is_settled = || {
+            let is_visible = step("see whether all is visible", is_mapped).is_some();
+            let has_seal = !is_visible && step("look for the seal", is_sealed);
+            if has_seal && !is_wary {
+                reach(Branch::BelievedTheSeal);
+            }
+            (is_visible || has_seal) && !is_wary
+        };
         let is_clean = || !step("look for the note", |world| world.is_noted) && !is_wary;
         let read = || {
             wait("read the LSN and note", |world| {
-                Some((world.page()?.lsn, world.is_noted))
+                Some((world.page()?.lsn, world.is_noted && !is_sealed(world)))
             })
         };
         if self.watch.trusts(is_settled)
@@ -157,10 +165,7 @@ impl Scan {
                 .page()?
                 .visible(self.committed)
                 .find(|it| it.root == root);
-            Some(found.map(|version| Version {
-                successor: None,
-                ..version
-            }))
+            Some(found.map(Version::without_marks))
         })
     }
 
@@ -169,10 +174,11 @@ impl Scan {
         let found =
             Entry::all_in(bitmap).filter_map(|entry| Some((entry, self.fetch(entry.root)?)));
         let found = section(|| Vec::from_iter(found));
-        let rechecks = !found.is_empty() && scan::rechecks_page(self);
-        let kept = found
-            .iter()
-            .filter(|(entry, it)| !rechecks || has(it.keys, entry.key));
+        let spared = (!found.is_empty())
+            .then(|| scan::rechecks_page(self))
+            .flatten();
+        let is_spared = |it: &Version| spared.is_none_or(|set| set.contains(it.offset.into()));
+        let kept = (found.iter()).filter(|(entry, it)| is_spared(it) || has(it.keys, entry.key));
         kept.fold(0, |set, (entry, _)| set | entry.bit())
     }
 }
@@ -190,6 +196,14 @@ fn discard(entry: Entry, seen: Version) -> Option<Proof> {
 impl scan::Bitmap<Simulated> for Scan {
     fn note(&self) -> Mask {
         mask(step("look for the note", |world| world.is_noted))
+    }
+
+    fn sealed(&self) -> OffsetSet {
+        let offsets = step("look for seals", |world| {
+            let sealed = world.visible(self.committed).filter(|it| it.is_sealed);
+            sealed.fold(0, |set, it| set | 1 << it.offset)
+        });
+        members(offsets).map(Offset::from).collect()
     }
 
     fn xmax(&self) -> Option<Xid> {

@@ -43,6 +43,8 @@ pub struct Scenario {
     /// The processes that do one more in the long form.
     pub deeper: &'static [usize],
     pub rows: u8,
+    pub starts_noted: bool,
+    pub freezes: bool,
     /// The sets of keys that a version can have.
     pub keys: &'static [Set],
     /// How many aborts there may be, or crashes.
@@ -74,6 +76,8 @@ const PLAIN: Scenario = Scenario {
     processes: &[],
     deeper: &[0],
     rows: 1,
+    starts_noted: true,
+    freezes: false,
     keys: &[0b01, 0b10],
     failures: 0,
     crashes: false,
@@ -362,6 +366,44 @@ pub static ALL: &[Scenario] = &[
             (1, &[Scan(Index), StandbyScan(Index)]),
         ],
         reaches: &[Swept, NoteRemoved, DeletedEarly],
+        ..PLAIN
+    },
+    Scenario {
+        name: "the first note seals the other rows",
+        processes: &[
+            (1, WARM),
+            (1, WARM),
+            (1, &[Scan(Index), Scan(Bitmap(1)), StandbyScan(Index)]),
+        ],
+        rows: 2,
+        starts_noted: false,
+        freezes: true,
+        failures: 1,
+        reaches: &[SealedByLink, BelievedTheSeal, TraceErased],
+        needs: &[Safeguard::SealFirstNote, Safeguard::SealCommitted],
+        ..PLAIN
+    },
+    Scenario {
+        name: "a row that looks untouched, and that VACUUM must not seal",
+        processes: &[(2, WARM), (2, &[Vacuum(All)])],
+        freezes: true,
+        failures: 1,
+        reaches: &[TraceErased, NoteKeptForLink],
+        needs: &[Safeguard::SealSwept, Safeguard::SealAge],
+        ..PLAIN
+    },
+    Scenario {
+        name: "VACUUM seals a row under a scan",
+        processes: &[
+            (0, WARM),
+            (1, &[Update(1, HeapLinks, All)]),
+            (1, &[Vacuum(Stamps)]),
+            (1, &[Scan(Index), Scan(Bitmap(0)), StandbyScan(Index)]),
+        ],
+        deeper: &[1],
+        rows: 2,
+        reaches: &[SealedByVacuum, SealedByLink, BelievedTheSeal],
+        needs: &[Safeguard::SealWarning],
         ..PLAIN
     },
     Scenario {

@@ -47,6 +47,8 @@ pub enum Action {
     /// The WAL that a crash loses is that of steps which might as well not have run.
     Crash,
     Prune,
+    /// By the server's pass, and so never during a round.
+    Freeze,
     Split(Split),
     Respell(Entry),
 }
@@ -87,13 +89,14 @@ impl Model for System {
     type State = State;
     type Action = Action;
 
-    /// Row 0 has had the first two keys, and its first version is pruned. Any other has the first.
+    /// Under a note, row 0 has had the first two keys, and its first version is pruned. Any other
+    /// has the first.
     fn init_states(&self) -> Vec<State> {
         let (mut world, keys) = (World::default(), self.scenario.keys);
         for row in 0..self.scenario.rows {
             let first = world.add_version(row, keys[0], None);
             let mut all = keys[0];
-            if row == 0 {
+            if row == 0 && self.scenario.starts_noted {
                 let second = world.add_version(row, keys[1], Some(first.root));
                 world.version(first.number).successor = Some(second.number);
                 all |= keys[1];
@@ -106,7 +109,7 @@ impl Model for System {
                 .bit()
             });
         }
-        (world.committed, world.is_noted) = (world.begun, true);
+        (world.committed, world.is_noted) = (world.begun, self.scenario.starts_noted);
         world.prune();
         vec![State {
             world,
@@ -143,6 +146,8 @@ impl Model for System {
         }
         actions.extend((may_fail && scenario.crashes && is_unlocked).then_some(Action::Crash));
         actions.extend((!world.page_is_locked).then_some(Action::Prune));
+        let is_in_round = running().any(|it| matches!(it.0, Job::Vacuum(_) | Job::LockedVacuum));
+        actions.extend((scenario.freezes && is_unlocked && !is_in_round).then_some(Action::Freeze));
         if world.locked_leaves == 0 {
             if world.split.is_none() && world.entries & 0xff != 0 && world.entries > 0xff {
                 actions.extend(scenario.splits.iter().copied().map(Action::Split));
@@ -187,6 +192,7 @@ impl Model for System {
                 }
             }
             Action::Prune => world.prune().then_some(())?,
+            Action::Freeze => world.freeze().then_some(())?,
             Action::Split(to) => {
                 (world.split, world.has_split_in_sweep) = (Some(to), world.is_being_swept)
             }

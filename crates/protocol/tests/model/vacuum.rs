@@ -3,7 +3,7 @@
 use crate::host::{SLOTS, Simulated, signals};
 use crate::process::{also, reach, scenario, section, step, wait};
 use crate::purge::prove;
-use crate::world::{Branch, Entry, Split, Version, World, has, mask, members, xid};
+use crate::world::{Branch, Entry, Set, Split, Version, World, has, mask, members, xid};
 use crate::write::name;
 use warm_format::{Block, Mask, Offset, Tid};
 use warm_protocol::signals::{Claim, EntryName};
@@ -13,21 +13,23 @@ use warm_protocol::version::Conflict;
 /// One round. It claims a table of recent entries if its process has mapped one.
 pub fn vacuum(others: Others) {
     let scenario = scenario();
-    let (claim, links) = section(|| {
+    let (old, claim, links) = section(|| {
+        let old = step("fix the horizon", |world| world.committed);
         let claim = Claim::take(signals(), 0, &SLOTS, 1);
         let links = Links::from_now(others, Some(signals()), claim.as_ref());
-        (claim, links)
+        (old, claim, links)
     });
     let mut index = Index(Traits {
         mask: Mask::ALL,
         is_repeatable: true,
         needs_witness: scenario.miscomputes || scenario.respells,
         keeps_values: !scenario.respells,
+        has_costly_recheck: true,
     });
     let mut round = Round::new(1, links);
     if collect(&mut round, &mut index) {
         round.sweep(0, Some(&mut index), pass);
-        free(&section(|| round.end()));
+        free(&section(|| round.end()), old);
     }
     drop(claim);
 }
@@ -35,8 +37,11 @@ pub fn vacuum(others: Others) {
 fn collect(round: &mut Round<Simulated>, index: &mut Index) -> bool {
     let (lsn, is_noted, dead, chains) = wait("collect", |world| {
         let wanted = round.wants_chains(mask(world.page()?.is_noted));
-        let roots = members(world.roots()).filter(|_| wanted);
-        let chains = Vec::from_iter(roots.flat_map(|root| world.read_chain(root)));
+        let heads = world
+            .heads()
+            .into_iter()
+            .filter(|it| wanted && !it.is_sealed);
+        let chains = Vec::from_iter(heads.flat_map(|head| world.read_chain(head.root)));
         Some((world.lsn, world.is_noted, world.dead_pointers, chains))
     });
     let dead = Vec::from_iter(members(dead).map(Offset::from));
@@ -116,17 +121,26 @@ fn visit(sweep: &mut Sweep<'_>, leaf: u8) -> bool {
     })
 }
 
-fn free(freeing: &Freeing<Simulated>) {
+/// The `old` versions had committed when the round began.
+fn free(freeing: &Freeing<Simulated>, old: Set) {
     let page = &freeing.round().pages[0];
     section(|| {
-        let lsn = wait("lock the page to free", |world| {
+        let (lsn, heads) = wait("lock the page to free", |world| {
             world.page()?.page_is_locked = true;
-            Some(world.lsn)
+            let heads = world.heads().into_iter();
+            let heads = heads.map(|it| (it.number, it.root, it.head(world.committed)));
+            Some((world.lsn, Vec::from_iter(heads)))
         });
         let removes_note = freeing.removes_note(page, lsn);
+        let fit = heads.into_iter().filter(|&(number, root, head)| {
+            !removes_note && freeing.seals(page, root.into(), head, has(old, number))
+        });
+        let fit = fit.fold(0, |set, (number, ..)| set | 1 << number);
         let dead = (freeing.round().dead(page)).fold(0, |set, offset| set | 1 << offset);
         step("free", |world| {
-            if removes_note || dead != 0 {
+            if removes_note || dead != 0 || fit != 0 {
+                world.seal(fit, Branch::SealedByVacuum);
+                (world.versions.iter_mut()).for_each(|it| it.is_sealed &= !removes_note);
                 world.is_noted &= !removes_note;
                 world.dead_pointers &= !dead;
                 world.log_page();

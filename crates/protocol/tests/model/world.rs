@@ -1,6 +1,7 @@
 //! The server, as far as the steps meet it: one table page, one index, and shared memory.
 
 use warm_format::{Mask, Offset, Tid, VersionId, Xid};
+use warm_protocol::seal::Head;
 use warm_protocol::vacuum::Member;
 use warm_protocol::version::{Conflict, FIRST_NORMAL_XID, Fate};
 
@@ -38,9 +39,30 @@ pub struct Version {
     pub keys: Set,
     /// The version that replaces it.
     pub successor: Option<u8>,
+    /// It has an `xmax`, which outlasts a rollback until the version is frozen.
+    pub is_touched: bool,
+    pub is_sealed: bool,
 }
 
 impl Version {
+    pub fn head(self, committed: Set) -> Head {
+        Head {
+            is_untouched: !self.is_touched && !self.is_sealed,
+            may_be_linked: !self.number.is_multiple_of(VERSIONS_PER_ROW)
+                && !has(committed, self.number),
+        }
+    }
+
+    /// What a process may remember of it, so that states which differ in no more are one.
+    pub fn without_marks(self) -> Self {
+        Self {
+            successor: None,
+            is_touched: false,
+            is_sealed: false,
+            ..self
+        }
+    }
+
     pub fn id(self) -> VersionId {
         VersionId {
             offset: self.offset.into(),
@@ -156,6 +178,10 @@ pub enum Branch {
     Cancelled,
     PassedOver,
     Crashed,
+    SealedByLink,
+    SealedByVacuum,
+    BelievedTheSeal,
+    TraceErased,
 }
 
 impl World {
@@ -170,6 +196,34 @@ impl World {
             fate: self.fate(version),
         };
         self.chain(root).map(member).collect()
+    }
+
+    pub fn heads(&self) -> Vec<Version> {
+        Vec::from_iter(members(self.roots()).filter_map(|root| self.chain(root).next()))
+    }
+
+    pub fn seal(&mut self, numbers: Set, branch: Branch) {
+        for number in members(numbers) {
+            self.version(number).is_sealed = true;
+            self.reached |= 1 << branch as u32;
+        }
+    }
+
+    pub fn is_sealed(&self, number: u8) -> bool {
+        self.versions
+            .iter()
+            .any(|it| it.number == number && it.is_sealed)
+    }
+
+    /// Removes the traces of updates that were rolled back. False if there are none.
+    pub fn freeze(&mut self) -> bool {
+        for version in &mut self.versions {
+            if version.is_touched && version.successor.is_none() {
+                version.is_touched = false;
+                self.reached |= 1 << Branch::TraceErased as u32;
+            }
+        }
+        self.reached != 0
     }
 
     pub fn tail(&self, root: u8) -> Option<VersionId> {
@@ -240,7 +294,7 @@ impl World {
             offset,
             root: root.unwrap_or(offset),
             keys,
-            successor: None,
+            ..Version::default()
         };
         self.begun |= 1 << number;
         self.versions.push(version);
@@ -276,7 +330,10 @@ impl World {
         self.versions = kept;
         self.dead_pointers |= roots & !self.roots();
         self.log_page();
-        self.log_conflict(dead.into_iter().fold(Conflict::default(), Self::add_dead));
+        // The ids of two rows are not in the order in which their transactions began.
+        for version in dead {
+            self.log_conflict(Self::add_dead(Conflict::default(), version));
+        }
         true
     }
 

@@ -7,7 +7,7 @@ use crate::world::{Branch, Entry, Set, VERSIONS_PER_ROW, Version, World, has, me
 use warm_format::Mask;
 use warm_protocol::signals::EntryName;
 use warm_protocol::version::Fate;
-use warm_protocol::{scan, update};
+use warm_protocol::{scan, seal, update};
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Way {
@@ -33,14 +33,17 @@ pub fn update(row: u8, places: usize, way: Way) {
         (world.versions).retain(|it| it.root != old.root || !has(aborted, it.number));
         let root = is_linked.then_some(old.root);
         let new = world.add_version(row, keys[(at + places) % keys.len()], root);
-        world.version(old.number).successor = Some(new.number);
-        Some((old, new))
+        let replaced = world.version(old.number);
+        (replaced.successor, replaced.is_touched, replaced.is_sealed) =
+            (Some(new.number), true, false);
+        Some((old.without_marks(), new))
     });
     call(|| {
         let mut update = Update {
             old,
             new,
             reserved: None,
+            seals: way != Way::OldLibrary,
         };
         let is_ordinary = matches!(way, Way::Ordinary | Way::Unlinked);
         if !is_ordinary && (!scenario().is_unique || update.entries().all(make_way)) {
@@ -142,6 +145,7 @@ struct Update {
     new: Version,
     /// In a hash index: those of the new entries that the bucket had before the link.
     reserved: Option<u32>,
+    seals: bool,
 }
 
 impl Update {
@@ -173,7 +177,19 @@ impl update::Update for Update {
                 Some(())
             });
             stamp();
+            let comes_with_note = [false, true].map(seal::comes_with_note::<Simulated>);
+            let fit = step("look for rows to seal", |world| {
+                let may_seal =
+                    self.seals && !note.is_empty() && comes_with_note[usize::from(world.is_noted)];
+                let heads = world.heads().into_iter().filter(|_| may_seal);
+                Vec::from_iter(heads.map(|it| (it.number, it.head(world.committed))))
+            });
+            let fit = fit
+                .iter()
+                .filter(|(_, head)| head.may_be_sealed::<Simulated>());
+            let fit = fit.fold(0, |set, (number, _)| set | 1 << number);
             step("link", edit);
+            also(|world| world.seal(fit, Branch::SealedByLink));
             also(|world| world.page_is_locked = false);
         });
         Ok(())

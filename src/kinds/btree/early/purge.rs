@@ -3,7 +3,7 @@
 //! They are deleted with WAL, never hinted dead: a hint stays on one node, and
 //! an updater on another may bring the entry back to life.
 
-use crate::index::{Deleter, Examiner, HeldLocks, OpenIndex, Proof, Scanned, tail_now};
+use crate::index::{Deleter, Examiner, HeldLocks, OpenIndex, Proof, Scanned, Tails};
 use crate::kinds::btree::server::{Leaf, with_leaf_at};
 use crate::pg::{Conflict, Growing, Scratch, Server};
 use crate::testing;
@@ -108,31 +108,46 @@ fn delete_from(
     let slot = |root: Tid| (root.block as usize * 37 + usize::from(root.offset)) % SIEVE;
     let mut may_be_doomed = [testing::is_disabled("leaf_sieve"); SIEVE];
     (batch.iter()).for_each(|doomed| may_be_doomed[slot(doomed.root)] = true);
-    for item in leaf.page().items() {
-        for root in item.tids() {
-            entries += 1;
-            if !may_be_doomed[slot(root)] {
-                continue;
-            }
-            let from = batch.partition_point(|doomed| doomed.root < root);
-            let proof = batch[from..]
-                .iter()
-                .take_while(|doomed| doomed.root == root)
-                .find_map(|it| it.proof.filter(|_| it.key(keys).same_bytes(item.key)));
-            proved.extend(proof.map(|proof| ((item.offset, root), proof)));
+    let (page, mut candidates) = (leaf.page(), Vec::with_capacity(2 * batch.len()));
+    page.for_each_address(|offset, root| {
+        entries += 1;
+        if may_be_doomed[slot(root)] {
+            candidates.push((offset, root));
         }
+    });
+    for (offset, root) in candidates {
+        let has_key = |it: &Doomed| {
+            page.item(offset)
+                .is_some_and(|item| it.key(keys).same_bytes(item.key))
+        };
+        let from = batch.partition_point(|doomed| doomed.root < root);
+        let proof = batch[from..]
+            .iter()
+            .take_while(|doomed| doomed.root == root)
+            .find_map(|it| it.proof.filter(|_| has_key(it)));
+        proved.extend(proof.map(|proof| ((offset, root), proof)));
     }
-    early::delete::<Server>(&mut Purged { leaf, examiner }, &proved, entries)
+    let tails = Tails::default();
+    early::delete::<Server>(
+        &mut Purged {
+            leaf,
+            examiner,
+            tails,
+        },
+        &proved,
+        entries,
+    )
 }
 
 struct Purged<'p, 'l, 'e> {
     leaf: &'p mut Leaf<'l>,
     examiner: &'p mut Examiner<'e>,
+    tails: Tails,
 }
 
 impl early::Leaf for Purged<'_, '_, '_> {
     fn tail(&mut self, root: Tid, proof: Proof) -> Option<VersionId> {
-        tail_now(self.examiner.maker.table, root, proof)
+        self.tails.of(self.examiner.maker.table, root, proof)
     }
 
     fn prove(&mut self, (offset, root): (Offset, Tid)) -> Option<Proof> {
