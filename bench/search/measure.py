@@ -23,6 +23,7 @@ _SETTINGS = {
     "stats_fetch_consistency": "none",
     "max_parallel_maintenance_workers": "0",
     "random_page_cost": "1.1",
+    "synchronous_commit": "local",  # Or it is left to chance whether VACUUM can set hint bits.
 }
 
 

@@ -1,7 +1,7 @@
 //! The table's callbacks for index scans, and how a scan announces itself to them.
 //!
 //! They are on every row's path, so they call heap's with no guard. What they ask of `ops` outside
-//! [`guarded`] calls no server code.
+//! [`guarded`] raises no error.
 
 use super::hooking::{ensure_hooked, hook_deferrable};
 use crate::catalog::is_warm;

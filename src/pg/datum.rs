@@ -88,10 +88,11 @@ impl<'a> Value<'a> {
         if !self.storage.by_value {
             return entry.starts_with(self.stored());
         }
-        let differing = |word: &[u8; 8]| u64::from_le_bytes(*word) ^ self.datum.value() as u64;
-        entry
-            .first_chunk()
-            .is_some_and(|word| self.storage.extend(differing(word)) == 0)
+        let own = self.datum.value().to_le_bytes();
+        match (self.storage.len, entry.first_chunk::<4>()) {
+            (4, Some(word)) => own.starts_with(word),
+            (len, _) => entry.starts_with(&own[..len as usize]),
+        }
     }
 
     /// The content of a varlena that is neither compressed nor external.

@@ -82,6 +82,10 @@ pub trait Bitmap<H> {
     /// Its snapshot's `xmax`; `None` if that was taken in recovery.
     fn xmax(&self) -> Option<Xid>;
 
+    /// For such a snapshot: the page's LSN, under its lock, and how far replay had come before the
+    /// bitmap was made. `None` if another process may have made it.
+    fn replay(&self) -> Option<(u64, u64)>;
+
     fn signals(&self) -> Option<Signals<H>>;
 
     /// Since before the bitmap was made; `None` if another process may have made it.
@@ -100,7 +104,11 @@ pub fn rechecks_page<H: Host>(scan: &impl Bitmap<H>) -> Option<OffsetSet> {
         (scan.signals()).is_some_and(|signals| signals.may_have_freed_since(xmax))
             && scan.watch().is_none_or(|watch| watch.is_overtaken())
     };
-    let spared = match (scan.xmax()).map_or(H::keeps(Safeguard::Replay), is_overtaken) {
+    let is_replayed = || {
+        scan.replay()
+            .is_none_or(|(lsn, began)| !is_unchanged::<H>(lsn, began))
+    };
+    let spared = match scan.xmax().map_or_else(is_replayed, is_overtaken) {
         true => is_named(Mask::ALL).then_some(OffsetSet::EMPTY),
         false => sealed,
     };

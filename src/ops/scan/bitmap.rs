@@ -31,6 +31,7 @@ struct Sources {
     unchecked: Mask,
     /// Since before the first of them.
     watch: Watch,
+    replayed: Option<u64>,
 }
 
 static SOURCES: Local<RefCell<Vec<Sources>>> = Local::new(RefCell::new(Vec::new()));
@@ -46,6 +47,7 @@ fn add_source(bitmap: &Bitmap<'_, State>, facts: &TableFacts, unchecked: Mask) {
                 of,
                 unchecked,
                 watch,
+                replayed: bitmap.source().1.replay_position(),
             });
         }
     }
@@ -137,6 +139,13 @@ impl scan::Bitmap<Server> for BitmapPage<'_> {
 
     fn xmax(&self) -> Option<Xid> {
         (!self.snapshot.is_of_recovery()).then(|| self.snapshot.bounds().1)
+    }
+
+    fn replay(&self) -> Option<(u64, u64)> {
+        let began = own_sources(self)
+            .filter(|_| !is_in_parallel_mode())?
+            .replayed?;
+        Some((self.page.share().page().lsn(), began))
     }
 
     fn signals(&self) -> Option<Signals> {

@@ -6,7 +6,7 @@ use crate::testing;
 use pgrx::pg_sys::Buffer;
 use std::cell::Cell;
 use warm_format::{Block, Offset};
-use warm_protocol::scan::is_unchanged;
+use warm_protocol::scan::{compares_keys, is_unchanged};
 
 /// After a note has been found, so many rows are compared with their entries before it is looked for.
 const COMPARISONS: u8 = 32;
@@ -93,7 +93,7 @@ impl Question<'_> {
     }
 }
 
-/// None of these calls the server.
+/// None of these can raise an error.
 impl Answer<'_> {
     /// Whether heap's answer stands because the page is all-visible, or the version sealed.
     #[inline(always)]
@@ -113,8 +113,8 @@ impl Answer<'_> {
     /// Whether the caller gets a version; `None` if that takes a [recheck](Self::recheck).
     #[inline(always)]
     pub fn glance(&mut self) -> Option<bool> {
-        let (mask, page, block) = (self.mask, self.page(), self.root().block);
-        if mask.is_empty() {
+        let page = self.page();
+        if self.mask.is_empty() {
             return Some(self.is_found());
         }
         // Nearly every recheck succeeds, and a plain key shows that sooner than a
@@ -126,16 +126,30 @@ impl Answer<'_> {
                 return Some(true);
             }
         }
-        let is_noted = match testing::is_disabled("remembered_note") {
-            true => self.is_noted(),
-            false => self.notes.peek(&page, block).meets(mask),
+        let is_believed = match self.replayed.filter(|_| self.detour.is_none()) {
+            None => !self.peeks_note() && self.watch.trusts(|| !self.is_wary),
+            Some(replayed) => !compares_keys::<Server>(Some(replayed), || {
+                let lock = page.share();
+                (lock.page().lsn(), !self.has_seal() && self.peeks_note())
+            }),
         };
-        if is_noted {
-            self.comparisons_first = COMPARISONS;
-        } else if self.watch.trusts(|| !self.is_wary) {
+        if is_believed {
             return Some(self.is_found());
         }
         (!compares_first && self.has_plain_key(&self.plain_key)).then_some(true)
+    }
+
+    #[inline(always)]
+    fn peeks_note(&mut self) -> bool {
+        let (page, block) = (self.page(), self.root().block);
+        let is_noted = match testing::is_disabled("remembered_note") {
+            true => self.is_noted(),
+            false => self.notes.peek(&page, block).meets(self.mask),
+        };
+        if is_noted {
+            self.comparisons_first = COMPARISONS;
+        }
+        is_noted
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use crate::testing;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::SnapshotType;
 use warm_format::{Tid, Version};
-use warm_protocol::scan::compares_keys;
+use warm_protocol::{Host, Safeguard};
 
 impl<'a> Answer<'a> {
     /// Whether the caller gets a version.
@@ -24,17 +24,12 @@ impl<'a> Answer<'a> {
 
     #[inline]
     fn recheck_for(&mut self, rel: Rel<'_>) -> bool {
-        let (table, root, page) = (self.table(), self.root(), self.page());
+        let (table, root) = (self.table(), self.root());
         let (replayed, is_detour) = (self.replayed, self.detour.is_some());
-        let read = || {
-            let lock = page.share();
-            let is_noted = !self.has_seal() && lock.page().note().meets(self.mask);
-            (lock.page().lsn(), is_noted)
-        };
         if !self.is_found() && (replayed.is_some() || !self.is_hinted_dead()) {
             self.remember_unseen();
             return false;
-        } else if !compares_keys::<Server>(replayed.filter(|_| !is_detour), read) {
+        } else if !Server::keeps(Safeguard::Recheck) {
             return self.is_found();
         }
         testing::reach("fetch_before_recheck");

@@ -89,9 +89,9 @@ impl<H: Host, I: Index> Sweep<'_, H, I> {
             return true;
         }
         let is_named = |index: &&mut I| page.note.meets(index.traits().mask);
-        let Some(index) = self.index.as_deref_mut().filter(is_named) else {
+        if self.index.as_deref_mut().filter(is_named).is_none() {
             return false;
-        };
+        }
         // Any other root is sealed, or a new row. The entries that it had are needed, and others
         // come with a link, which keeps the note.
         let Some(rank) = round
@@ -100,6 +100,21 @@ impl<H: Host, I: Index> Sweep<'_, H, I> {
         else {
             return false;
         };
+        self.is_stale(root, (number, rank), with_key)
+    }
+
+    /// Most entries never come here, and are spared its frame.
+    #[inline(never)]
+    fn is_stale(
+        &mut self,
+        root: Tid,
+        (number, rank): (usize, usize),
+        with_key: impl FnOnce(Entry<'_, H, I>) -> Option<Verdict>,
+    ) -> bool {
+        let (round, index) = (
+            &mut *self.round,
+            self.index.as_deref_mut().expect("a note names it"),
+        );
         let (at, page, is_first_pass) = (self.at, number, self.is_first_pass);
         let verdict = with_key(Entry {
             round,

@@ -210,6 +210,13 @@ impl scan::Bitmap<Simulated> for Scan {
         self.replayed.is_none().then_some(NEXT_XID)
     }
 
+    fn replay(&self) -> Option<(u64, u64)> {
+        let began = self
+            .replayed
+            .filter(|_| matches!(self.plan, Plan::Bitmap(_)))?;
+        Some((wait("read the LSN", |world| Some(world.page()?.lsn)), began))
+    }
+
     fn signals(&self) -> Option<Signals<Simulated>> {
         self.replayed.is_none().then(signals)
     }
