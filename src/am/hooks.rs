@@ -10,16 +10,18 @@ use crate::{settings, testing};
 use pgrx::pg_sys::ObjectAccessType::{self, OAT_DROP, OAT_POST_CREATE};
 use pgrx::pg_sys::{self, Oid};
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 static NEXT_ON_ACCESS: Local<Cell<pg_sys::object_access_hook_type>> = Local::new(Cell::new(None));
 static NEXT_ON_START: Local<Cell<pg_sys::ExecutorStart_hook_type>> = Local::new(Cell::new(None));
+static NEXT_ON_COMMAND: Local<Cell<pg_sys::ProcessUtility_hook_type>> = Local::new(Cell::new(None));
 
 pub fn install_hooks() {
     // SAFETY: libraries are never unloaded, and each hook calls the one before.
     unsafe {
         NEXT_ON_ACCESS.set((&raw mut pg_sys::object_access_hook).replace(Some(on_access)));
         NEXT_ON_START.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(on_start)));
+        NEXT_ON_COMMAND.set((&raw mut pg_sys::ProcessUtility_hook).replace(Some(on_command)));
     }
 }
 
@@ -37,6 +39,38 @@ unsafe extern "C-unwind" fn on_start(query: *mut pg_sys::QueryDesc, flags: c_int
         {
             guarded(|| index_list::keep_empty(query, is_warm));
         }
+    }
+}
+
+#[allow(clippy::too_many_arguments, reason = "the server's signature")]
+unsafe extern "C-unwind" fn on_command(
+    command: *mut pg_sys::PlannedStmt,
+    text: *const c_char,
+    is_read_only: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    parameters: pg_sys::ParamListInfo,
+    environment: *mut pg_sys::QueryEnvironment,
+    receiver: *mut pg_sys::DestReceiver,
+    completion: *mut pg_sys::QueryCompletion,
+) {
+    // SAFETY: the server's own arguments. This frame holds nothing to drop.
+    unsafe {
+        if index_list::is_waiting() {
+            guarded(index_list::open_all);
+        }
+        let next = NEXT_ON_COMMAND
+            .get()
+            .unwrap_or(bare::standard_ProcessUtility);
+        next(
+            command,
+            text,
+            is_read_only,
+            context,
+            parameters,
+            environment,
+            receiver,
+            completion,
+        );
     }
 }
 

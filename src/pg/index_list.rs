@@ -63,7 +63,7 @@ pub unsafe fn keep_empty(query: *mut QueryDesc, wanted: impl Fn(Rel<'_>) -> bool
                     && table.class(|class| class.relhasindex)
                     && wanted(table)
             };
-            let all = (0..(*node).mt_nrels as usize).map(|at| (*node).resultRelInfo.add(at));
+            let all = targets(node);
             let tables = all.clone().filter(is_due).count();
             if tables > 0 {
                 on_reset(state.es_query_cxt, move || forget(node));
@@ -103,9 +103,47 @@ pub fn has_locked_more_than(all: usize) -> bool {
     })
 }
 
-/// Opens the indexes of `table` for every running statement that has the empty list. Telling which
-/// of them is the caller would be a guess.
+/// Opens the indexes of `table` for every statement that has begun on its rows and has the empty
+/// list. Telling which of them is the caller would be a guess.
 pub fn open(table: Rel<'_>) {
+    // SAFETY: we are given a running node, whose tables the server looks up.
+    for_each_running(|waiting| unsafe {
+        let target = pg_sys::ExecLookupResultRelByOid(waiting.node, table.oid(), true, false);
+        !target.is_null() && waiting.open(target) && waiting.tables == 1
+    });
+}
+
+/// Opens all that the executor would have open. The server then refuses to drop or rebuild one of
+/// them from a trigger or a function, which could leave the table's cached list without it.
+pub fn open_all() {
+    // SAFETY: we are given a running node.
+    for_each_running(|waiting| unsafe {
+        for target in targets(waiting.node) {
+            waiting.open(target);
+        }
+        false
+    });
+}
+
+/// The node's own array of them is no use: the size of its items differs between minor releases.
+///
+/// # Safety
+/// The node must have been started, and its statement open no table while the result is in use.
+unsafe fn targets(node: *mut ModifyTableState) -> impl Iterator<Item = *mut ResultRelInfo> + Clone {
+    // SAFETY: the caller's promise. The list has the statement's targets, whose tables are open.
+    unsafe {
+        let all = list_cells((*(*node).ps.state).es_opened_result_relations).iter();
+        (all.map(|cell| cell.ptr_value.cast::<ResultRelInfo>())).filter(move |&target| {
+            let table = (*(*target).ri_RelationDesc).rd_id;
+            target == (*node).resultRelInfo
+                || (*node).mt_nrels > 1
+                    && target == pg_sys::ExecLookupResultRelByOid(node, table, true, false)
+        })
+    }
+}
+
+/// Forgets the nodes that have failed, and those for which `is_done` says so.
+fn for_each_running(is_done: impl Fn(Waiting) -> bool) {
     lock_order::may_wait();
     let count = WAITING.borrow().len();
     // The innermost does the waiting for locks, and so gets the error if that fails.
@@ -113,31 +151,43 @@ pub fn open(table: Rel<'_>) {
         let Some(waiting) = WAITING.borrow().get(at).copied() else {
             continue;
         };
-        let (node, (transaction, subtransaction)) = (waiting.node, waiting.transaction);
-        // SAFETY: the node's memory is there. Its tables and its owner are too, unless it has
-        // failed, which ends its subtransaction.
-        let is_done = unsafe {
-            transaction != compat::own_local_xid()
-                || !pg_sys::SubTransactionIsActive(subtransaction)
-                || waiting.open(table) && waiting.tables == 1
-        };
-        if is_done {
-            forget(node);
+        let (transaction, subtransaction) = waiting.transaction;
+        // A node's tables and its owner are there unless it has failed, which ends its subtransaction.
+        let has_failed = transaction != compat::own_local_xid()
+            // SAFETY: this reads only the stack of transactions.
+            || unsafe { !pg_sys::SubTransactionIsActive(subtransaction) };
+        if has_failed || is_done(waiting) {
+            forget(waiting.node);
         }
     }
 }
 
 impl Waiting {
-    /// False if the node does not wait for this table's.
+    /// Whether the executor may have come to where it opens the indexes of `target`. An `UPDATE`
+    /// makes a table's projection just before its first row, unless that row comes from another
+    /// partition.
     ///
     /// # Safety
-    /// The node must be running.
-    unsafe fn open(self, table: Rel<'_>) -> bool {
+    /// The node must be running, and `target` one of its tables.
+    unsafe fn has_begun(self, target: *mut ResultRelInfo) -> bool {
+        // SAFETY: the caller's promise.
+        let (node, has_projection) = unsafe { (&*self.node, (*target).ri_projectNewInfoValid) };
+        !node.fireBSTriggers
+            && match node.operation {
+                CMD_UPDATE => has_projection || !node.mt_partition_tuple_routing.is_null(),
+                _ => !node.mt_done || node.mt_merge_inserted + node.mt_merge_updated > 0.0,
+            }
+    }
+
+    /// False if there is nothing to open, or not yet.
+    ///
+    /// # Safety
+    /// As for [`Self::has_begun`].
+    unsafe fn open(self, target: *mut ResultRelInfo) -> bool {
         // SAFETY: the caller's promise. The server fills a copy, so that an error leaves the list
         // empty. It then chooses the memory context and the owner itself.
         unsafe {
-            let target = pg_sys::ExecLookupResultRelByOid(self.node, table.oid(), true, false);
-            if target.is_null() || (*target).ri_IndexRelationDescs != EMPTY {
+            if (*target).ri_IndexRelationDescs != EMPTY || !self.has_begun(target) {
                 return false;
             }
             let mut opened = ResultRelInfo {

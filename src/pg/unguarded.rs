@@ -38,12 +38,22 @@ pub mod bare {
     use pgrx::pg_sys::{
         self, Buffer, Datum, IndexInfo, MemoryContext, QueryDesc, Relation, TupleTableSlot,
     };
-    use std::ffi::{c_int, c_void};
+    use std::ffi::{c_char, c_int, c_void};
 
     unsafe extern "C-unwind" {
         pub fn palloc(size: usize) -> *mut c_void;
         pub fn MemoryContextAlloc(context: MemoryContext, size: usize) -> *mut c_void;
         pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+        pub fn standard_ProcessUtility(
+            command: *mut pg_sys::PlannedStmt,
+            text: *const c_char,
+            is_read_only: bool,
+            context: pg_sys::ProcessUtilityContext::Type,
+            parameters: pg_sys::ParamListInfo,
+            environment: *mut pg_sys::QueryEnvironment,
+            receiver: *mut pg_sys::DestReceiver,
+            completion: *mut pg_sys::QueryCompletion,
+        );
         pub fn ReadBuffer(table: Relation, block: pg_sys::BlockNumber) -> Buffer;
         pub fn heap_page_prune_opt(table: Relation, buffer: Buffer);
         pub fn ProcessInterrupts();

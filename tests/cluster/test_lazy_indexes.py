@@ -1,5 +1,7 @@
 """An update opens only the indexes that it writes, and none is ever missed."""
 
+from itertools import product
+
 import pytest
 from both import begin, on_both, outcome
 from client import Session
@@ -107,6 +109,47 @@ def test_every_index_gets_its_entries(start: Start, name: str) -> None:
         assert isinstance(result, list) or name == "unique key"
         assert method == "heap" or session.run("SELECT * FROM warm_check('t')") == []
         return result, _by_each_index(session), session.connection.notices
+
+    on_both(start(), scenario)
+
+
+_UNDONE = "BEGIN {}; RAISE 'undo'; EXCEPTION WHEN OTHERS THEN RAISE NOTICE '%', SQLSTATE; END"
+_INSERT = "INSERT INTO t (id, a) VALUES (-1, -1)"
+# Before the first row, heap itself needs the last query to forget a list that lacks the index.
+_TRIALS = [
+    ("ROW", _UNDONE.format("DROP INDEX a; PERFORM FROM t WHERE a = 1")),
+    ("ROW", _UNDONE.format(f"{_INSERT}; REINDEX INDEX a")),
+    ("STATEMENT", _UNDONE.format(f"{_INSERT}; REINDEX INDEX a")),
+    ("STATEMENT", _UNDONE.format(f"DROP INDEX a; {_INSERT}") + "; PERFORM FROM t LIMIT 1"),
+]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE t SET a = -7 WHERE id = 7",
+        "UPDATE t SET pad = 'x' WHERE id = 7",
+        "UPDATE t SET a = -7 WHERE id = 0",
+        _STATEMENTS["merge"],
+    ],
+)
+def test_a_trigger_runs_index_commands(start: Start, statement: str) -> None:
+    def scenario(connect, method):
+        session = connect()
+        session.run(_TABLE)
+        found = []
+        for when, (each, body) in product(["BEFORE", "AFTER"], _TRIALS):
+            session.run(
+                f"""BEGIN; CREATE FUNCTION trial() RETURNS trigger LANGUAGE plpgsql
+                AS $$ BEGIN {body}; RETURN NEW; END $$;
+                CREATE TRIGGER trial {when} UPDATE ON t FOR EACH {each} EXECUTE FUNCTION trial()"""
+            )
+            session.run(statement)
+            force(session, "Index Scan")
+            found.append(session.run("SELECT id, a FROM t WHERE a > -1000 ORDER BY a, id"))
+            session.run("ROLLBACK")
+        assert method == "heap" or session.run("SELECT * FROM warm_check('t')") == []
+        return found, session.connection.notices
 
     on_both(start(), scenario)
 

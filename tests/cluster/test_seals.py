@@ -66,7 +66,13 @@ def test_replay_breaks_and_makes_seals(start: Start) -> None:
     assert session.run("SELECT * FROM warm_check('t')") == []
     session.run("BEGIN")
     force(session, "Index Scan")
-    assert session.run("SELECT k FROM t WHERE k BETWEEN 1 AND 98 ORDER BY k") == [(1,), (4,), (12,), (13,), (20,)]
+    assert session.run("SELECT k FROM t WHERE k BETWEEN 1 AND 98 ORDER BY k") == [
+        (1,),
+        (4,),
+        (12,),
+        (13,),
+        (20,),
+    ]
 
 
 def test_vacuum_and_scans_read_the_values_of_updated_rows_only(start: Start) -> None:
