@@ -4,6 +4,33 @@
 CREATE OR REPLACE FUNCTION warm_handler(internal) RETURNS table_am_handler
     AS 'MODULE_PATHNAME', 'warm_handler_format_3' LANGUAGE c STRICT;
 
+CREATE FUNCTION warm_stat_toast_kept(relid oid) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'warm_stat_toast_kept_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION warm_stat_toast_kept(oid) IS 'the column n_toast_kept of warm_stat_tables';
+
+CREATE OR REPLACE VIEW warm_stat_tables AS
+SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
+       s[1] AS n_tup_warm_upd,
+       s[2] AS n_idx_writes,
+       s[3] AS n_idx_writes_saved,
+       s[4] AS n_ordinary_page_full,
+       s[5] AS n_ordinary_ineligible,
+       s[6] AS n_ordinary_index_busy,
+       s[7] AS n_ordinary_entry_clash,
+       s[8] AS n_ordinary_disabled,
+       s[9] AS n_stale_removed_scan,
+       s[10] AS n_stale_removed_insert,
+       s[11] AS n_stale_removed_vacuum,
+       @extschema@.warm_stat_fillfactor(c.oid) AS fillfactor_in_force,
+       @extschema@.warm_stat_no_gain(c.oid) AS n_ordinary_no_gain,
+       @extschema@.warm_stat_since() AS stats_reset,
+       @extschema@.warm_stat_toast_kept(c.oid) AS n_toast_kept
+FROM pg_catalog.pg_class c
+JOIN pg_catalog.pg_am a ON a.oid = c.relam
+JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+CROSS JOIN LATERAL @extschema@.warm_stat_counters(c.oid) s
+WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm');
+
 -- Nothing here may open the table while it is warm, or call the library, which may be missing.
 CREATE PROCEDURE warm_rescue(relation regclass, rebuild boolean)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp

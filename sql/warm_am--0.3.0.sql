@@ -28,6 +28,10 @@ CREATE FUNCTION warm_stat_no_gain(relid oid) RETURNS bigint
     AS 'MODULE_PATHNAME', 'warm_stat_no_gain_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION warm_stat_no_gain(oid) IS 'the column n_ordinary_no_gain of warm_stat_tables';
 
+CREATE FUNCTION warm_stat_toast_kept(relid oid) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'warm_stat_toast_kept_wrapper' LANGUAGE c STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION warm_stat_toast_kept(oid) IS 'the column n_toast_kept of warm_stat_tables';
+
 CREATE FUNCTION warm_stat_since() RETURNS timestamptz
     AS 'MODULE_PATHNAME', 'warm_stat_since_wrapper' LANGUAGE c PARALLEL SAFE;
 COMMENT ON FUNCTION warm_stat_since() IS 'the column stats_reset of warm_stat_tables and warm_stat_indexes';
@@ -68,7 +72,8 @@ SELECT c.oid AS relid, n.nspname AS schemaname, c.relname,
        s[11] AS n_stale_removed_vacuum,
        @extschema@.warm_stat_fillfactor(c.oid) AS fillfactor_in_force,
        @extschema@.warm_stat_no_gain(c.oid) AS n_ordinary_no_gain,
-       @extschema@.warm_stat_since() AS stats_reset
+       @extschema@.warm_stat_since() AS stats_reset,
+       @extschema@.warm_stat_toast_kept(c.oid) AS n_toast_kept
 FROM pg_catalog.pg_class c
 JOIN pg_catalog.pg_am a ON a.oid = c.relam
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace

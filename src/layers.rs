@@ -38,17 +38,34 @@ fn files_with(layer: &str, text: &str) -> Vec<PathBuf> {
     all.into_iter().filter(has_text).collect()
 }
 
+/// The layers that `text` names, alone or in a list in braces.
+fn layers_in(text: &str) -> Vec<&str> {
+    let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let named = text
+        .split("crate::")
+        .skip(1)
+        .flat_map(|path| match path.strip_prefix('{') {
+            Some(list) => list[..list.find(';').unwrap()].split(',').collect(),
+            None => vec![path],
+        });
+    let names = named.filter_map(|path| path.trim().split(|it| !is_in_name(it)).next());
+    names.filter(|name| LAYERS.contains(name)).collect()
+}
+
 #[test]
 fn no_import_points_upward() {
-    assert!(!files_with("am", "crate::ops").is_empty());
+    assert_eq!(
+        layers_in("use crate::{pg, ops::x};\ncrate::am::y"),
+        ["pg", "ops", "am"]
+    );
     for (at, layer) in LAYERS.iter().enumerate() {
-        // A list in braces would hide a name from this test.
-        assert_eq!(files_with(layer, "use crate::{"), [] as [PathBuf; 0]);
-        for above in &LAYERS[at + 1..] {
+        for file in files_with(layer, "crate::") {
+            let text = std::fs::read_to_string(&file).unwrap();
+            let is_above = |name: &&str| LAYERS[at + 1..].contains(name);
             assert_eq!(
-                files_with(layer, &format!("crate::{above}")),
-                [] as [PathBuf; 0],
-                "{above}"
+                layers_in(&text).into_iter().find(is_above),
+                None,
+                "{file:?}"
             );
         }
     }

@@ -34,6 +34,11 @@ fn why_not_cheap(table: &Open, index: Rel<'_>) -> Option<String> {
         && holds_stale(table, &facts)
     {
         reason += ", and it holds stale entries: it needs a REINDEX";
+    } else if refusal == Refusal::UnsteadyCode
+        && facts.kind.terms().is_some()
+        && !facts.key_code.is_steady
+    {
+        reason += ": store the expression in a generated column, and index that";
     }
     Some(reason)
 }

@@ -2,12 +2,13 @@
 
 use super::server::{Need, Results, cell, lock_index, maintenance_memory};
 use super::tables;
-use crate::index::{EntryMaker, IndexFacts, TableFacts};
+use crate::index::{EntryMaker, IndexFacts, OpenIndex, TableFacts, TermHasher};
 use crate::ops::cache;
-use crate::pg::{Fate, Growing, Rel, unsettled_blocks};
-use crate::untrusted::{Contents, Entry, Table};
+use crate::pg::{Fate, Growing, Pinned, Rel, Scratch, Values, unsettled_blocks};
+use crate::untrusted::{Contents, Entry, Member, Table, Terms};
 use pgrx::{pg_extern, pg_sys};
-use warm_format::{Block, Mask};
+use std::iter::successors;
+use warm_format::{Block, Mask, Tid};
 
 #[pg_extern]
 fn warm_stale(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
@@ -89,8 +90,10 @@ fn count(
 ) -> Option<Counts> {
     let open = definition.is_ready.then(|| lock_index(definition.oid))??;
     let index = facts.join(table.rel, open.rel(), definition);
-    let Contents::Entries(entries) = definition.kind.check?(index) else {
-        return None;
+    let entries = match definition.kind.check?(index) {
+        Contents::Entries(entries) => entries,
+        Contents::Terms(terms) => return count_terms(table, index, &*terms, notes),
+        Contents::Summaries(_) => return None,
     };
     let keys = definition.may_hold_stale().then(|| EntryMaker::new(index));
     let (blocks, mut counts) = (table.rel.blocks(), Counts::default());
@@ -109,15 +112,84 @@ fn count(
     Some(counts)
 }
 
-/// Whether the entry's row exists and has another key, or has left the index.
+/// Only the rows of marked roots are read, as many at a time as fit in memory.
+fn count_terms(
+    table: &Table<'_>,
+    index: OpenIndex<'_>,
+    terms: &dyn Terms,
+    notes: &Notes,
+) -> Option<Counts> {
+    let kind = index
+        .facts
+        .kind
+        .terms()
+        .filter(|_| index.facts.may_hold_stale())?;
+    let (postings, keys) = (kind.open(index.rel), EntryMaker::new(index));
+    let (hasher, blocks) = (TermHasher::default(), table.rel.blocks());
+    let from =
+        |block, offset| Some(postings.marked(Tid { block, offset })).filter(|it| !it.is_empty());
+    let after = |earlier: &Vec<Tid>| {
+        earlier
+            .last()
+            .and_then(|last| from(last.block, last.offset + 1))
+    };
+    let mut marked = (successors(from(0, 0), after).flatten())
+        .filter(|root| root.block < blocks && notes.may_name(root.block, index.facts))
+        .peekable();
+    let (mut counts, mut is_first) = (Counts::default(), true);
+    while is_first || marked.peek().is_some() {
+        // Each root that has a row also stands there with no fingerprint.
+        let mut needed = Growing::<(Tid, Option<u64>)>::new();
+        while needed.bytes() < maintenance_memory() / 2
+            && let Some(root) = marked.next()
+        {
+            let (pinned, mut own) = (table.rel.pin(root.block), Growing::new());
+            let row = row_at(table, &pinned, root);
+            let mut add = |given: &[Values<'_>], scratch: &_| {
+                hasher.add(&*postings, given, scratch, &mut own)
+            };
+            if !row.is_empty()
+                && (row.iter())
+                    .all(|it| keys.with_entries(root.block, it.version, &mut add).is_ok())
+            {
+                own.sort_unstable();
+                needed.push((root, None));
+                needed.extend(own.iter().map(|&own| (root, Some(own))));
+            }
+        }
+        let walked = terms.walk(&mut |term, roots| {
+            let fingerprint = hasher.of(term, &Scratch::enter());
+            let has = |root, fingerprint| needed.binary_search(&(root, fingerprint)).is_ok();
+            for &root in roots {
+                let is_other = has(root, None) && !has(root, Some(fingerprint));
+                counts.entries += i64::from(is_first);
+                counts.stale += i64::from(is_other && !term.is(postings.mark()));
+            }
+            false
+        });
+        walked.unwrap_or_else(|damage| damage.raise(index.rel));
+        is_first = false;
+    }
+    Some(counts)
+}
+
 /// Both versions of an update in progress count as the row.
+fn row_at<'p>(table: &Table<'_>, page: &'p Pinned, root: Tid) -> Vec<Member<'p>> {
+    let chain = table.chain(&page.share(), root);
+    let mut row = chain
+        .unwrap_or_else(|damage| damage.raise(table.rel))
+        .unwrap_or_default();
+    row.retain(|member| member.is_current || member.fate == Fate::Inserting);
+    row
+}
+
+/// Whether the entry's row exists and has another key, or has left the index.
 fn is_stale(table: &Table<'_>, keys: &EntryMaker<'_>, entry: Entry<'_>) -> bool {
     let block = entry.root.block;
     let pinned = table.rel.pin(block);
-    let chain = table.chain(&pinned.share(), entry.root);
-    let chain = chain.unwrap_or_else(|damage| damage.raise(table.rel));
-    let mut row = chain.unwrap_or_default();
-    row.retain(|member| member.is_current || member.fate == Fate::Inserting);
-    let key = keys.stored(entry.item.key);
+    let (row, key) = (
+        row_at(table, &pinned, entry.root),
+        keys.stored(entry.item.key),
+    );
     !row.is_empty() && row.iter().all(|it| keys.lacks_key(block, it.version, &key))
 }

@@ -15,6 +15,11 @@ fn warm_stat_no_gain(table: pg_sys::Oid) -> i64 {
 }
 
 #[pg_extern]
+fn warm_stat_toast_kept(table: pg_sys::Oid) -> i64 {
+    stats::read(table, Counter::ToastKept..=Counter::ToastKept).sum()
+}
+
+#[pg_extern]
 fn warm_stat_index_counters(index: pg_sys::Oid) -> Vec<i64> {
     stats::read(index, Counter::Written..=Counter::Stale).collect()
 }

@@ -21,7 +21,7 @@ pub fn routine(own: &IndexAmRoutine, index: &IndexFacts) -> IndexAmRoutine {
     let mut routine = *own;
     routine.amrescan = Some(rescan);
     routine.amgetbitmap = own.amgetbitmap.and(Some(get_bitmap));
-    if index.may_hold_stale() {
+    if index.may_hold_stale_entries() {
         let can_detour = index.kind.stale().is_some_and(|kind| kind.can_detour());
         // SAFETY: reads shared state.
         if can_detour || unsafe { pg_sys::RecoveryInProgress() } {
@@ -98,7 +98,7 @@ unsafe extern "C-unwind" fn get_bitmap(scan: IndexScanDesc, raw: *mut pg_sys::TI
             // The query has the table locked, which may have gone back to heap since the index was hooked.
             let scan = IndexScan::from_raw(scan);
             let open = Open::unlocked(index_row::table_of(scan.index()))?;
-            is_warm(open.rel()).then(|| bitmap::fill(Bitmap::new(open.rel(), scan, raw)))?
+            is_warm(open.rel()).then(|| bitmap::fill(Bitmap::new(open.rel(), scan, raw, own)))?
         };
         guarded(fill).unwrap_or_else(|| own(scan, raw))
     }

@@ -11,8 +11,10 @@ use crate::pg::heap::{self, heap};
 use crate::pg::unguarded::bare;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{
-    BuildScan, Masked, Pinned, Rel, Row, ServerTid, Source, guarded, sorted_addresses, stored_size,
+    BuildScan, Masked, Pinned, Rel, Row, ServerTid, Source, guarded, needs_toasting,
+    sorted_addresses, stored_size,
 };
+use crate::stats::Counter;
 use pgrx::pg_guard;
 use pgrx::pg_sys::TM_Result::TM_Ok;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -227,6 +229,53 @@ unsafe extern "C-unwind" fn tuple_update(
     lock_mode: *mut pg_sys::LockTupleMode::Type,
     indexes: *mut update_indexes::Type,
 ) -> pg_sys::TM_Result::Type {
+    // SAFETY: the server's own arguments. This frame holds nothing to drop.
+    unsafe {
+        let rel = Rel::from_raw(table);
+        let substitute = needs_toasting(slot).and_then(|is_long| {
+            guarded(|| {
+                let facts = cache::facts(rel);
+                let new = Row::from_slot(slot, &facts.storages);
+                update::keep::substitute(rel, &facts, Tid::of(*old), (new, is_long))
+            })
+        });
+        let stored = substitute.map_or(slot, |(row, _)| row.slot);
+        let result = store_update(
+            table, old, stored, command, snapshot, crosscheck, wait, failure, lock_mode, indexes,
+        );
+        if let Some((row, kept)) = substitute {
+            guarded(|| {
+                row.end(result == TM_Ok);
+                let kept = kept * usize::from(result == TM_Ok);
+                cache::facts(rel).counters.add(Counter::ToastKept, kept);
+            });
+        }
+        if result == TM_Ok && *indexes != update_indexes::NONE {
+            hand_over(table);
+            if cfg!(feature = "testing") {
+                guarded(|| update::assert_open(&cache::facts(rel)));
+            }
+        }
+        result
+    }
+}
+
+/// # Safety
+/// The arguments must be those of an update, and the caller's frame hold nothing to drop.
+#[allow(clippy::too_many_arguments, reason = "the server's signature")]
+#[inline(always)]
+unsafe fn store_update(
+    table: Relation,
+    old: ItemPointer,
+    slot: *mut TupleTableSlot,
+    command: CommandId,
+    snapshot: Snapshot,
+    crosscheck: Snapshot,
+    wait: bool,
+    failure: *mut pg_sys::TM_FailureData,
+    lock_mode: *mut pg_sys::LockTupleMode::Type,
+    indexes: *mut update_indexes::Type,
+) -> pg_sys::TM_Result::Type {
     let of_heap = heap!(tuple_update);
     // SAFETY: the server's own arguments. After heap's update the slot holds the new row and its
     // address. While it runs unguarded, this frame holds nothing to drop.
@@ -271,20 +320,13 @@ unsafe extern "C-unwind" fn tuple_update(
             true => (false, None),
             false => guarded(prepare),
         };
-        let result = done.unwrap_or_else(|| {
+        done.unwrap_or_else(|| {
             let result = by_heap();
             if result == TM_Ok && (is_watched || *indexes == update_indexes::ALL) {
                 guarded(|| finish(&[]));
             }
             result
-        });
-        if result == TM_Ok && *indexes != update_indexes::NONE {
-            hand_over(table);
-            if cfg!(feature = "testing") {
-                guarded(|| update::assert_open(&cache::facts(rel)));
-            }
-        }
-        result
+        })
     }
 }
 

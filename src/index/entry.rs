@@ -18,8 +18,7 @@ pub struct EntryMaker<'a> {
     program: OnceCell<Box<Program>>,
 }
 
-/// The entries that one version has in one index, all different. Only this type knows that no kind
-/// has more than one yet.
+/// The entries that one version has in one index: one, or none outside its predicate.
 pub struct EntrySet<'a>(Option<Values<'a>>);
 
 impl<'a> From<Option<Values<'a>>> for EntrySet<'a> {

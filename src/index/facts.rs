@@ -1,6 +1,6 @@
 //! What follows from the definitions of a table and its indexes.
 
-use super::{Kind, Likeness, Matching, Refusal};
+use super::{Backoff, Kind, Likeness, Matching, Refusal};
 use crate::catalog::{Definition, Restriction, restriction, suspension};
 use crate::pg::compat::own_local_xid;
 use crate::pg::{
@@ -64,6 +64,9 @@ pub struct IndexFacts {
     stepped_over: Cell<(u32, usize)>,
     /// The entries in the hash bucket that a scan last cleaned.
     pub bucket_size: Cell<usize>,
+    /// Whether it is worth comparing the terms of two versions, and why it last was not.
+    pub backoff: Backoff,
+    pub last_refusal: Cell<Refusal>,
 }
 
 impl Deref for IndexFacts {
@@ -119,8 +122,13 @@ fn eligibility(
 impl IndexFacts {
     pub fn read(table: Rel<'_>, rel: Rel<'_>, kind: Kind) -> Self {
         let definition = Definition::read(table, rel);
-        let upkeep = (kind.writer().is_some(), kind.stale().is_some());
+        let upkeep = (kind.is_known(), !kind.summarises());
         let (refusal, chains_may_vary, mask) = eligibility(&definition, upkeep);
+        // No posting bears witness to what the code gave when it was written.
+        let refusal = refusal.or_else(|| match kind.terms()?.compares_bytes(rel) {
+            true => (!definition.code.is_steady).then_some(Refusal::UnsteadyCode),
+            false => Some(Refusal::Kind),
+        });
         let is_plain = kind.stores_given && definition.key_code.is_absent;
         let sources = definition.sources[..definition.key_count()].iter();
         let key = Vec::from_iter(sources.flatten().copied().filter(|_| is_plain));
@@ -138,6 +146,8 @@ impl IndexFacts {
             counters: Counters::of(rel.oid()),
             stepped_over: Cell::new((0, 0)),
             bucket_size: Cell::new(0),
+            backoff: Backoff::default(),
+            last_refusal: Cell::new(Refusal::ManyTerms),
             definition,
         }
     }
@@ -145,6 +155,12 @@ impl IndexFacts {
     #[inline]
     pub fn may_hold_stale(&self) -> bool {
         !self.mask.is_empty()
+    }
+
+    /// The same for an index with one entry for a row.
+    #[inline]
+    pub fn may_hold_stale_entries(&self) -> bool {
+        self.may_hold_stale() && self.kind.stale().is_some()
     }
 
     /// Counts a scan's `steps` over stale entries at a leaf or hash code. True once the latest
@@ -167,7 +183,7 @@ impl IndexFacts {
     /// row, with no error and with the index's own answer. It may test the parts of
     /// a predicate in any order, so that guards nothing that could fail.
     pub fn conditions_suit_any_row(&self) -> bool {
-        let may_fail = self.kind.writer().is_none() || !self.code.cannot_fail;
+        let may_fail = !self.kind.is_known() || !self.code.cannot_fail;
         self.code.is_steady && !(self.is_partial && may_fail)
     }
 
@@ -190,6 +206,9 @@ pub struct TableFacts {
     pub cheap_columns: Maskable,
     /// The storage of each of the table's columns.
     pub storages: Vec<Storage>,
+    /// Those whose external value may be kept when it is supplied again, and whether that has been
+    /// worth looking into. A unique key is not among them: heap locks the row harder if it is written.
+    pub keepable: Vec<(Column, Backoff)>,
     /// pg_repack builds its copies in its own schema, and then puts their files
     /// under the original table whatever its access method.
     is_repack_copy: bool,
@@ -231,7 +250,15 @@ impl TableFacts {
             let counts = |index: &&IndexFacts| index.is_ready && index.is_partial == is_partial;
             indexes.iter().filter(counts).count()
         };
+        let is_keepable = |column: &Column| {
+            table.storage(*column).is_varlena()
+                && !(indexes.iter()).any(|it| it.is_unique && it.sources.contains(&Some(*column)))
+        };
+        let keepable = (1..=table.column_count()).filter(is_keepable);
         Self {
+            keepable: keepable
+                .map(|column| (column, Backoff::default()))
+                .collect(),
             oid: table.oid(),
             ready: (count_ready(false), count_ready(true)),
             cheap_columns: Maskable::new(

@@ -37,6 +37,12 @@ pub enum Refusal {
     NoGain,
     /// Looking for the row's entry would cost more than the other indexes' writes.
     LongBucket,
+    /// Adding the new terms one by one would cost more than inserting them all.
+    ManyTerms,
+    /// A scan would find some of the row's terms in the pending list, and the others in the tree.
+    Pending,
+    /// The index would not meet the very readers that an insert does.
+    Serializable,
 }
 
 impl Refusal {
@@ -56,7 +62,10 @@ impl Refusal {
                 IndexBusy,
                 "it is invalid: a concurrent build or drop is running, or has failed",
             ),
-            Self::Kind => (Ineligible, "it is not a btree, hash or BRIN index"),
+            Self::Kind => (
+                Ineligible,
+                "it is not a btree, hash or BRIN index, or a GIN index of a supported class",
+            ),
             Self::Exclusion => (Ineligible, "it enforces an exclusion constraint"),
             Self::Deferrable => (Ineligible, "it enforces a deferrable constraint"),
             Self::UniqueNotSimple => (
@@ -83,6 +92,12 @@ impl Refusal {
             Self::EntryClash => (EntryClash, "one of the row's earlier entries is in the way"),
             Self::NoGain => (NoGain, "nearly every index changes"),
             Self::LongBucket => (NoGain, "too many rows have the new value's hash code"),
+            Self::ManyTerms => (NoGain, "too many of the value's terms are new"),
+            Self::Pending => (EntryClash, "the row is still in its pending list"),
+            Self::Serializable => (
+                Ineligible,
+                "it has no pending list, and the transaction is serializable",
+            ),
         }
     }
 

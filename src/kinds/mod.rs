@@ -20,7 +20,7 @@ pub fn of(index: Rel<'_>) -> Kind {
         pg_sys::BTREE_AM_OID => btree::KIND,
         pg_sys::HASH_AM_OID => hash::KIND,
         pg_sys::BRIN_AM_OID => brin::KIND,
-        pg_sys::GIN_AM_OID => gin::KIND,
+        pg_sys::GIN_AM_OID => gin::kind(index),
         pg_sys::GIST_AM_OID => gist::KIND,
         _ => Kind::OPAQUE,
     }

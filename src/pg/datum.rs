@@ -17,6 +17,11 @@ pub struct Storage {
 }
 
 impl Storage {
+    pub const VARLENA: Self = Self {
+        len: -1,
+        by_value: false,
+    };
+
     pub fn is_varlena(self) -> bool {
         self.len == -1
     }
@@ -64,6 +69,13 @@ impl<'a> Value<'a> {
     pub fn is_external(self) -> bool {
         // SAFETY: a varlena has at least its first byte.
         self.storage.is_varlena() && unsafe { varatt_is_1b_e(self.datum.cast_mut_ptr()) }
+    }
+
+    /// That of a varlena, with its header and not compressed.
+    pub fn raw_size(self) -> usize {
+        assert!(self.storage.is_varlena());
+        // SAFETY: the value is a varlena, of which only the header is read.
+        unsafe { pg_sys::toast_raw_datum_size(self.datum) }
     }
 
     /// The bytes of a value passed by reference, as they are stored.
@@ -158,10 +170,8 @@ impl<'a> Value<'a> {
             lock_order::may_read_toast();
         }
         // SAFETY: both are varlenas. The server compares sizes before it fetches.
-        unsafe {
-            pg_sys::toast_raw_datum_size(self.datum) <= limit
-                && pg_sys::datum_image_eq(self.datum, other.datum, false, -1)
-        }
+        self.raw_size() <= limit
+            && unsafe { pg_sys::datum_image_eq(self.datum, other.datum, false, -1) }
     }
 }
 

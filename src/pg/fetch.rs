@@ -13,7 +13,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
-use warm_format::{SEAL, Tid};
+use warm_format::{Tid, is_seal};
 
 /// It lives in the scan's memory context, and after an error is freed with it, not dropped.
 #[repr(C)]
@@ -397,7 +397,7 @@ impl<'a, T> Fetch<'a, T, Answered> {
                     .slot
                     .cast::<pg_sys::BufferHeapTupleTableSlot>();
                 let info = &raw mut (*(*slot).base.tupdata.t_data).t_infomask;
-                AtomicU16::from_ptr(info).load(Relaxed) & SEAL == SEAL
+                is_seal(AtomicU16::from_ptr(info).load(Relaxed))
             }
     }
 

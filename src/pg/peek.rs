@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use warm_format::{
     ALL_VISIBLE, Block, DEAD, FLAGS_AT, INFO_AT, LOWER_AT, MAX_POINTERS, Mask, Offset, PAGE_FULL,
-    PAGE_SIZE, POINTERS_AT, Pointer, SEAL, UPPER_AT, note_among, pointer_at, pointer_count,
+    PAGE_SIZE, POINTERS_AT, Pointer, UPPER_AT, is_seal, note_among, pointer_at, pointer_count,
 };
 
 impl Pinned {
@@ -29,7 +29,7 @@ impl Pinned {
     /// Whether the version at `offset` is sealed. The pin must have kept it since it was found.
     #[inline]
     pub fn peek_seal(&self, offset: Offset) -> bool {
-        self.peek_field(self.peek_pointer(offset) as usize + INFO_AT) & SEAL == SEAL
+        is_seal(self.peek_field(self.peek_pointer(offset) as usize + INFO_AT))
     }
 
     /// The page's free bytes; none if it is hinted full, or has few line pointers left.

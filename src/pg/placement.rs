@@ -1,6 +1,6 @@
 //! Where heap puts its next row: the backend's target page, and the free space map.
 
-use super::{Pinned, Rel, compat, lock_order};
+use super::{Pinned, Rel, TOAST_THRESHOLD, compat, lock_order};
 use pgrx::pg_sys::{self, Oid};
 use warm_format::{Block, PAGE_SIZE};
 
@@ -142,8 +142,6 @@ impl Placement<'_> {
 /// `slot` must hold a row that is about to be stored.
 #[inline]
 pub unsafe fn stored_size(slot: *mut pg_sys::TupleTableSlot) -> Option<usize> {
-    /// Heap compresses a longer row or moves values out.
-    const TOAST_THRESHOLD: usize = 2032;
     // SAFETY: heap's first step is the same, and finds the row formed. A copy is ours to free.
     unsafe {
         let mut is_copy = false;

@@ -1,11 +1,11 @@
 //! The server's index and bitmap scans.
 
 use super::fetch::{Asked, Fetch};
-use super::{Borrowed, Pinned, Rel, Snapshot, compat, on_reset};
+use super::{Borrowed, Pinned, Rel, Scratch, ServerTid, Snapshot, Values, compat, on_reset};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, HeapScanDescData, IndexScanDesc, ScanDirection};
 use std::marker::PhantomData;
-use warm_format::{Block, Key, Offset};
+use warm_format::{Block, Key, Offset, Tid};
 
 /// The entry that a scan stands on.
 #[derive(Clone, Copy)]
@@ -73,32 +73,90 @@ impl<'a> IndexScan<'a> {
 
     /// For a scan that replay may overtake, how far replay has come.
     pub fn replay_position(self) -> Option<u64> {
-        // SAFETY: reads shared state under its own lock.
-        (self.may_meet_replay())
-            .then(|| unsafe { pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()) })
+        self.may_meet_replay().then(replay_position)
     }
+
+    pub fn raw(self) -> IndexScanDesc {
+        self.0
+    }
+
+    pub fn keys(self) -> &'a [pg_sys::ScanKeyData] {
+        // SAFETY: a scan has that many.
+        unsafe {
+            match (*self.0).numberOfKeys as usize {
+                0 => &[],
+                count => std::slice::from_raw_parts((*self.0).keyData, count),
+            }
+        }
+    }
+
+    /// Whether the operators of its keys are true of what the index is `given` for a row. They must
+    /// be strict, and have plain arguments.
+    pub fn is_met_by(self, given: &Values<'_>, _: &Scratch) -> bool {
+        #[repr(C)]
+        struct Call(pg_sys::FunctionCallInfoBaseData, [pg_sys::NullableDatum; 2]);
+        self.keys().iter().all(|key| {
+            given.get(key.sk_attno as usize - 1).is_some_and(|value| {
+                let function = &raw const key.sk_func;
+                let arguments = [value.datum(), key.sk_argument];
+                let mut call = Call(
+                    pg_sys::FunctionCallInfoBaseData {
+                        flinfo: function.cast_mut(),
+                        fncollation: key.sk_collation,
+                        nargs: 2,
+                        ..Default::default()
+                    },
+                    arguments.map(|value| pg_sys::NullableDatum {
+                        value,
+                        isnull: false,
+                    }),
+                );
+                let (operator, raw) =
+                    (key.sk_func.fn_addr.expect("it is looked up"), &raw mut call);
+                // SAFETY: the operator takes the column and the argument, which follow the call's
+                // heading. The closure holds nothing to drop.
+                let answer = unsafe { pg_guard_ffi_boundary(|| operator(raw.cast())) };
+                !call.0.isnull && answer.value() != 0
+            })
+        })
+    }
+}
+
+pub fn replay_position() -> u64 {
+    // SAFETY: reads shared state under its own lock.
+    unsafe { pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()) }
 }
 
 /// Tells one running query from another, by the memory context of its scans.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Query(pg_sys::MemoryContext);
 
+/// An index's own way to fill a bitmap.
+type Fill = unsafe extern "C-unwind" fn(IndexScanDesc, *mut pg_sys::TIDBitmap) -> i64;
+
 /// A bitmap that a scan is to fill. The fetch states of its table have a `T`.
 pub struct Bitmap<'a, T> {
     table: Rel<'a>,
     scan: IndexScan<'a>,
     raw: *mut pg_sys::TIDBitmap,
+    own: Fill,
     state: PhantomData<T>,
 }
 
 impl<'a, T> Bitmap<'a, T> {
     /// # Safety
-    /// `scan` must be a bitmap scan of such a `table`, and `raw` valid for `'a`.
-    pub unsafe fn new(table: Rel<'a>, scan: IndexScan<'a>, raw: *mut pg_sys::TIDBitmap) -> Self {
+    /// `scan` must be a bitmap scan of such a `table`, `own` its index's, and `raw` valid for `'a`.
+    pub unsafe fn new(
+        table: Rel<'a>,
+        scan: IndexScan<'a>,
+        raw: *mut pg_sys::TIDBitmap,
+        own: Fill,
+    ) -> Self {
         Self {
             table,
             scan,
             raw,
+            own,
             state: PhantomData,
         }
     }
@@ -123,6 +181,41 @@ impl<'a, T> Bitmap<'a, T> {
         // SAFETY: the bitmap is valid.
         (0..blocks).for_each(|block| unsafe { pg_sys::tbm_add_page(self.raw, block) });
         blocks.into()
+    }
+
+    /// Lets the index add what it finds, and returns how many that is.
+    pub fn add_own(&self) -> i64 {
+        // SAFETY: the callback is the scan's, and the closure holds nothing to drop.
+        unsafe { pg_guard_ffi_boundary(|| (self.own)(self.scan.0, self.raw)) }
+    }
+
+    /// The same with only the roots that it `keeps`. Where the index gives a whole page, that stays.
+    pub fn add_own_where(&self, mut keeps: impl FnMut(Tid) -> bool) -> i64 {
+        // SAFETY: as above. The first bitmap is ours from its beginning to its end.
+        unsafe {
+            let all = pg_sys::tbm_create(
+                (pg_sys::work_mem as usize * 1024) as _,
+                std::ptr::null_mut(),
+            );
+            let mut count = pg_guard_ffi_boundary(|| (self.own)(self.scan.0, all));
+            compat::gin::read_bitmap(all, |block, offsets, needs_recheck| {
+                super::check_for_interrupts();
+                let Some(offsets) = offsets else {
+                    return pg_sys::tbm_add_page(self.raw, block);
+                };
+                let roots = offsets.iter().map(|&offset| Tid { block, offset });
+                let mut kept = Vec::from_iter(roots.filter(|&root| keeps(root)).map(Tid::raw));
+                count -= (offsets.len() - kept.len()) as i64;
+                pg_sys::tbm_add_tuples(
+                    self.raw,
+                    kept.as_mut_ptr(),
+                    kept.len() as i32,
+                    needs_recheck,
+                );
+            });
+            pg_sys::tbm_free(all);
+            count
+        }
     }
 
     /// Takes the entries one by one, adds those that it `keeps`, and returns how many.

@@ -7,10 +7,6 @@ use warm_format::read_u32;
 
 const READ: pg_sys::LOCKMODE = pg_sys::AccessShareLock as pg_sys::LOCKMODE;
 const VARLENA_HEADER: usize = 4;
-const VARLENA: Storage = Storage {
-    len: -1,
-    by_value: false,
-};
 
 /// A pointer to a value in a TOAST table.
 #[derive(Clone, Copy)]
@@ -60,7 +56,8 @@ impl External {
                 let (values, are_null) = (columns.as_mut_ptr(), nulls.as_mut_ptr());
                 pg_sys::heap_deform_tuple(chunk, (*table).rd_att, values, are_null);
                 let end = chunk.t_data.addr() + chunk.t_len as usize;
-                let data = (!nulls.contains(&true)).then(|| Value::new(columns[2], VARLENA));
+                let data =
+                    (!nulls.contains(&true)).then(|| Value::new(columns[2], Storage::VARLENA));
                 let data = data.and_then(Value::plain_content);
                 let data = data.filter(|data| data.as_ptr_range().end.addr() <= end);
                 look(data.map(|data| (columns[1].value(), data)));
@@ -69,6 +66,15 @@ impl External {
             pg_sys::toast_close_indexes(indexes, count, READ);
             pg_sys::table_close(table, READ);
         }
+    }
+}
+
+impl Value<'_> {
+    /// Whether it points into the TOAST table of `table`.
+    pub fn is_toasted_for(self, table: Rel<'_>) -> bool {
+        let is_on_disk = || u32::from(self.stored()[1]) == pg_sys::vartag_external::VARTAG_ONDISK;
+        let external = (self.is_external() && is_on_disk()).then(|| External::read(self.stored()));
+        (external.flatten()).is_some_and(|it| it.table == table.class(|class| class.reltoastrelid))
     }
 }
 
@@ -91,7 +97,7 @@ pub fn fetch_if_present<'s>(value: Value<'_>, scratch: &'s Scratch) -> Option<Va
         });
         let compressed = if stored < external.size { 0b10 } else { 0 };
         copy.cast::<u32>().write((stored as u32) << 2 | compressed);
-        (filled == stored).then(|| Value::new(copy.into(), VARLENA))
+        (filled == stored).then(|| Value::new(copy.into(), Storage::VARLENA))
     }
 }
 

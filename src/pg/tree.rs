@@ -1,8 +1,10 @@
 //! Expression trees as plain values. Reading one runs none of its functions.
 
+use super::Scratch;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Node, NodeTag, Oid};
 use std::ffi::{CStr, c_char, c_void};
+use std::ptr::null_mut;
 
 /// One node of an expression, with those below it.
 pub struct Tree {
@@ -144,8 +146,21 @@ impl Function {
         }
     }
 
+    /// Whether it is written in C, and has one of these names there. An extension's function counts.
+    pub fn is_among(self, symbols: &[&str]) -> bool {
+        if !self.symbol().is_empty() {
+            return symbols.contains(&self.symbol());
+        }
+        let (mut library, mut symbol, _scratch) = (null_mut(), null_mut(), Scratch::enter());
+        // SAFETY: the function exists, and its name is null or a string in the scratch.
+        unsafe {
+            pg_sys::fmgr_symbol(self.0, &mut library, &mut symbol);
+            !symbol.is_null() && symbols.contains(&super::text_at(symbol).as_str())
+        }
+    }
+
     pub fn argument_types(self) -> Vec<Oid> {
-        let (mut types, mut count) = (std::ptr::null_mut(), 0);
+        let (mut types, mut count) = (null_mut(), 0);
         // SAFETY: the function exists, and the server returns `count` types.
         unsafe {
             pg_sys::get_func_signature(self.0, &mut types, &mut count);

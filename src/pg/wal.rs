@@ -23,7 +23,7 @@ impl Locked<'_, Exclusive> {
     #[inline]
     pub fn apply(&mut self, table: Rel<'_>, edit: &Edit) {
         if !edit.payload().is_empty() {
-            self.apply_fragments(table, edit);
+            self.overwrite(table, edit);
         }
         if !table.is_permanent() {
             // VACUUM tells by the LSN whether a page has a new link. The buffer may have been
@@ -34,14 +34,15 @@ impl Locked<'_, Exclusive> {
         }
     }
 
-    fn apply_fragments(&mut self, table: Rel<'_>, edit: &Edit) {
+    /// The same for any page, and an edit that is not empty.
+    pub fn overwrite(&mut self, rel: Rel<'_>, edit: &Edit) {
         let record = Record {
             manager: GENERIC,
             kind: 0,
             main_data: &[],
             page_data: edit.payload(),
         };
-        self.change(table, &record, |page| {
+        self.change(rel, &record, |page| {
             for (at, bytes) in edit.fragments() {
                 // SAFETY: fragments lie within the page, which we have locked. A
                 // note is stored in one piece, for those who peek at it.
@@ -55,6 +56,20 @@ impl Locked<'_, Exclusive> {
                 }
             }
         });
+    }
+
+    /// Runs `modify` on the page and logs an image of it, as one critical section.
+    pub fn change_whole(&mut self, rel: Rel<'_>, modify: impl FnOnce(*mut u8)) {
+        // SAFETY: we hold the exclusive lock, and the page has the standard layout.
+        unsafe {
+            pg_sys::CritSectionCount += 1;
+            modify(self.raw_page());
+            unguarded::MarkBufferDirty(self.pinned().raw());
+            if rel.needs_wal() {
+                pg_sys::log_newpage_buffer(self.pinned().raw(), true);
+            }
+            pg_sys::CritSectionCount -= 1;
+        }
     }
 
     /// Runs `modify` on the page and logs `record`, as one critical section.
@@ -128,14 +143,18 @@ impl Locked<'_, Exclusive> {
         unsafe { AtomicU64::from_ptr(self.raw_page().cast()) }.store(lsn.rotate_left(32), Release)
     }
 
-    /// Seals or unseals those first versions of chains that are `wanted`. That is not
-    /// logged, so an edit must follow under this lock.
-    pub fn set_seals(&mut self, seals: bool, wanted: impl Fn(Version<'_>) -> bool) {
+    /// Seals those first versions of chains that are `wanted`, with no WAL. `edit` must follow under
+    /// this lock. It takes the frozen ones, whose flags `wal_consistency_checking` compares.
+    pub fn seal(&mut self, edit: &mut Edit, wanted: impl Fn(Version<'_>) -> bool) {
         for root in 1..self.page().last_offset() + 1 {
-            let head = self.page().head(root).filter(|&head| wanted(head));
-            if let Some((at, byte)) = head.map(|head| head.seal_byte(seals)) {
-                // SAFETY: the byte is in a version's header, on the page that we have locked.
-                unsafe { self.raw_page().add(at).write_volatile(byte) }
+            match self.page().head(root).filter(|&head| wanted(head)) {
+                None => {}
+                Some(head) if head.is_frozen() => edit.seal([head].into_iter()),
+                Some(head) => {
+                    let (at, byte) = head.seal_byte();
+                    // SAFETY: the byte is in a version's header, on the page that we have locked.
+                    unsafe { self.raw_page().add(at).write_volatile(byte) }
+                }
             }
         }
     }

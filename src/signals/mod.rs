@@ -42,6 +42,17 @@ pub fn claim(signals: Signals, blocks: Block) -> Option<Claim<Server>> {
     Claim::take(signals, number, slots_and_clock()?.as_chunks().0, blocks)
 }
 
+fn seed_of(index: Oid, root: Tid) -> u64 {
+    let place = u64::from(root.block) << 16 | u64::from(root.offset);
+    Server::hash(place, index.to_u32().into())
+}
+
+/// From a term's kind, and its value as a word or as bytes.
+pub fn term_name(index: Oid, root: Tid, (kind, word, bytes): (u16, u64, &[u8])) -> EntryName {
+    let seed = Server::hash(word, seed_of(index, root) ^ u64::from(kind));
+    EntryName(hash_bytes(bytes, seed))
+}
+
 /// The same however the values are compressed or padded with blanks. The first `keys` count.
 pub fn entry_name(
     index: Oid,
@@ -50,13 +61,13 @@ pub fn entry_name(
     keys: usize,
     scratch: &Scratch,
 ) -> EntryName {
-    let place = u64::from(root.block) << 16 | u64::from(root.offset);
-    let start = Server::hash(place, index.to_u32().into());
     let values = (0..keys).filter_map(|at| entry.get(at));
-    EntryName(values.fold(start, |seed, value| match value.word() {
-        Some(word) => Server::hash(word, seed),
-        None => hash_bytes(value.content(scratch).trim_ascii_end(), seed),
-    }))
+    EntryName(
+        values.fold(seed_of(index, root), |seed, value| match value.word() {
+            Some(word) => Server::hash(word, seed),
+            None => hash_bytes(value.content(scratch).trim_ascii_end(), seed),
+        }),
+    )
 }
 
 impl Host for Server {

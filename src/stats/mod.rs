@@ -36,6 +36,8 @@ pub enum Counter {
     Stale,
     /// Only in the database's own slot: when its counters began.
     Since,
+    /// A table's again.
+    ToastKept,
 }
 
 impl Counter {
@@ -46,7 +48,7 @@ impl Counter {
     }
 }
 
-const _: () = assert!(Counter::Since.word() < WORDS);
+const _: () = assert!(Counter::ToastKept.word() < WORDS);
 
 static MAPPING: Local<OnceCell<Option<Slots<'static>>>> = Local::new(OnceCell::new());
 
@@ -169,6 +171,7 @@ pub fn reset() {
         database[Counter::Since.word()].store(shmem::now() as u64, Relaxed);
         for slot in slots.all.iter().filter(is_here) {
             clear(&slot[FIRST_COUNTER..Counter::Stale.word()]);
+            clear(&slot[Counter::ToastKept.word()..]);
             file::will_change(slot);
         }
     }

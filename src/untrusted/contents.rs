@@ -51,12 +51,30 @@ pub struct Term<'a> {
     pub value: Option<Value<'a>>,
 }
 
+impl<'a> Term<'a> {
+    /// Whether it is the `other`, which has no value.
+    #[inline]
+    pub fn is(self, other: Term<'_>) -> bool {
+        (self.at, self.category) == (other.at, other.category)
+    }
+
+    /// Its column and category, and its value as a word or as bytes.
+    #[inline]
+    pub fn content(self, scratch: &'a Scratch) -> (u16, u64, &'a [u8]) {
+        let kind = (self.at as u16) << 8 | u16::from(self.category);
+        match self.value.map(|value| value.word().ok_or(value)) {
+            None => (kind, 0, &[]),
+            Some(Ok(word)) => (kind, word, &[]),
+            Some(Err(value)) => (kind, 0, value.content(scratch)),
+        }
+    }
+}
+
 /// Takes a term, and some of the roots that are listed under it. Returns whether the term is known to
 /// be sound, because one of those rows has the same bytes.
 pub type TermVisitor<'v> = &'v mut dyn FnMut(Term<'_>, &[Tid]) -> bool;
 
-/// An index that lists a row under terms which its operator classes derive, and that holds no
-/// stale entry.
+/// An index that lists a row under terms which its operator classes derive.
 pub trait Terms {
     fn of_row<'s>(&'s self, given: &Values<'s>, scratch: &'s Scratch) -> Growing<Term<'s>>;
 

@@ -154,7 +154,7 @@ impl<'a> Table<'a> {
         require(is_known, "a row's xmin is out of range")?;
         let xmax = read_u32(version.bytes, 4);
         let agree = (has(HEAP_XMIN_COMMITTED | HEAP_XMIN_INVALID) || !has(HEAP_MOVED))
-            && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI))
+            && !(has(HEAP_XMAX_COMMITTED) && has(HEAP_XMAX_IS_MULTI | HEAP_XMAX_INVALID))
             && (xmax == 0 || !version.is_sealed());
         require(agree, "a row's transaction flags contradict each other")?;
         let is_ignored = is_aborted(version) || has(HEAP_XMAX_INVALID);

@@ -55,7 +55,7 @@ TABLE = [
 # Places in a version.
 XMIN, XMAX, SUCCESSOR, COLUMNS, INFO, DATA_AT = 0, 4, 12, 18, 20, 22
 ID, A, B, C, TXT = range(24, 44, 4)
-HOT_UPDATED, HEAP_ONLY, SEAL = 0x4000, 0x8000, 0x0C00
+HOT_UPDATED, HEAP_ONLY, SEAL = 0x4000, 0x8000, 0x0810
 
 # An index or None, a block, an offset, an invariant, and some words of the message.
 Problem = tuple[str | None, int, int | None, str, str]
@@ -340,7 +340,7 @@ def keys_changed_in_the_row(v: Victim) -> list[Problem]:
 
 @damage
 def seal_on_an_updated_row(v: Victim) -> list[Problem]:
-    v.flip(v.first, INFO, 0x0400)
+    v.flip(v.first, INFO, 0x0010)
     return in_both(1, "noted", "sealed")
 
 

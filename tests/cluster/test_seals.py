@@ -6,7 +6,8 @@ from conftest import Start, Watch, with_and_without_checksums
 from oracle import force
 
 _SEALED = """SELECT ARRAY(SELECT id FROM t, heap_page_items(get_raw_page('t', 1))
-    WHERE t.ctid = format('(1,%s)', lp)::tid AND t_infomask & 3072 = 3072 ORDER BY id)"""
+    WHERE t.ctid = format('(1,%s)', lp)::tid
+    AND t_infomask & x'1cd0'::int = x'0810'::int ORDER BY id)"""
 
 
 def _with_stale_entries(session: Session) -> None:
@@ -50,6 +51,22 @@ def test_a_cursor_believes_no_later_seal(
     if is_on_standby:
         server.wait_for_replay(other)
     assert sorted(rows + reader.run("FETCH ALL c")) == [(-1,), (0,), (1,), (4,)]
+
+
+def test_a_standby_finds_the_seals_of_frozen_rows_consistent(start: Start, watch: Watch) -> None:
+    server = start()
+    session = Session(server)
+    session.run(
+        "CREATE EXTENSION pageinspect;"
+        "CREATE TABLE t (id int PRIMARY KEY, k int) USING warm WITH (fillfactor = 50);"
+        "CREATE INDEX ON t (k); INSERT INTO t SELECT n, n FROM generate_series(0, 115) n"
+    )
+    session.run("VACUUM FREEZE t")
+    standby = watch(server.standby())
+    session.run("UPDATE t SET k = -k WHERE id = 113")
+    session.run("SET wal_consistency_checking = 'all'; UPDATE t SET k = -k WHERE id = 114")
+    server.wait_for_replay(standby)
+    assert session.value(_SEALED) == Session(standby).value(_SEALED) == [115]
 
 
 @with_and_without_checksums

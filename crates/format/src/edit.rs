@@ -1,4 +1,4 @@
-//! The changes that we make to a table page.
+//! The changes that we make to a page.
 //!
 //! An edit is the payload of a generic WAL record: fragments of offset, length
 //! and bytes. The page is changed by applying that same payload, so what is
@@ -12,6 +12,13 @@ use super::{
 pub struct Edit(Vec<u8>);
 
 impl Edit {
+    /// Overwrites some places of any page.
+    pub fn of(parts: &[(usize, &[u8])]) -> Self {
+        let mut edit = Self(Vec::new());
+        parts.iter().for_each(|&(at, bytes)| edit.put(at, bytes));
+        edit
+    }
+
     /// Links `new` into the chain of `old` unless it is, and adds `changed` to the note.
     /// `None` if a note is needed and there is no room for one.
     pub fn link(page: Page<'_>, old: Version<'_>, new: Version<'_>, changed: Mask) -> Option<Self> {
@@ -49,7 +56,7 @@ impl Edit {
 
     /// Adds seals for these versions.
     pub fn seal<'a>(&mut self, versions: impl Iterator<Item = Version<'a>>) {
-        for (at, byte) in versions.map(|version| version.seal_byte(true)) {
+        for (at, byte) in versions.map(|version| version.seal_byte()) {
             self.put(at, &[byte]);
         }
     }

@@ -46,8 +46,13 @@ const FROZEN_XID: Xid = 2;
 
 /// Where a version's header has its transaction flags.
 pub const INFO_AT: usize = 20;
-/// Two flags that heap never sets together. It looks at the first only if the second is clear.
-pub const SEAL: u16 = XMAX_COMMITTED | XMAX_INVALID;
+const XMAX_KEY_SHARE: u16 = 0x0010;
+
+/// Whether those flags are a seal's: a kind of lock with no locker, which heap never writes.
+#[inline]
+pub fn is_seal(info: u16) -> bool {
+    info & XMAX_FLAGS == XMAX_INVALID | XMAX_KEY_SHARE
+}
 
 /// The state bits of a dead line pointer, and of a note.
 pub const DEAD: u32 = 3 << 15;
@@ -140,7 +145,7 @@ impl Version<'_> {
     /// Whether it is alone in its chain, and known to have the key of each entry that leads to it.
     #[inline]
     pub fn is_sealed(&self) -> bool {
-        self.info() & SEAL == SEAL
+        is_seal(self.info())
     }
 
     /// Whether it shows no seal, and no trace of a lock, update or deletion. Freezing removes the
@@ -150,11 +155,15 @@ impl Version<'_> {
         self.info() & XMAX_FLAGS == XMAX_INVALID && read_u32(self.bytes, 4) == 0
     }
 
-    /// The byte of the page that seals it, or unseals it: where, and its new value.
+    /// The byte of the page that seals it: where, and its new value.
     #[inline]
-    pub fn seal_byte(&self, seals: bool) -> (usize, u8) {
-        let info = self.info() & !XMAX_COMMITTED | if seals { XMAX_COMMITTED } else { 0 };
-        (self.start + INFO_AT + 1, info.to_le_bytes()[1])
+    pub fn seal_byte(&self) -> (usize, u8) {
+        (self.start + INFO_AT, (self.info() | XMAX_KEY_SHARE) as u8)
+    }
+
+    #[inline]
+    pub fn is_frozen(&self) -> bool {
+        self.info() & XMIN_FROZEN == XMIN_FROZEN
     }
 
     pub fn id(&self) -> VersionId {
@@ -188,7 +197,7 @@ impl Version<'_> {
     /// The transaction that updated or deleted it, if the header alone shows that both committed.
     #[inline]
     pub fn hinted_deleter(&self) -> Option<Xid> {
-        let flags = XMIN_COMMITTED | SEAL | XMAX_IS_MULTI | XMAX_LOCK_ONLY;
+        let flags = XMIN_COMMITTED | XMAX_COMMITTED | XMAX_INVALID | XMAX_IS_MULTI | XMAX_LOCK_ONLY;
         let is_plain = self.info() & flags == XMIN_COMMITTED | XMAX_COMMITTED;
         is_plain.then(|| read_u32(self.bytes, 4))
     }

@@ -79,5 +79,6 @@ safeguards! {
     UniqueCheck "unique_check" Confirm "confirm" LastEntry "last_entry" Horizon "horizon"
     DeadVersions "dead_versions" Conflict "conflict" SealFirstNote "seal_first_note"
     SealCommitted "seal_committed" SealSwept "seal_swept" SealAge "seal_age"
-    SealWarning "seal_warning"
+    SealWarning "seal_warning" Settled "settled" Mark "mark" MarkLast "mark_last"
+    InFlight "in_flight" Flush "flush" Negation "negation"
 }

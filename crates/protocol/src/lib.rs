@@ -10,6 +10,7 @@ mod host;
 pub mod scan;
 pub mod seal;
 pub mod signals;
+pub mod terms;
 pub mod update;
 pub mod vacuum;
 pub mod version;

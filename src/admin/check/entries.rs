@@ -138,7 +138,7 @@ impl Audit<'_> {
         if chain.iter().any(differs) {
             let flaw = match keys.facts.may_hold_stale() {
                 true if is_noted => "an entry does not match its row, which is sealed",
-                true => "an entry does not match its row, and no note on the page covers the index",
+                true => super::UNNOTED,
                 false => super::NEVER_STALE,
             };
             report(Invariant::Noted, flaw);

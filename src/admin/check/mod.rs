@@ -27,6 +27,7 @@ use std::cell::Cell;
 
 const BEYOND_THE_END: &str = "an entry points beyond the table's end";
 const TWO_ENTRIES: &str = "the row has two entries with equal keys";
+const UNNOTED: &str = "an entry does not match its row, and no note on the page covers the index";
 const NEVER_STALE: &str =
     "an entry does not match its row, in an index that can hold no stale entry";
 

@@ -1,11 +1,13 @@
-//! Reachable, and no stale entry: one GIN or GiST index against its table.
+//! Reachable, noted and marked: one GIN or GiST index against its table.
 //!
 //! A round remembers the fingerprints of its rows' terms, and then reads the whole index. Our
-//! snapshot keeps those rows, and all versions of a chain have the same terms, so what is found
-//! needs no second look.
+//! snapshot keeps those rows, so a term that is missing needs no second look. A mark does: VACUUM may
+//! have removed it since the walk met a stale posting.
 
 use super::by_page::ByPage;
 use super::{Audit, Invariant};
+use crate::admin::server::wal_position;
+use crate::ops::scan::terms::Roots;
 use crate::pg::{Growing, Scratch, Values, attempt_isolated, hash_bytes, identical};
 use crate::testing;
 use crate::untrusted::{Damage, Flaw, Member, Term, Terms, structure};
@@ -20,6 +22,15 @@ struct Slot {
     hash: u32,
     /// For the first: the row has been reported for a wrong entry.
     is_met: bool,
+    /// For the first: a bit for each walk that has met a stale posting, and no mark after it.
+    unmarked: u8,
+}
+
+/// One walk over an index that may hold stale postings.
+struct Walk<'a> {
+    bit: u8,
+    mark: Term<'static>,
+    roots: Roots<'a>,
 }
 
 type Pages = ByPage<(), Slot>;
@@ -29,12 +40,8 @@ const NO_HASH: u32 = 0;
 const FORGOTTEN: u32 = 1;
 
 fn hash_of(term: Term<'_>, scratch: &Scratch) -> u32 {
-    let seed = (term.at as u64) << 8 | u64::from(term.category);
-    let hash = match term.value.map(|value| value.word().ok_or(value)) {
-        None => hash_bytes(&[], !seed),
-        Some(Ok(word)) => hash_bytes(&word.to_le_bytes(), seed),
-        Some(Err(value)) => hash_bytes(value.content(scratch), seed),
-    };
+    let (kind, word, bytes) = term.content(scratch);
+    let hash = hash_bytes(bytes, hash_bytes(&word.to_le_bytes(), kind.into()));
     (hash as u32).max(FORGOTTEN + 1)
 }
 
@@ -66,38 +73,69 @@ impl Audit<'_> {
         {
             pages.push((), &self.expected_terms(index, block));
         }
-        let end = rest.end;
         testing::reach("check_after_table");
+        let is_unmarked = |pages: &Pages| pages.items().flatten().any(|slot| slot.unmarked != 0);
+        self.walk(index, (first, rest.end), pages, 1)?;
+        if is_unmarked(pages) {
+            self.walk(index, (first, rest.end), pages, 2)?;
+        }
+        for (block, slots) in (first..).zip(pages.items()) {
+            for own in slots.chunk_by(|a, b| a.root == b.root) {
+                let (offset, report) = (own[0].root, self.report);
+                if own[1..].iter().any(|slot| !slot.is_met) {
+                    let flaw = "the row has no entry with one of its keys";
+                    report.at(Invariant::Reachable, Tid { block, offset }, flaw);
+                } else if own[0].unmarked == 1 | 2 {
+                    let flaw = "an entry does not match its row, which the index has not marked";
+                    report.at(Invariant::Noted, Tid { block, offset }, flaw);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Ticks off the terms of the `pages`, which begin at block `first` of a table that had so many.
+    fn walk(
+        &self,
+        index: &dyn Terms,
+        (first, end): (Block, Block),
+        pages: &mut Pages,
+        bit: u8,
+    ) -> Result<(), Damage> {
+        let kind = (self.keys.facts.kind.terms()).filter(|_| self.keys.facts.may_hold_stale());
+        let mut walk = kind.map(|kind| Walk {
+            bit,
+            mark: kind.open(self.keys.rel).mark(),
+            roots: Roots::new(self.keys.index, wal_position().is_none()),
+        });
         index.walk(&mut |term, roots| {
             let (hash, mut is_sound) = (hash_of(term, &Scratch::enter()), false);
             for &root in roots {
                 if let Some(((), slots)) = pages.get_mut(root.block.wrapping_sub(first) as usize) {
+                    if walk.as_ref().is_some_and(|walk| term.is(walk.mark))
+                        && let Some(slot) = find(slots, root.offset, NO_HASH)
+                    {
+                        slot.unmarked &= !bit;
+                    }
                     if let Some(slot) = find(slots, root.offset, hash) {
                         is_sound = true;
                         if replace(&mut slot.is_met, true) && term.at == 0 && index.lists_once() {
                             self.report.at(Invariant::Once, root, super::TWO_ENTRIES);
                         }
                     } else if find(slots, root.offset, NO_HASH).is_some() {
-                        self.meet_other_term(index, slots, root, term);
+                        self.meet_other_term(index, slots, (root, term), walk.as_mut());
                     }
-                } else if first == 0 && root.block >= end && root.block >= self.table.rel.blocks() {
+                } else if (first, bit) == (0, 1)
+                    && root.block >= end
+                    && root.block >= self.table.rel.blocks()
+                {
                     // A table does not shrink while it is locked.
                     self.report
                         .at(Invariant::Chain, root, super::BEYOND_THE_END);
                 }
             }
             is_sound
-        })?;
-        for (block, slots) in (first..).zip(pages.items()) {
-            for own in slots.chunk_by(|a, b| a.root == b.root) {
-                if own[1..].iter().any(|slot| !slot.is_met) {
-                    let (offset, flaw) = (own[0].root, "the row has no entry with one of its keys");
-                    self.report
-                        .at(Invariant::Reachable, Tid { block, offset }, flaw);
-                }
-            }
-        }
-        Ok(())
+        })
     }
 
     /// Shows `look` the terms of the row that a chain stands for, if it stands for one.
@@ -125,16 +163,24 @@ impl Audit<'_> {
         let mut slots = Growing::new();
         let chains = structure::sound_chains(self.table, &pinned.share(), block);
         for (root, chain) in chains.unwrap_or_default() {
-            let add = |terms: &[Term<'_>], scratch: &Scratch| {
+            let mut add = |terms: &[Term<'_>], scratch: &Scratch| {
                 let hashes = terms.iter().map(|&term| hash_of(term, scratch));
                 slots.extend(hashes.chain([NO_HASH]).map(|hash| Slot {
                     root: root.offset,
                     hash,
                     is_met: false,
+                    unmarked: 0,
                 }));
             };
-            if let Some(Err(flaw)) = self.with_terms(index, block, &chain, add) {
-                self.report.at(Invariant::Reachable, root, flaw);
+            // Only where stale postings are left does an older version have terms of its own.
+            let versions = match self.keys.facts.may_hold_stale() {
+                true => chain.chunks(1),
+                false => chain.chunks(chain.len().max(1)),
+            };
+            for version in versions {
+                if let Some(Err(flaw)) = self.with_terms(index, block, version, &mut add) {
+                    self.report.at(Invariant::Reachable, root, flaw);
+                }
             }
         }
         slots.sort_unstable();
@@ -142,8 +188,14 @@ impl Audit<'_> {
         slots
     }
 
-    /// A term that the row does not expect is wrong, or another spelling of one of its own.
-    fn meet_other_term(&self, index: &dyn Terms, slots: &mut [Slot], root: Tid, term: Term<'_>) {
+    /// A term that the row does not expect is stale or wrong, or another spelling of one of its own.
+    fn meet_other_term(
+        &self,
+        index: &dyn Terms,
+        slots: &mut [Slot],
+        (root, term): (Tid, Term<'_>),
+        walk: Option<&mut Walk<'_>>,
+    ) {
         crate::pg::check_for_interrupts();
         let pinned = self.table.rel.pin(root.block);
         let chain = self.table.chain(&pinned.share(), root).ok().flatten();
@@ -158,12 +210,20 @@ impl Audit<'_> {
             let found = attempt_isolated(|| terms.iter().find(is_equal)).flatten();
             found.map(|&own| hash_of(own, scratch))
         };
-        match self.with_terms(index, root.block, &chain.unwrap_or_default(), search) {
+        let own = self.with_terms(index, root.block, &chain.unwrap_or_default(), search);
+        let flaw = walk.as_ref().map_or(super::NEVER_STALE, |_| super::UNNOTED);
+        if let Some(walk) = walk.filter(|_| own == Some(Ok(None)))
+            && !walk.roots.is_believed(root)
+        {
+            let slot = find(slots, root.offset, NO_HASH).filter(|_| !term.is(walk.mark));
+            return slot.into_iter().for_each(|slot| slot.unmarked |= walk.bit);
+        }
+        match own {
             Some(Ok(own)) => {
                 let slot = find(slots, root.offset, own.unwrap_or(NO_HASH));
                 let is_news = slot.is_some_and(|slot| !replace(&mut slot.is_met, true));
                 if is_news && own.is_none() {
-                    self.report.at(Invariant::Noted, root, super::NEVER_STALE);
+                    self.report.at(Invariant::Noted, root, flaw);
                 }
             }
             // The row has been deleted since, and we can vouch for none of its terms.

@@ -6,6 +6,7 @@
 mod equality;
 mod scan;
 mod sweep;
+mod terms;
 mod write;
 
 use super::entry::EntrySet;
@@ -16,6 +17,7 @@ use crate::untrusted::Contents;
 pub use equality::{Equality, Likeness, Matching};
 pub use scan::Scan;
 pub use sweep::{Deleter, Sweep};
+pub use terms::{HoldsTerms, Postings, Thin};
 use warm_format::Tid;
 pub use write::{Reservation, Unique, Write, Written};
 
@@ -44,6 +46,8 @@ pub enum Upkeep {
     Summaries(&'static dyn Write),
     /// It adds entries and leaves stale ones.
     Entries(&'static dyn HoldsStale),
+    /// It adds the terms that are new, and leaves stale ones. A version's entry is what the index is given.
+    Terms(&'static dyn HoldsTerms),
 }
 
 /// All that it takes to live with stale entries.
@@ -74,7 +78,7 @@ impl Kind {
     #[inline]
     pub fn writer(&self) -> Option<&'static dyn Write> {
         match self.upkeep {
-            Upkeep::Unknown => None,
+            Upkeep::Unknown | Upkeep::Terms(_) => None,
             Upkeep::Summaries(kind) => Some(kind),
             Upkeep::Entries(kind) => Some(kind),
         }
@@ -86,6 +90,20 @@ impl Kind {
             Upkeep::Entries(kind) => Some(kind),
             _ => None,
         }
+    }
+
+    #[inline]
+    pub fn terms(&self) -> Option<&'static dyn HoldsTerms> {
+        match self.upkeep {
+            Upkeep::Terms(kind) => Some(kind),
+            _ => None,
+        }
+    }
+
+    /// Whether a WARM update can change its entries.
+    #[inline]
+    pub fn is_known(&self) -> bool {
+        !matches!(self.upkeep, Upkeep::Unknown)
     }
 
     pub fn summarises(&self) -> bool {

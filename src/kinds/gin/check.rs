@@ -3,7 +3,7 @@
 //! Entries move only from the list into the trees, and from a leaf to the right. So one that
 //! exists all the while is met.
 
-use super::postings::{read_plain, read_segment};
+use super::postings::{self, DATA_AT, HAS_TREE, IS_PACKED, SPECIAL, read_plain, read_segment};
 use super::server::OpenGin;
 use crate::pg::inspect::alignment;
 use crate::pg::{Growing, Rel, Scratch, Value, Values};
@@ -14,28 +14,20 @@ use pgrx::pg_sys::{
     GIN_CAT_NULL_ITEM, GIN_COMPRESSED, GIN_DATA, GIN_DELETED, GIN_LEAF, GIN_LIST, GIN_META,
     GIN_METAPAGE_BLKNO, GIN_ROOT_BLKNO,
 };
-use warm_format::{Block, Key, LOWER_AT, Offset, PAGE_SIZE, POINTERS_AT, Tid, read_u16, read_u32};
+use warm_format::{Block, Key, LOWER_AT, Offset, PAGE_SIZE, Tid, read_u16, read_u32};
 
-/// A page ends with its right link, a count and its flags.
-const SPECIAL: usize = 8;
 const NONE: Block = Block::MAX;
-/// On a page of a posting tree, the contents follow its highest address.
-const DATA_AT: usize = POINTERS_AT + 8;
-/// In a leaf entry's address: the offset that says that the block is a posting tree's root, and
-/// otherwise the bit that says that the list in the entry is packed.
-const HAS_TREE: u16 = 0xffff;
-const IS_PACKED: u32 = 1 << 31;
 const BAD_LIST: Flaw = "a list of addresses is malformed";
 const BAD_LINK: Flaw = "a link leads to a page of another kind";
 
 type EntryVisitor<'v> = &'v mut dyn FnMut(Offset, Term<'_>, Key<'_>) -> Result<(), Damage>;
 
 fn right_of(page: &PageCopy) -> Block {
-    read_u32(&page.bytes, PAGE_SIZE - SPECIAL)
+    postings::right_of(&page.bytes).unwrap_or(NONE)
 }
 
 fn has(page: &PageCopy, flag: u32) -> bool {
-    u32::from(read_u16(&page.bytes, PAGE_SIZE - 2)) & flag != 0
+    postings::has_flag(&page.bytes, flag)
 }
 
 pub struct Reader<'a> {

@@ -1,13 +1,118 @@
-//! GIN. To updates it is an opaque index; only the checker can read it.
+//! GIN. A WARM update adds single terms to the tree, if it knows the operator classes.
 
 mod check;
+mod class;
 mod postings;
+mod scan;
 mod server;
+mod sweep;
+mod tree;
 
-use crate::index::Kind;
-use crate::untrusted::Contents;
+use crate::index::{HoldsTerms, Kind, Postings, Refusal, Thin, Upkeep};
+use crate::pg::vacuum::Vacuum;
+use crate::pg::{Growing, IndexScan, Rel, Scratch, Server, Value, serializable};
+use crate::untrusted::{Contents, Term};
+use pgrx::pg_sys::GIN_METAPAGE_BLKNO;
+use server::OpenGin;
+use warm_format::Tid;
+use warm_protocol::terms;
 
-pub const KIND: Kind = Kind {
-    check: Some(|index| Contents::Terms(Box::new(check::Reader::new(index.rel)))),
-    ..Kind::OPAQUE
-};
+/// A rebuild leaves older versions out: it takes no address twice.
+pub fn kind(index: Rel<'_>) -> Kind {
+    Kind {
+        upkeep: match class::is_known(index) {
+            true => Upkeep::Terms(&Gin),
+            false => Upkeep::Unknown,
+        },
+        check: Some(|index| Contents::Terms(Box::new(check::Reader::new(index.rel)))),
+        ..Kind::OPAQUE
+    }
+}
+
+struct Gin;
+
+impl HoldsTerms for Gin {
+    fn compares_bytes(&self, rel: Rel<'_>) -> bool {
+        class::compares_bytes(rel)
+    }
+
+    fn open<'a>(&self, rel: Rel<'a>) -> Box<dyn Postings + 'a> {
+        Box::new(OpenGin::new(rel))
+    }
+
+    fn may_negate(&self, scan: IndexScan<'_>) -> bool {
+        scan::may_negate(scan)
+    }
+
+    fn doubting(
+        &self,
+        scan: IndexScan<'_>,
+        is_believed: &mut dyn FnMut(Tid) -> bool,
+        fill: &mut dyn FnMut(),
+    ) {
+        scan::doubting(scan, is_believed, fill);
+    }
+}
+
+impl Postings for OpenGin<'_> {
+    fn extract<'s>(
+        &self,
+        at: usize,
+        value: Option<Value<'s>>,
+        scratch: &'s Scratch,
+        terms: &mut Growing<Term<'s>>,
+    ) {
+        self.unsorted_keys(at, value, scratch, terms);
+    }
+
+    fn mark(&self) -> Term<'static> {
+        server::mark_of(self.rel)
+    }
+
+    /// An insert pays a sixth of a posting's price for each term that it puts into the list. With no
+    /// list it pays the whole, and is spared only the reading of the old version and of the marked row.
+    fn affordable(&self, all: usize) -> usize {
+        all / if self.uses_list() { 6 } else { 2 }
+    }
+
+    fn prepare(
+        &self,
+        root: Tid,
+        last: Option<Option<Value<'_>>>,
+        scratch: &Scratch,
+    ) -> Result<(), Refusal> {
+        let has_list = self.has_list().ok_or(Refusal::Kind)?;
+        // Taking a term away writes nothing, yet can make the row match. Every reader has locked the
+        // metapage, but without a list an insert would meet only the readers of its terms.
+        if serializable::is_running() {
+            self.uses_list()
+                .then_some(())
+                .ok_or(Refusal::Serializable)?;
+            self.rel.check_serializable_readers(GIN_METAPAGE_BLKNO);
+        }
+        // A version outside the predicate has left the index, or the chain has never been in it.
+        let holds = |term| self.next_from(term, root).first() == Some(&root);
+        let is_settled = last.is_none_or(|last| {
+            let holds_greatest = || holds(self.greatest_key(last, scratch));
+            terms::is_settled::<Server>(has_list, || holds(self.mark()), holds_greatest)
+        });
+        is_settled.then_some(()).ok_or(Refusal::Pending)
+    }
+
+    fn add(&self, term: Term<'_>, root: Tid, _: &Scratch) -> bool {
+        self.add_posting(term, root)
+    }
+
+    fn flush(&self) {
+        self.flush_list();
+    }
+
+    fn marked(&self, from: Tid) -> Vec<Tid> {
+        let _scratch = Scratch::enter();
+        (self.has_list()).map_or_else(Vec::new, |_| self.next_from(self.mark(), from))
+    }
+
+    fn sweep(&self, vacuum: &Vacuum<'_>, thin: Thin<'_>) -> bool {
+        sweep::sweep(self, vacuum, thin)
+    }
+}

@@ -1,17 +1,30 @@
-//! Asking a GIN index's operator classes for a value's keys, and to compare them.
+//! An open GIN index: its operator classes, and its pending list.
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::pg::{Context, Rel, Scratch, Value};
-use crate::untrusted::Term;
+use crate::pg::{Context, Growing, Rel, Scratch, Storage, Value, lock_order};
+use crate::untrusted::{META_AT, Term};
 use pgrx::pg_sys::{self, Datum};
 use std::cmp::Ordering;
-use warm_format::Key;
+use std::mem::offset_of;
+use warm_format::{Key, read_u32};
 
 pub struct OpenGin<'a> {
-    rel: Rel<'a>,
-    state: *mut pg_sys::GinState,
+    pub rel: Rel<'a>,
+    pub(super) state: *mut pg_sys::GinState,
+    /// Those of each column's keys.
+    storages: Vec<Storage>,
     _memory: Context,
+}
+
+/// The placeholder for a null in the last column. No condition matches it, and no term is greater.
+#[inline]
+pub fn mark_of(rel: Rel<'_>) -> Term<'static> {
+    Term {
+        at: usize::from(rel.column_count()) - 1,
+        category: pg_sys::GIN_CAT_NULL_ITEM as u8,
+        value: None,
+    }
 }
 
 impl<'a> OpenGin<'a> {
@@ -27,14 +40,16 @@ impl<'a> OpenGin<'a> {
         Self {
             rel,
             state,
+            storages: rel.storages(),
             _memory: memory,
         }
     }
 
     /// # Safety
     /// Unless its `category` stands for no value, `datum` must be a key of that column for `'t`.
+    #[inline]
     unsafe fn term<'t>(&self, at: usize, category: i8, datum: Datum) -> Term<'t> {
-        let storage = self.rel.storage(at as u16 + 1);
+        let storage = self.storages[at];
         Term {
             at,
             category: category as u8,
@@ -61,6 +76,90 @@ impl<'a> OpenGin<'a> {
             let keys = scratch.run(extract);
             (0..count as usize).map(move |n| self.term(at, *categories.add(n), *keys.add(n)))
         }
+    }
+
+    /// Adds the same as they come. Sorting them costs as much as all the rest of an update.
+    pub fn unsorted_keys<'s>(
+        &self,
+        at: usize,
+        value: Option<Value<'s>>,
+        scratch: &'s Scratch,
+        terms: &mut Growing<Term<'s>>,
+    ) {
+        // SAFETY: the column exists. The arrays are null or have `count` elements, in the scratch.
+        unsafe {
+            let placeholder = |category: u32| self.term(at, category as i8, Datum::null());
+            let Some(value) = value else {
+                return terms.push(placeholder(pg_sys::GIN_CAT_NULL_ITEM));
+            };
+            if value.is_external() {
+                lock_order::may_read_toast();
+            }
+            let (mut count, mut nulls) = (0i32, std::ptr::null_mut::<bool>());
+            let out = ((&raw mut count).into(), (&raw mut nulls).into());
+            let (function, collation) = (
+                &raw mut (*self.state).extractValueFn[at],
+                (*self.state).supportCollation[at],
+            );
+            let extract =
+                || pg_sys::FunctionCall3Coll(function, collation, value.datum(), out.0, out.1);
+            let keys = scratch.run(extract).cast_mut_ptr::<Datum>();
+            if keys.is_null() || count <= 0 {
+                return terms.push(placeholder(pg_sys::GIN_CAT_EMPTY_ITEM));
+            }
+            let key = |n| match !nulls.is_null() && *nulls.add(n) {
+                true => placeholder(pg_sys::GIN_CAT_NULL_KEY),
+                false => self.term(at, 0, *keys.add(n)),
+            };
+            (terms.with_room(count as usize)).extend((0..count as usize).map(key));
+        }
+    }
+
+    /// Among those of a `value` in the last column.
+    pub fn greatest_key<'s>(&self, value: Option<Value<'s>>, scratch: &'s Scratch) -> Term<'s> {
+        let (at, mut terms) = (mark_of(self.rel).at, Growing::new());
+        self.unsorted_keys(at, value, scratch, &mut terms);
+        let greatest = terms.iter().max_by(|a, b| match a.value.zip(b.value) {
+            Some((a, b)) => self.compare(at, a, b, scratch),
+            None => a.category.cmp(&b.category),
+        });
+        *greatest.expect("there is one at least")
+    }
+
+    /// Whether inserts go to the pending list.
+    pub fn uses_list(&self) -> bool {
+        // SAFETY: the index is open, and its options null or GIN's.
+        let options = unsafe {
+            (*self.rel.raw())
+                .rd_options
+                .cast::<pg_sys::GinOptions>()
+                .as_ref()
+        };
+        options.is_none_or(|options| options.useFastUpdate)
+    }
+
+    /// Whether that has pages. `None` for an index from before 9.4, whose lists are not packed.
+    pub fn has_list(&self) -> Option<bool> {
+        let pinned = self.rel.pin(pg_sys::GIN_METAPAGE_BLKNO);
+        let page = pinned.share();
+        let field = |at| read_u32(page.bytes(), META_AT + at);
+        (field(offset_of!(pg_sys::GinMetaPageData, ginVersion)) == pg_sys::GIN_CURRENT_VERSION)
+            .then(|| field(offset_of!(pg_sys::GinMetaPageData, head)) != u32::MAX)
+    }
+
+    /// Waits for whoever else is doing so.
+    pub fn flush_list(&self) {
+        lock_order::may_wait();
+        let _scratch = Scratch::enter();
+        // SAFETY: the index is locked for writing.
+        unsafe { pg_sys::ginInsertCleanup(self.state, false, true, true, std::ptr::null_mut()) }
+    }
+
+    /// The key in an entry of a sound index.
+    pub fn term_in<'k>(&self, entry: Key<'k>) -> Term<'k> {
+        let numbered = (self.storages.len() > 1)
+            .then(|| warm_format::read_u16(entry.nulls_and_values().expect("it is sound").1, 0));
+        self.key_in(numbered.map_or(0, |number| usize::from(number) - 1), entry)
     }
 
     /// The key in an entry of column `at`, which has been verified as such.

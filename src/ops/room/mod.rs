@@ -40,7 +40,7 @@ fn tuning_of(facts: &TableFacts) -> Option<TuningState> {
 fn has_given_up(facts: &TableFacts) -> bool {
     facts.indexes.len() <= 2
         && facts.batch(|_| ()).moves > learn::WINDOW
-        && facts.indexes.iter().all(IndexFacts::may_hold_stale)
+        && facts.indexes.iter().all(IndexFacts::may_hold_stale_entries)
         && !is_disabled("room_worth")
 }
 

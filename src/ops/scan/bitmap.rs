@@ -9,8 +9,8 @@
 //! bitmap would have run none. Some conditions fail on rows outside their index. So a
 //! query that may have one gets *prefiltered* bitmaps, with no stale entry, and no recheck.
 
-use super::State;
 use super::hidden::{Detour, is_too_new};
+use super::{State, terms};
 use crate::index::{IndexFacts, TableFacts};
 use crate::ops::cache;
 use crate::pg::{
@@ -83,6 +83,11 @@ pub fn fill(bitmap: Bitmap<'_, State>) -> Option<i64> {
     };
     add_source(&bitmap, &facts, unchecked);
     match index.filter(|&index| is_too_new(index, scan.snapshot())) {
+        None if let Some(index) = index.filter(|_| !mask.is_empty())
+            && let Some(kind) = index.facts.kind.terms() =>
+        {
+            terms::fill(&bitmap, index, kind, prefilters)
+        }
         None if prefilters => Some(bitmap.add_entries(|entry| entry.leads_to_row())),
         None => (index.is_some() && !mask.is_empty() && serializable::is_running())
             .then(|| add_read_entries(bitmap)),

@@ -4,6 +4,7 @@ pub mod bitmap;
 mod fetching;
 mod hidden;
 mod recheck;
+pub mod terms;
 
 pub use fetching::{last_root, pin_again};
 

@@ -10,9 +10,9 @@ use crate::stats::Counter;
 #[inline]
 pub fn warm_update(change: &Change<'_>, plan: &Plan<'_>) {
     let (counters, (mut saved, partial)) = (&change.facts.counters, change.facts.ready);
+    saved -= plan.written().filter(|index| !index.is_partial).count();
     for write in &plan.writes {
         let index = write.maker.facts;
-        saved -= usize::from(!index.is_partial);
         index.counters.add(Counter::Written, 1);
         (index.counters).add(Counter::Stale, usize::from(write.leaves_stale));
         (index.counters).subtract(Counter::Stale, usize::from(write.is_reused));
@@ -26,7 +26,7 @@ pub fn warm_update(change: &Change<'_>, plan: &Plan<'_>) {
         saved += weight * skipped_partial_indexes(change, plan);
     }
     counters.add(Counter::WarmUpdates, 1);
-    counters.add(Counter::IndexWrites, plan.writes.len());
+    counters.add(Counter::IndexWrites, plan.written().count());
     counters.add(Counter::IndexWritesSaved, saved);
 }
 
@@ -49,7 +49,7 @@ fn weight_of(number: usize) -> Option<usize> {
 /// steady is not run for a counter's sake.
 #[cold]
 fn skipped_partial_indexes(change: &Change<'_>, plan: &Plan<'_>) -> usize {
-    let is_written = |oid| plan.writes.iter().any(|write| write.maker.facts.oid == oid);
+    let is_written = |oid| plan.written().any(|index| index.oid == oid);
     let takes_row = |facts: &IndexFacts| {
         let open = Open::unlocked(facts.oid)?;
         let maker = EntryMaker::new(change.facts.join(change.table, open.rel(), facts));

@@ -61,7 +61,7 @@ pub fn link(
     {
         let mut lock = page.exclusive();
         let (first, second) = both(table, lock.page(), old, new);
-        let edit = Edit::link(lock.page(), first, second, noted).ok_or(Refusal::PageFull)?;
+        let mut edit = Edit::link(lock.page(), first, second, noted).ok_or(Refusal::PageFull)?;
         let (xmin, size) = (second.xmin(), second.bytes.len());
         stamp();
         let is_first_note = |had: Mask| seal::comes_with_note::<Server>(!had.is_empty());
@@ -70,7 +70,7 @@ pub fn link(
             && is_first_note(lock.page().note())
             && !testing::is_disabled("seals")
         {
-            lock.set_seals(true, |head| Head::from(head).may_be_sealed::<Server>());
+            lock.seal(&mut edit, |head| Head::from(head).may_be_sealed::<Server>());
         }
         lock.apply(table, &edit);
         prune_before_overflow(&mut lock, old.block, xmin, size);

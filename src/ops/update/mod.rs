@@ -5,8 +5,10 @@
 //! with a dead last version.
 
 mod count;
+pub mod keep;
 mod link;
 mod path;
+mod terms;
 
 use super::room::{self, Event};
 use super::scan;
@@ -189,6 +191,7 @@ impl update::Update for Warm<'_, '_, '_> {
 
     fn names(&self) -> impl Iterator<Item = EntryName> {
         let Change { root, scratch, .. } = *self.change;
+        let terms = (self.plan.term_writes.iter()).flat_map(|write| write.names(self.change));
         (self.plan.writes.iter())
             .filter(|write| write.maker.facts.may_hold_stale())
             .flat_map(move |Write { maker, entries, .. }| {
@@ -196,6 +199,7 @@ impl update::Update for Warm<'_, '_, '_> {
                     .iter()
                     .map(move |entry| maker.name_of(entry, root, scratch))
             })
+            .chain(terms)
     }
 
     #[inline]
@@ -219,6 +223,9 @@ impl update::Update for Warm<'_, '_, '_> {
                 }
             }
         }
+        plan.term_writes
+            .iter()
+            .for_each(|write| write.write(change));
         count::warm_update(change, plan);
         left
     }

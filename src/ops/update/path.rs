@@ -1,5 +1,6 @@
 //! The one place that decides whether an update is a WARM one.
 
+use super::terms::TermWrite;
 use crate::index::{
     self, EntryMaker, EntrySet, IndexFacts, Matching, Refusal, Reservation, RowEntries, TableFacts,
 };
@@ -12,7 +13,7 @@ use warm_format::{Column, ColumnSet, Mask, Tid};
 
 /// A compressed or external value above this size is not read just to learn
 /// whether it changed: it counts as changed. Any `tsvector` is below it.
-const COMPARE_LIMIT: usize = 2 << 20;
+pub const COMPARE_LIMIT: usize = 2 << 20;
 
 /// A WARM update that writes all indexes still spares the table a dead pointer, and keeps the
 /// indexes small. From so many on, removing their stale entries costs more than that is worth.
@@ -23,7 +24,7 @@ const TOO_MANY_FOR_ONE: usize = 5;
 /// Whether a change to any of its columns means a new entry, and a stale one.
 #[inline]
 pub fn is_plain_index(index: &IndexFacts) -> bool {
-    index.code.is_absent && index.may_hold_stale()
+    index.code.is_absent && index.may_hold_stale_entries()
 }
 
 /// Whether an update is better made the ordinary way if it changes so many plain indexes of `all`.
@@ -32,7 +33,7 @@ pub fn is_plain_index(index: &IndexFacts) -> bool {
 pub fn gains_nothing(all: &[IndexFacts], rewritten: usize) -> bool {
     let too_many = TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten));
     rewritten >= too_many
-        && all.iter().all(IndexFacts::may_hold_stale)
+        && all.iter().all(IndexFacts::may_hold_stale_entries)
         && !testing::is_disabled("no_gain")
 }
 
@@ -202,6 +203,7 @@ pub struct Plan<'a> {
     /// The columns for which stale entries will be left.
     pub note: Mask,
     pub writes: Vec<Write<'a>>,
+    pub term_writes: Vec<TermWrite<'a>>,
     /// The indexes that the row leaves, and that keep its entry.
     pub departures: Vec<&'a IndexFacts>,
 }
@@ -226,6 +228,7 @@ impl<'a> Plan<'a> {
         let mut plan = Self {
             note: Mask::EMPTY,
             writes: Vec::new(),
+            term_writes: Vec::new(),
             departures: Vec::new(),
         };
         for (facts, open) in indexes {
@@ -241,23 +244,49 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    fn consider(&mut self, change: &Change<'a>, maker: EntryMaker<'a>) -> Result<(), Refusal> {
-        let facts = maker.facts;
-        let [mut lost, mut gained] = change.entries(&maker, !self.writes.is_empty())?;
-        lost.drop_common(&mut gained, COMPARE_LIMIT);
-        if lost.is_empty() && gained.is_empty() {
-            return Ok(());
-        }
-        if let Some(refusal) = refusal_of(facts, Some(maker.rel)) {
+    /// The indexes that get new entries or terms.
+    #[inline]
+    pub fn written(&self) -> impl Iterator<Item = &IndexFacts> {
+        let termed = self.term_writes.iter().map(|write| write.facts);
+        self.writes
+            .iter()
+            .map(|write| write.maker.facts)
+            .chain(termed)
+    }
+
+    /// Takes in an index whose entries change, if they may.
+    #[inline]
+    fn admit(&mut self, change: &Change<'a>, maker: &EntryMaker<'a>) -> Result<(), Refusal> {
+        if let Some(refusal) = refusal_of(maker.facts, Some(maker.rel)) {
             return Err(refusal);
-        } else if facts.is_unique && !gained.is_empty() && executor_reports_conflicts() {
-            return Err(Refusal::Replication);
         } else if !change.table.rolls_back_with(maker.rel) {
             return Err(Refusal::MovedTable);
         }
         // Even entering an index needs the note: older versions lack the new key.
-        if facts.may_hold_stale() {
-            self.note = self.note.union(Mask::of(change.columns_of(facts)));
+        if maker.facts.may_hold_stale() {
+            self.note = self.note.union(Mask::of(change.columns_of(maker.facts)));
+        }
+        Ok(())
+    }
+
+    fn consider(&mut self, change: &Change<'a>, maker: EntryMaker<'a>) -> Result<(), Refusal> {
+        let facts = maker.facts;
+        let [mut lost, mut gained] = change.entries(&maker, self.written().next().is_some())?;
+        if let Some(kind) = facts.kind.terms().filter(|_| facts.refusal.is_none()) {
+            let write = TermWrite::plan(change, &maker, kind, [lost.first(), gained.first()])?;
+            if let Some(write) = write {
+                self.admit(change, &maker)?;
+                self.term_writes.push(write);
+            }
+            return Ok(());
+        }
+        lost.drop_common(&mut gained, COMPARE_LIMIT);
+        if lost.is_empty() && gained.is_empty() {
+            return Ok(());
+        }
+        self.admit(change, &maker)?;
+        if facts.is_unique && !gained.is_empty() && executor_reports_conflicts() {
+            return Err(Refusal::Replication);
         }
         let (row, is_noted) = (change.entries_in(&maker), change.note.meets(facts.mask));
         let writer = facts.kind.writer().ok_or(Refusal::Kind)?;

@@ -21,7 +21,7 @@ struct Hashing {
 }
 
 /// Test builds have the same seeds in every run, so that no test meets a contest by chance.
-fn new_seed() -> Seed {
+pub fn new_seed() -> Seed {
     static TAKEN: Local<Cell<u64>> = Local::new(Cell::new(1));
     match cfg!(feature = "testing") {
         true => Seed::with_seed(TAKEN.replace(TAKEN.get() + 1), SharedSeed::global_fixed()),

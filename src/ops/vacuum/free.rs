@@ -35,9 +35,7 @@ pub fn free(work: &mut Work<'_>, round: Round, frees_dead: bool) {
         let mut lock = pinned.exclusive();
         let removes_note = freeing.removes_note(page, lock.page().lsn());
         let mut edit = Edit::free(lock.page(), &dead, removes_note);
-        if removes_note {
-            lock.set_seals(false, |head| head.is_sealed());
-        } else if round.may_seal(page) {
+        if !removes_note && round.may_seal(page) {
             let heads = lock.page().heads();
             let fit = heads.filter(|&(root, it)| freeing.seals(page, root, it.into(), is_old(it)));
             edit.seal(fit.map(|(_, head)| head));

@@ -8,6 +8,7 @@ mod map;
 mod report;
 mod survey;
 mod sweep;
+mod terms;
 mod work;
 
 use crate::catalog::{restriction, suspension};

@@ -2,6 +2,7 @@
 
 use super::fingerprints::Fingerprinter;
 use super::report::Report;
+use super::terms::TermSweeper;
 use super::{Plan, Round, collect, free, sweep};
 use crate::index::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
@@ -9,6 +10,7 @@ use crate::pg::{Open, lockers_against};
 use crate::stats::{self, Counter};
 use crate::{signals, testing};
 use pgrx::pg_sys;
+use warm_format::Mask;
 use warm_protocol::vacuum::{Links, MOST_BYTES, Others};
 
 /// Dead pointers on fewer than one page in so many are, as on heap, not worth
@@ -20,6 +22,8 @@ pub struct Target<'a> {
     pub index: OpenIndex<'a>,
     /// Present if the index can hold stale entries.
     pub fingerprinter: Option<Fingerprinter<'a>>,
+    /// The same for stale terms.
+    pub terms: Option<TermSweeper<'a>>,
     pub stats: IndexStats,
     /// What is left of the estimate of its stale entries with which this VACUUM began.
     unswept: usize,
@@ -54,8 +58,14 @@ pub fn run(
         let index = facts.join(table, open.rel(), index);
         Target {
             index,
-            fingerprinter: (index.facts.may_hold_stale())
+            fingerprinter: (index.facts.may_hold_stale_entries())
                 .then(|| Fingerprinter::new(vacuum, index)),
+            terms: (index
+                .facts
+                .kind
+                .terms()
+                .filter(|_| index.facts.may_hold_stale()))
+            .map(|kind| TermSweeper::new(vacuum, index, kind)),
             stats: IndexStats::NONE,
             unswept: stats::stale_in(index.facts.oid),
         }
@@ -89,15 +99,21 @@ impl Work<'_> {
     fn run_rounds(&mut self) -> bool {
         let (mut next, pages) = (0, self.report.pages);
         let (others, signals) = (self.plan.others, self.plan.signals);
-        // Without recent entries the sweep reads table pages, which is cheap if they are cached.
-        let records =
-            others == Others::Link && self.plan.is_large && !testing::is_disabled("recent_entries");
+        let termed = self.targets.iter().filter(|target| target.terms.is_some());
+        let termed = termed.fold(Mask::EMPTY, |all, target| {
+            all.union(target.index.facts.mask)
+        });
+        // Without recent entries the sweep reads table pages, which is cheap if they are cached. But
+        // it can't read a row's terms under an index page's lock.
+        let records = others == Others::Link
+            && (self.plan.is_large || !termed.is_empty())
+            && !testing::is_disabled("recent_entries");
         let claim =
             (signals.filter(|_| records)).and_then(|signals| signals::claim(signals, pages));
         while next < pages {
             self.progress.phase(Phase::ScanningHeap);
             let links = Links::from_now(others, signals, claim.as_ref());
-            let (mut round, first) = (Round::new(self.targets.len(), links), next);
+            let (mut round, first) = (Round::new(self.targets.len(), termed, links), next);
             let limit = self.memory_limit - self.spare_bytes();
             let Some(reached) = collect::collect(self, &mut round, next..pages, limit) else {
                 return false;
@@ -170,7 +186,7 @@ impl Work<'_> {
                     return false;
                 }
                 self.progress.indexes(at, total);
-                self.sweep(round, at);
+                self.sweep(round, at, frees_dead);
             }
         }
         self.report.index_scans += due.len();
@@ -179,9 +195,18 @@ impl Work<'_> {
         true
     }
 
-    fn sweep(&mut self, round: &mut Round, at: usize) {
+    fn sweep(&mut self, round: &mut Round, at: usize, frees_dead: bool) {
         let (spare, target) = (self.spare_bytes(), &mut self.targets[at]);
-        let removed = sweep::sweep(self.vacuum, target, at, round, spare);
+        let (mut removed, mut is_done) = (0, false);
+        if let Some(terms) = &mut target.terms {
+            let room = self.memory_limit.saturating_sub(round.bytes()).max(spare);
+            let swept = round.sweep_terms(terms, room);
+            is_done = swept.map_or(!frees_dead, |_| !terms.has_emptied.take());
+            removed = swept.unwrap_or(0);
+        }
+        if !is_done {
+            removed += sweep::sweep(self.vacuum, target, at, round, spare);
+        }
         let (counters, known) = (&target.index.facts.counters, removed.min(target.unswept));
         counters.add(Counter::Removed, removed);
         counters.subtract(Counter::Stale, known);
@@ -212,7 +237,7 @@ impl Work<'_> {
         self.progress.indexes(0, rels.len());
         let results = team.run(named, |at| {
             testing::reach("vacuum_beside_workers");
-            self.sweep(round, at);
+            self.sweep(round, at, true);
         });
         for (target, result) in self.targets.iter_mut().zip(results) {
             if let Some(stats) = result {

@@ -1,5 +1,6 @@
 //! What differs between the server versions. Each test means "this one or later".
 
+pub mod gin;
 pub mod vacuum;
 
 use super::relation::Rel;

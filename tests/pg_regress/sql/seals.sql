@@ -2,7 +2,7 @@
 CALL fresh_t(6);
 CREATE FUNCTION pg_temp.sealed() RETURNS int[] LANGUAGE sql AS $$
     SELECT ARRAY(SELECT id FROM t JOIN heap_page_items(get_raw_page('t', 0)) i ON t.ctid = format('(0,%s)', lp)::tid
-                 WHERE t_infomask & 3072 = 3072 ORDER BY id)
+                 WHERE t_infomask & x'1cd0'::int = x'0810'::int ORDER BY id)
 $$;
 CALL yields('pg_temp.sealed()', '{}');
 CALL cheap('UPDATE t SET a = 11 WHERE id = 1');
@@ -28,12 +28,12 @@ CALL sound();
 CALL finds('SELECT a FROM t WHERE a > 10', '11');
 CALL finds('SELECT a FROM t WHERE a > 0', '2 3 4 5 6 11');
 
--- The seals go with the note, and a copy of a sealed row has none.
+-- A seal outlasts the note, and a copy of a sealed row has none.
 CALL twins('INSERT INTO t SELECT 7, a, b FROM t WHERE id = 6');
 CALL yields('pg_temp.sealed()', '{6}');
 VACUUM t;
 CALL swept('t');
-CALL yields('pg_temp.sealed()', '{}');
+CALL yields('pg_temp.sealed()', '{6}');
 CALL cheap('UPDATE t SET a = 16 WHERE id = 6');
 CALL yields('pg_temp.sealed()', '{1,2,3,4,5,7}');
 

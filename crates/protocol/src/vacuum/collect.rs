@@ -38,9 +38,16 @@ impl<H: Host> Round<H> {
             return;
         }
         self.notes = self.notes.union(note);
+        let may_link = self.links.is_some_and(|links| links.are_possible());
+        // Such an update may have been linked before the round, and be yet to mark its root.
+        if may_link && note.meets(self.termed) && H::keeps(Safeguard::InFlight) {
+            let is_running = |member: &Member<_>| member.fate == Fate::Inserting;
+            for chain in chains().filter(|chain| chain[1..].iter().any(is_running)) {
+                self.unsettle(number, chain[0].root);
+            }
+        }
         // A release must leave no contest, and an unfinished split may show an entry twice for good.
-        let may_shorten = self.links.is_some_and(|links| links.are_possible())
-            && !H::is_disabled("short_fingerprints");
+        let may_shorten = may_link && !H::is_disabled("short_fingerprints");
         let mut wanted = Vec::new();
         self.pages[number].may_lose_root = chains().any(|chain| chain[0].fate == Fate::Inserting);
         for (at, index) in indexes.enumerate() {

@@ -1,6 +1,5 @@
 //! The end of a round: which notes go, and which rows are sealed under those that stay.
 
-use super::round::contains;
 use super::{Links, Remembered, Round};
 use crate::seal::Head;
 use crate::signals::{EntryName, Recorded};
@@ -64,7 +63,7 @@ impl<H: Host> Freeing<H> {
     /// committed before the round. If it is untouched too, the chain has had no link since, for
     /// nothing is frozen during a round.
     pub fn seals(&self, page: &Remembered, root: Offset, head: Head, is_old: bool) -> bool {
-        (contains(self.0.settled(page), root) || !H::keeps(Safeguard::SealSwept))
+        (self.0.is_settled(page, root) || !H::keeps(Safeguard::SealSwept))
             && (is_old || !H::keeps(Safeguard::SealAge))
             && head.may_be_sealed::<H>()
             && self.0.may_seal(page)

@@ -9,6 +9,7 @@ mod links;
 mod needed;
 mod round;
 mod sweep;
+mod terms;
 
 pub use collect::Member;
 pub use free::Freeing;
@@ -16,6 +17,7 @@ pub use links::{Links, Others};
 pub use needed::SHORT_BITS;
 pub use round::{MOST_BYTES, Remembered, Round};
 pub use sweep::{Sweep, Verdict};
+pub use terms::TermIndex;
 
 use crate::signals::EntryName;
 use warm_format::{Block, Mask, Tid};

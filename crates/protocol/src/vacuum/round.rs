@@ -46,6 +46,8 @@ pub struct Round<H> {
     pub notes: Mask,
     /// The masks of the indexes among them whose rechecks are costly.
     pub(super) costly: Mask,
+    /// The masks of the table's indexes of terms, whose rechecks are costly too.
+    pub(super) termed: Mask,
     pub dead_pages: usize,
     pub dead_pointers: usize,
     bits: Growing<u32, H>,
@@ -66,19 +68,20 @@ fn offsets_in(set: &[u32]) -> impl Iterator<Item = Offset> {
 }
 
 #[inline]
-pub(super) fn contains(set: &[u32], offset: Offset) -> bool {
+fn contains(set: &[u32], offset: Offset) -> bool {
     let (word, bit) = place_of(offset);
     set.get(word).is_some_and(|word| word & bit != 0)
 }
 
 impl<H: Memory> Round<H> {
-    pub fn new(indexes: usize, links: Option<Links<H>>) -> Self {
+    pub fn new(indexes: usize, termed: Mask, links: Option<Links<H>>) -> Self {
         Self {
             pages: Growing::new(),
             needed: (0..indexes).map(|_| Needed::new()).collect(),
             links,
             notes: Mask::EMPTY,
-            costly: Mask::EMPTY,
+            costly: termed,
+            termed,
             dead_pages: 0,
             dead_pointers: 0,
             bits: Growing::new(),
@@ -140,6 +143,10 @@ impl<H: Memory> Round<H> {
         &self.bits[page.settled_at()..][..page.root_words.into()]
     }
 
+    pub(super) fn is_settled(&self, page: &Remembered, root: Offset) -> bool {
+        contains(self.settled(page), root)
+    }
+
     /// One of the chains of page `number` keeps a stale entry, or may.
     pub(super) fn unsettle(&mut self, number: usize, root: Offset) {
         let (page, (word, bit)) = (&mut self.pages[number], place_of(root));
@@ -193,7 +200,7 @@ mod tests {
     #[test]
     fn blocks_are_found_across_gaps() {
         let blocks = [70, 71, 133, 134, 5000];
-        let mut round = Round::<()>::new(0, None);
+        let mut round = Round::<()>::new(0, Mask::EMPTY, None);
         for block in blocks {
             round.add(block, 0, Mask::EMPTY, [].into_iter(), [].into_iter());
         }
@@ -209,7 +216,7 @@ mod tests {
     fn each_page_has_its_own_dead_pointers_and_roots() {
         let sets: [(&[Offset], &[Offset]); 3] =
             [(&[1, 32, 291], &[2, 33, 64, 65]), (&[], &[7]), (&[33], &[])];
-        let mut round = Round::<()>::new(0, None);
+        let mut round = Round::<()>::new(0, Mask::EMPTY, None);
         for (block, (dead, roots)) in (0..).zip(sets) {
             round.add(
                 block,

@@ -18,7 +18,11 @@ fn is_reachable(world: &World) -> bool {
     let mut seen = running
         .chain([world.committed])
         .flat_map(|it| world.visible(it));
-    seen.all(|it| members(it.keys).all(|key| world.holds(Entry { key, root: it.root })))
+    // A row's terms must all be in one place.
+    seen.all(|it| {
+        let is_in = |set| members(it.keys).all(|key| Entry { key, root: it.root }.bit() & set != 0);
+        is_in(world.entries) || is_in(world.pending)
+    })
 }
 
 /// Also that no entry outlives its root's pointer, whose next row it would be a stale entry of.
@@ -31,6 +35,6 @@ fn is_noted(world: &World) -> bool {
     let is_marked = |root| {
         world.is_noted && world.mapped_at.is_none() && !world.chain(root).any(|it| it.is_sealed)
     };
-    Entry::all_in(world.entries)
+    Entry::all_in(world.entries | world.pending)
         .all(|entry| has(roots, entry.root) && (is_marked(entry.root) || !is_stale(entry)))
 }

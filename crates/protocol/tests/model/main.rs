@@ -8,6 +8,7 @@ mod purge;
 mod scan;
 mod scenarios;
 mod system;
+mod terms;
 mod vacuum;
 mod world;
 mod write;
@@ -86,5 +87,6 @@ a_test_for_each! {
     bitmap_recheck:BitmapRecheck replay:Replay unique_check:UniqueCheck confirm:Confirm
     last_entry:LastEntry horizon:Horizon dead_versions:DeadVersions conflict:Conflict
     seal_first_note:SealFirstNote seal_committed:SealCommitted seal_swept:SealSwept
-    seal_age:SealAge seal_warning:SealWarning
+    seal_age:SealAge seal_warning:SealWarning settled:Settled mark:Mark mark_last:MarkLast
+    in_flight:InFlight flush:Flush negation:Negation
 }

@@ -5,6 +5,7 @@
 use crate::host::{NEXT_XID, Simulated, signals};
 use crate::process::{also, call, reach, section, step, wait};
 use crate::purge::{delete, prove};
+use crate::terms;
 use crate::world::{Branch, Entry, Set, Snapshot, Version, World, has, mask, members, xid};
 use warm_format::{Mask, Offset, OffsetSet, Xid};
 use warm_protocol::early::Proof;
@@ -21,6 +22,8 @@ pub enum Plan {
     Bitmap(u8),
     /// The same, made by another process.
     ParallelBitmap(u8),
+    /// Of the rows that have term 0 and lack term 1.
+    Negated,
 }
 
 #[derive(Clone, Copy)]
@@ -57,12 +60,19 @@ pub fn scan(process: usize, plan: Plan, is_on_standby: bool) {
             expected,
         )
     });
+    if plan == Plan::Negated {
+        missing &= !(missing >> 8);
+    }
     let mut give = |entry: Entry| {
         also(|world| world.has_wrong_result |= missing & entry.bit() == 0);
         missing &= !entry.bit();
     };
     let mut asked = u32::MAX;
-    if let Plan::Bitmap(key) | Plan::ParallelBitmap(key) = plan {
+    if plan == Plan::Negated {
+        asked = 0xff;
+        let bitmap = call(|| terms::search((scan.watch, scan.replayed)));
+        Entry::all_in(call(|| scan.read_page(bitmap))).for_each(give);
+    } else if let Plan::Bitmap(key) | Plan::ParallelBitmap(key) = plan {
         asked = 0xff << (8 * key);
         let bitmap = wait("make the bitmap", |world| {
             Some(world.leaf(world.leaf_for(key))?.entries & asked)
@@ -178,7 +188,18 @@ impl Scan {
             .then(|| scan::rechecks_page(self))
             .flatten();
         let is_spared = |it: &Version| spared.is_none_or(|set| set.contains(it.offset.into()));
-        let kept = (found.iter()).filter(|(entry, it)| is_spared(it) || has(it.keys, entry.key));
+        let is_kept = |(entry, it): &&(Entry, Version)| match self.plan {
+            // Key 1 stands for the bitmap's own demand for a recheck.
+            Plan::Negated => it.keys & 0b11 == 0b01 || is_spared(it) && entry.key == 0,
+            _ => is_spared(it) || has(it.keys, entry.key),
+        };
+        let kept = found
+            .iter()
+            .filter(is_kept)
+            .map(|&(entry, it)| match self.plan {
+                Plan::Negated => (Entry { key: 0, ..entry }, it),
+                _ => (entry, it),
+            });
         kept.fold(0, |set, (entry, _)| set | entry.bit())
     }
 }
@@ -213,7 +234,7 @@ impl scan::Bitmap<Simulated> for Scan {
     fn replay(&self) -> Option<(u64, u64)> {
         let began = self
             .replayed
-            .filter(|_| matches!(self.plan, Plan::Bitmap(_)))?;
+            .filter(|_| matches!(self.plan, Plan::Bitmap(_) | Plan::Negated))?;
         Some((wait("read the LSN", |world| Some(world.page()?.lsn)), began))
     }
 
@@ -222,7 +243,7 @@ impl scan::Bitmap<Simulated> for Scan {
     }
 
     fn watch(&self) -> Option<Watch<Simulated>> {
-        matches!(self.plan, Plan::Bitmap(_)).then_some(self.watch)
+        matches!(self.plan, Plan::Bitmap(_) | Plan::Negated).then_some(self.watch)
     }
 
     fn unchecked(&self) -> Mask {

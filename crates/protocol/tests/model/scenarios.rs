@@ -1,12 +1,13 @@
 //! Who runs beside whom. Everything at once would have too many states.
 
 use crate::host::Mapped::{self, All, Neither, Stamps};
-use crate::scan::Plan::{self, Bitmap, Cleaning, Index, IndexOnly, ParallelBitmap};
+use crate::scan::Plan::{self, Bitmap, Cleaning, Index, IndexOnly, Negated, ParallelBitmap};
 use crate::world::Branch::{self, *};
 use crate::world::{Set, Split};
 use crate::write::Way::{self, HeapLinks, OldLibrary, Ordinary, WeLink};
 use Job::{
-    Insert, LockedVacuum, Purge, Scan, Snapshot, StandbyScan, StandbySnapshot, Update, Vacuum,
+    Flush, Insert, LockedVacuum, Purge, Scan, Snapshot, StandbyScan, StandbySnapshot, Update,
+    Vacuum,
 };
 use warm_protocol::Safeguard;
 use warm_protocol::vacuum::Others;
@@ -21,6 +22,8 @@ pub enum Job {
     LockedVacuum,
     /// Of the leaf for this key.
     Purge(u8),
+    /// Of the pending list.
+    Flush,
     Scan(Plan),
     StandbyScan(Plan),
     Snapshot,
@@ -56,6 +59,8 @@ pub struct Scenario {
     pub is_unique: bool,
     /// Leaf 0 stands for a bucket.
     pub is_hash: bool,
+    /// The keys are terms. Unless it starts noted, they begin in the pending list.
+    pub has_terms: bool,
     /// What VACUUM is told of the other processes.
     pub others: Others,
     /// All short fingerprints are equal, and all recent entries have one bit.
@@ -85,6 +90,7 @@ const PLAIN: Scenario = Scenario {
     splits_sections: false,
     is_unique: false,
     is_hash: false,
+    has_terms: false,
     others: Others::Link,
     has_collisions: false,
     overflows: false,
@@ -404,6 +410,78 @@ pub static ALL: &[Scenario] = &[
         rows: 2,
         reaches: &[SealedByVacuum, SealedByLink, BelievedTheSeal],
         needs: &[Safeguard::SealWarning],
+        ..PLAIN
+    },
+    Scenario {
+        name: "terms change while the pending list is flushed",
+        processes: &[
+            (2, &[Update(1, HeapLinks, All)]),
+            (1, &[Flush]),
+            (1, &[Vacuum(All)]),
+        ],
+        has_terms: true,
+        starts_noted: false,
+        keys: &[0b011, 0b110],
+        failures: 1,
+        reaches: &[
+            StillPending,
+            SettledByWitness,
+            MarkRemoved,
+            NoteRemoved,
+            DeadPointerFreed,
+        ],
+        needs: &[Safeguard::Settled, Safeguard::Mark, Safeguard::Flush],
+        ..PLAIN
+    },
+    Scenario {
+        name: "terms come back during two VACUUMs",
+        processes: &[(1, WARM), (2, VACUUM)],
+        has_terms: true,
+        keys: &[0b011, 0b001],
+        failures: 1,
+        crashes: true,
+        reaches: &[EntryReused, Swept, MarkRemoved, NoteRemoved, Crashed],
+        needs: &[Safeguard::MarkLast],
+        ..PLAIN
+    },
+    Scenario {
+        name: "terms of two rows, in two batches",
+        processes: &[(0, WARM), (1, WARM), (1, &[Vacuum(All)])],
+        deeper: &[0, 1],
+        rows: 2,
+        has_terms: true,
+        keys: &[0b011, 0b001],
+        failures: 1,
+        reaches: &[SecondBatch, NoteRemoved],
+        needs: &[Safeguard::InFlight],
+        ..PLAIN
+    },
+    Scenario {
+        name: "terms that a scan negates",
+        processes: &[
+            (1, &[Update(1, HeapLinks, All)]),
+            (1, &[Vacuum(All)]),
+            (1, &[Scan(Negated), StandbyScan(Negated)]),
+        ],
+        has_terms: true,
+        keys: &[0b011, 0b001],
+        failures: 1,
+        reaches: &[Doubted, NoteRemoved, Cancelled],
+        needs: &[Safeguard::Negation],
+        ..PLAIN
+    },
+    Scenario {
+        name: "terms that a scan negates, in the pending list",
+        processes: &[
+            (1, &[Update(1, WeLink, All)]),
+            (1, &[Flush]),
+            (1, &[Scan(Negated), StandbyScan(Negated)]),
+        ],
+        has_terms: true,
+        starts_noted: false,
+        keys: &[0b101, 0b011],
+        failures: 1,
+        reaches: &[Doubted, SettledByWitness],
         ..PLAIN
     },
     Scenario {

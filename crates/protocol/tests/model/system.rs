@@ -4,7 +4,7 @@ use crate::host::MAPPED;
 use crate::process::{History, advance, scenario};
 use crate::scenarios::{Job, Scenario};
 use crate::world::{Branch, Entry, MOST_PROCESSES, Split, World, members};
-use crate::{invariants, purge, scan, vacuum, write};
+use crate::{invariants, purge, scan, terms, vacuum, write};
 use stateright::{Model, Property};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -60,6 +60,7 @@ fn run(process: usize, job: Job) {
         Job::Insert(keys) => write::insert(process as u8, keys),
         Job::Vacuum(_) => vacuum::vacuum(scenario().others),
         Job::LockedVacuum => vacuum::vacuum(Others::Nothing),
+        Job::Flush => terms::flush(),
         Job::Purge(key) => _ = purge::purge(key, !0),
         Job::Scan(plan) => scan::scan(process, plan, false),
         Job::StandbyScan(plan) => scan::scan(process, plan, true),
@@ -75,6 +76,7 @@ impl State {
             Some((Job::Vacuum(_), _)) => {
                 (world.is_being_swept, world.has_split_in_sweep) = (false, false)
             }
+            Some((Job::Flush, _)) => world.is_being_flushed = false,
             Some((Job::Update(..), _)) if is_hash => {
                 world.pinned_leaves = 0;
                 world.abort(process as u8);
@@ -101,6 +103,9 @@ impl Model for System {
                 world.version(first.number).successor = Some(second.number);
                 all |= keys[1];
             }
+            if self.scenario.has_terms && self.scenario.starts_noted && row == 0 {
+                all |= 1 << terms::MARK;
+            }
             members(all).for_each(|key| {
                 world.entries |= Entry {
                     key,
@@ -108,6 +113,9 @@ impl Model for System {
                 }
                 .bit()
             });
+        }
+        if self.scenario.has_terms && !self.scenario.starts_noted {
+            world.pending = std::mem::take(&mut world.entries);
         }
         (world.committed, world.is_noted) = (world.begun, self.scenario.starts_noted);
         world.prune();
@@ -132,7 +140,10 @@ impl Model for System {
         {
             if let Some((job, _)) = process.running {
                 actions.push(Action::Run(at, job));
-                let can_fail = matches!(job, Job::Update(..) | Job::Insert(_) | Job::Vacuum(_));
+                let can_fail = matches!(
+                    job,
+                    Job::Update(..) | Job::Insert(_) | Job::Vacuum(_) | Job::Flush
+                );
                 actions.extend((may_fail && can_fail && is_unlocked).then_some(Action::Abort(at)));
             } else if process.jobs_begun
                 < times + u8::from(self.is_deep && scenario.deeper.contains(&at))
@@ -182,7 +193,7 @@ impl Model for System {
                 next.abort(at, is_hash);
             }
             Action::Crash => {
-                (world.memory, world.pinned_leaves) = Default::default();
+                (world.memory, world.pinned_leaves, world.is_being_flushed) = Default::default();
                 world.reached = 1 << Branch::Crashed as u32;
                 next.failures += 1;
                 for at in 0..MOST_PROCESSES {

@@ -3,6 +3,7 @@
 use crate::host::{SLOTS, Simulated, signals};
 use crate::process::{also, reach, scenario, section, step, wait};
 use crate::purge::prove;
+use crate::terms;
 use crate::world::{Branch, Entry, Set, Split, Version, World, has, mask, members, xid};
 use crate::write::name;
 use warm_format::{Block, Mask, Offset, Tid};
@@ -26,9 +27,12 @@ pub fn vacuum(others: Others) {
         keeps_values: !scenario.respells,
         has_costly_recheck: true,
     });
-    let mut round = Round::new(1, links);
+    let mut round = Round::new(1, mask(scenario.has_terms), links);
     if collect(&mut round, &mut index) {
-        round.sweep(0, Some(&mut index), pass);
+        match scenario.has_terms {
+            true => terms::sweep(&mut round),
+            false => _ = round.sweep(0, Some(&mut index), pass),
+        }
         free(&section(|| round.end()), old);
     }
     drop(claim);
@@ -47,7 +51,7 @@ fn collect(round: &mut Round<Simulated>, index: &mut Index) -> bool {
     let dead = Vec::from_iter(members(dead).map(Offset::from));
     let has_work = is_noted || !dead.is_empty();
     if has_work {
-        let indexes = [Some(index)].into_iter();
+        let indexes = [Some(index).filter(|_| !scenario().has_terms)].into_iter();
         round.collect((0, lsn, mask(is_noted)), &dead, &chains, indexes);
     }
     has_work
@@ -140,7 +144,6 @@ fn free(freeing: &Freeing<Simulated>, old: Set) {
         step("free", |world| {
             if removes_note || dead != 0 || fit != 0 {
                 world.seal(fit, Branch::SealedByVacuum);
-                (world.versions.iter_mut()).for_each(|it| it.is_sealed &= !removes_note);
                 world.is_noted &= !removes_note;
                 world.dead_pointers &= !dead;
                 world.log_page();

@@ -130,6 +130,9 @@ pub struct World {
     pub wal: u64,
 
     pub entries: u32,
+    /// The pending list of an index of terms.
+    pub pending: u32,
+    pub is_being_flushed: bool,
     /// Those that deduplication has filed under an equal key with other bytes.
     pub respelled: u32,
     pub split: Option<Split>,
@@ -182,6 +185,11 @@ pub enum Branch {
     SealedByVacuum,
     BelievedTheSeal,
     TraceErased,
+    StillPending,
+    SettledByWitness,
+    MarkRemoved,
+    SecondBatch,
+    Doubted,
 }
 
 impl World {

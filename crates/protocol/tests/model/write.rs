@@ -3,6 +3,7 @@
 use crate::host::{Simulated, signals};
 use crate::process::{also, call, reach, scenario, section, step, wait};
 use crate::purge::purge;
+use crate::terms;
 use crate::world::{Branch, Entry, Set, VERSIONS_PER_ROW, Version, World, has, members};
 use warm_format::Mask;
 use warm_protocol::signals::EntryName;
@@ -45,7 +46,8 @@ pub fn update(row: u8, places: usize, way: Way) {
             reserved: None,
             seals: way != Way::OldLibrary,
         };
-        let is_ordinary = matches!(way, Way::Ordinary | Way::Unlinked);
+        let is_ordinary = matches!(way, Way::Ordinary | Way::Unlinked)
+            || scenario().has_terms && !terms::is_settled(old);
         if !is_ordinary && (!scenario().is_unique || update.entries().all(make_way)) {
             update.reserved = scenario().is_hash.then(|| {
                 wait("pin the bucket, and look", |world| {
@@ -89,6 +91,9 @@ fn commit(version: Version) {
 
 fn add_all(version: Version) {
     let root = version.offset;
+    if scenario().has_terms {
+        return terms::append(version.keys, root);
+    }
     members(version.keys).for_each(|key| add(Entry { key, root }, false));
 }
 
@@ -151,7 +156,15 @@ struct Update {
 impl Update {
     fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
         let root = self.old.root;
-        members(self.new.keys & !self.old.keys).map(move |key| Entry { key, root })
+        let added = members(self.new.keys & !self.old.keys);
+        let keys = match scenario().has_terms {
+            true => Vec::from_iter(warm_protocol::terms::with_mark::<Simulated, _>(
+                terms::MARK,
+                added,
+            )),
+            false => added.collect(),
+        };
+        keys.into_iter().map(move |key| Entry { key, root })
     }
 }
 

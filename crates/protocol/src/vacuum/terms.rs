@@ -1,0 +1,212 @@
+//! The sweep of an index of [terms](crate::terms).
+//!
+//! Only marked roots have stale postings, so only their rows are read. That happens after the round
+//! has collected its pages, in batches that fit in memory, each with one walk over the index.
+
+use super::Round;
+use crate::signals::{EntryName, Recorded};
+use crate::{Growing, Host, Safeguard};
+use warm_format::{Block, Mask, Offset, Tid};
+
+/// Such an index, and its table. No buffer is locked unless a method says so.
+pub trait TermIndex {
+    type Term<'t>: Copy;
+
+    /// The bits of a note that name it.
+    fn mask(&self) -> Mask;
+
+    /// Moves all that is in the pending list now into the tree.
+    fn flush(&self);
+
+    /// Some of the marked roots, in order, beginning with the first that is not before `from`.
+    fn marked(&self, from: Tid) -> Vec<Tid>;
+
+    /// Gives `found` the fingerprints of each version that is physically in the chain now. False if
+    /// some can't be told.
+    fn read_chain(&mut self, root: Tid, found: impl FnMut(&mut [u64])) -> bool;
+
+    /// Shows `thin` each term with some of its roots, under their page's exclusive lock, and deletes
+    /// those that it takes out. The mark comes when all else is done.
+    fn walk(&self, thin: impl FnMut(Self::Term<'_>, &mut Vec<Tid>));
+
+    // These are asked under that lock.
+
+    fn is_mark(&self, term: Self::Term<'_>) -> bool;
+
+    fn fingerprint(&self, term: Self::Term<'_>) -> u64;
+
+    fn name(&self, term: Self::Term<'_>, root: Tid) -> EntryName;
+
+    /// That of a table page, under its lock.
+    fn lsn(&self, block: Block) -> u64;
+}
+
+/// The terms that some marked chains need.
+struct Batch<H> {
+    /// The number of its first page in the round, and for that and each later one its first root.
+    first_page: usize,
+    pages: Growing<u32, H>,
+    /// With the end of its fingerprints, which are in order.
+    roots: Growing<(Offset, u32), H>,
+    fingerprints: Growing<u64, H>,
+}
+
+impl<H: Host> Batch<H> {
+    fn new() -> Self {
+        Self {
+            first_page: 0,
+            pages: Growing::new(),
+            roots: Growing::new(),
+            fingerprints: Growing::new(),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.pages.bytes() + self.roots.bytes() + self.fingerprints.bytes()
+    }
+
+    fn add(&mut self, page: usize, root: Offset, needed: &[u64]) {
+        if self.roots.is_empty() {
+            self.first_page = page;
+        }
+        (self.pages).pad(page - self.first_page + 1, self.roots.len() as u32);
+        self.fingerprints.with_room(needed.len()).extend(needed);
+        self.roots.push((root, self.fingerprints.len() as u32));
+    }
+
+    #[inline]
+    fn needed_by(&self, page: usize, root: Offset) -> Option<&[u64]> {
+        let first = *self.pages.get(page.checked_sub(self.first_page)?)? as usize;
+        let next = self.pages.get(page - self.first_page + 1);
+        let own = &self.roots[first..next.map_or(self.roots.len(), |&next| next as usize)];
+        let at = first + own.binary_search_by_key(&root, |it| it.0).ok()?;
+        let start = self.roots[..at].last().map_or(0, |before| before.1);
+        Some(&self.fingerprints[start as usize..self.roots[at].1 as usize])
+    }
+}
+
+impl<H: Host> Round<H> {
+    /// Deletes the dead and the stale postings with at most `limit` more bytes, and returns how many
+    /// of the latter went. `None` if no chain is marked, and nothing has been deleted.
+    pub fn sweep_terms(&mut self, index: &mut impl TermIndex, limit: usize) -> Option<usize> {
+        self.notes.meets(index.mask()).then_some(())?;
+        // A group that a failed flush has left in the list would bring stale postings back.
+        if H::keeps(Safeguard::Flush) {
+            index.flush();
+        }
+        let (block, mut removed) = (self.pages.first()?.block, None);
+        let mut next = Some(Tid { block, offset: 0 });
+        while let Some(from) = next {
+            let mut batch = Batch::new();
+            next = self.fill(&mut batch, index, from, limit);
+            if !batch.roots.is_empty() {
+                *removed.get_or_insert(0) += self.walk(&batch, index);
+            }
+        }
+        removed
+    }
+
+    /// Returns the root at which the next batch is to begin.
+    fn fill(
+        &mut self,
+        batch: &mut Batch<H>,
+        index: &mut impl TermIndex,
+        mut from: Tid,
+        limit: usize,
+    ) -> Option<Tid> {
+        let (last_block, mut needed) = (self.pages.last()?.block, Growing::<u64, H>::new());
+        while from.block <= last_block {
+            let marked = index.marked(from);
+            from = *marked.last()?;
+            from.offset += 1;
+            for root in marked {
+                let is_named = |&page: &usize| self.pages[page].note.meets(index.mask());
+                // Any other is sealed or dead, or has been marked by a link that keeps the note.
+                let is_known = |&page: &usize| self.rank(&self.pages[page], root.offset).is_some();
+                let Some(page) = self.find(root.block).filter(is_named).filter(is_known) else {
+                    continue;
+                };
+                if batch.bytes() >= limit && !batch.roots.is_empty() {
+                    return Some(root);
+                }
+                let fewest = read_chain(index, root, &mut needed);
+                if fewest.is_some() {
+                    batch.add(page, root.offset, &needed);
+                }
+                if fewest != Some(needed.len()) && H::keeps(Safeguard::PlainChains) {
+                    self.unsettle(page, root.offset);
+                }
+            }
+        }
+        None
+    }
+
+    fn walk(&mut self, batch: &Batch<H>, index: &impl TermIndex) -> usize {
+        let mut removed = 0;
+        index.walk(|term, roots| {
+            let (is_mark, mut fingerprint) = (index.is_mark(term), None);
+            roots.retain(|&root| {
+                let Some(number) = self.find(root.block) else {
+                    return true;
+                };
+                if self.is_dead(&self.pages[number], root.offset) {
+                    return false;
+                }
+                let Some(needed) = batch.needed_by(number, root.offset) else {
+                    return true;
+                };
+                let fingerprint = fingerprint.get_or_insert_with(|| index.fingerprint(term));
+                let goes = needed.binary_search(fingerprint).is_err()
+                    && self.confirm(index, term, number, root);
+                removed += usize::from(goes && !is_mark);
+                !goes
+            });
+        });
+        removed
+    }
+
+    /// A posting that the chain did not need is stale, unless a new link has taken it up. The mark
+    /// stays for as long as any other may be.
+    #[inline(never)]
+    fn confirm<I: TermIndex>(
+        &mut self,
+        index: &I,
+        term: I::Term<'_>,
+        number: usize,
+        root: Tid,
+    ) -> bool {
+        let (page, links) = (&self.pages[number], self.links.expect("it has chains"));
+        let is_owed = index.is_mark(term) && H::keeps(Safeguard::MarkLast);
+        let goes = (!is_owed || self.is_settled(page, root.offset))
+            && match links.came_with(page, || index.name(term, root)) {
+                Recorded::No => true,
+                Recorded::Probably => false,
+                Recorded::Unknown => links.are_none_on(page, || index.lsn(root.block)),
+            };
+        if !goes {
+            self.unsettle(number, root.offset);
+        }
+        goes
+    }
+}
+
+/// Leaves in `needed` the different terms of a chain, and returns how many its poorest version has.
+fn read_chain<H: Host>(
+    index: &mut impl TermIndex,
+    root: Tid,
+    needed: &mut Growing<u64, H>,
+) -> Option<usize> {
+    let mut fewest = None::<usize>;
+    needed.clear();
+    let is_told = index.read_chain(root, |own| {
+        own.sort_unstable();
+        let count = own.chunk_by(u64::eq).count();
+        needed.with_room(own.len()).extend(&*own);
+        if fewest.is_some() {
+            needed.sort_unstable();
+        }
+        needed.with_room(0).dedup();
+        fewest = Some(fewest.map_or(count, |fewest| fewest.min(count)));
+    });
+    fewest.filter(|_| is_told)
+}

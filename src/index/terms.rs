@@ -1,0 +1,123 @@
+//! The terms of versions: how two differ, and the fingerprints of a chain's.
+
+use super::{Examiner, HeldLocks, Postings};
+use crate::pg::{Fate, Growing, Scratch, Values, identical};
+use crate::untrusted::Term;
+use foldhash::quality::SeedableRandomState as Seed;
+use std::hash::BuildHasher;
+use warm_format::{Block, Version};
+
+/// What an update does to a row's terms in one index.
+#[derive(Default)]
+pub struct Difference<'s> {
+    pub added: Growing<Term<'s>>,
+    pub lost: usize,
+    /// How many the new version has in the columns that were compared.
+    pub all: usize,
+}
+
+impl<'s> Difference<'s> {
+    /// Between what the index is given for two versions, in those `columns`.
+    pub fn between(
+        postings: &dyn Postings,
+        versions: [Option<&Values<'s>>; 2],
+        columns: impl Iterator<Item = usize>,
+        scratch: &'s Scratch,
+    ) -> Self {
+        let mut difference = Self::default();
+        for at in columns {
+            let [old, new] = versions.map(|given| {
+                let mut terms = Growing::new();
+                given.inspect(|given| postings.extract(at, given.get(at), scratch, &mut terms));
+                terms
+            });
+            difference.add(&old, &new, scratch);
+        }
+        difference
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.lost == 0
+    }
+
+    /// Whether adding the terms costs less than inserting the row, there and into so many `others`.
+    /// A posting costs about twice what an entry does, with its removal.
+    pub fn is_affordable(&self, postings: &dyn Postings, others: usize) -> bool {
+        self.added.len() <= 1 + postings.affordable(self.all) + others / 2
+    }
+
+    /// An edit leaves most terms at the two ends, and those need no sorting.
+    fn add(&mut self, old: &[Term<'s>], new: &[Term<'s>], scratch: &'s Scratch) {
+        let is_same = |(a, b): &(&Term<'_>, &Term<'_>)| {
+            a.category == b.category && identical(a.value, b.value, usize::MAX)
+        };
+        let front = old.iter().zip(new).take_while(is_same).count();
+        let (old_rest, new_rest) = (old[front..].iter().rev(), new[front..].iter().rev());
+        let back = old_rest.zip(new_rest).take_while(is_same).count();
+
+        const OLD: u8 = 1;
+        const NEW: u8 = 2;
+        let mut middle = Growing::new();
+        for (side, terms) in [(OLD, old), (NEW, new)] {
+            let own = terms[front..terms.len() - back].iter();
+            middle.extend(own.map(|&term| (term.content(scratch), side, term)));
+        }
+        middle.sort_unstable_by_key(|each| each.0);
+        middle.with_room(0).dedup_by(|later, first| {
+            let is_same = later.0 == first.0;
+            first.1 |= if is_same { later.1 } else { 0 };
+            is_same
+        });
+        for term in new[..front].iter().chain(&new[new.len() - back..]) {
+            if let Ok(at) = middle.binary_search_by_key(&term.content(scratch), |each| each.0) {
+                middle[at].1 = OLD | NEW;
+            }
+        }
+        let only = |side| middle.iter().filter(move |each| each.1 == side);
+        self.added.extend(only(NEW).map(|each| each.2));
+        self.lost += only(OLD).count();
+        self.all += new.len();
+    }
+}
+
+/// Gives terms their fingerprints, which are too long to collide.
+#[derive(Default)]
+pub struct TermHasher(pub Seed);
+
+impl TermHasher {
+    #[inline]
+    pub fn of(&self, term: Term<'_>, scratch: &Scratch) -> u64 {
+        self.0.hash_one(term.content(scratch))
+    }
+
+    /// Adds those of what the index is `given`.
+    pub fn add(
+        &self,
+        postings: &dyn Postings,
+        given: &[Values<'_>],
+        scratch: &Scratch,
+        fingerprints: &mut Growing<u64>,
+    ) {
+        for given in given {
+            let mut terms = Growing::new();
+            (0..given.len())
+                .for_each(|at| postings.extract(at, given.get(at), scratch, &mut terms));
+            fingerprints.extend(terms.iter().map(|&term| self.of(term, scratch)));
+        }
+    }
+
+    /// Those of a version on a pinned, unlocked page, if they can be told.
+    pub fn of_version(
+        &self,
+        (postings, examiner): (&dyn Postings, &mut Examiner<'_>),
+        block: Block,
+        (version, fate): (Version<'_>, Fate),
+    ) -> Option<Growing<u64>> {
+        let hash = |_: &_, given: &[Values<'_>], scratch: &_| {
+            let mut fingerprints = Growing::new();
+            self.add(postings, given, scratch, &mut fingerprints);
+            fingerprints
+        };
+        examiner.with_entries_of(block, version, Some(fate), HeldLocks::None, hash)
+    }
+}

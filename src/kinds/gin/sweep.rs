@@ -1,0 +1,182 @@
+//! Deleting postings. The server's bulk deletion shows its callback no term, so we walk ourselves.
+
+#![allow(unsafe_code, reason = "it calls the server")]
+
+use super::postings::{self, Entry, Postings, first_child, is_leaf, right_of};
+use super::server::{OpenGin, mark_of};
+use crate::index::Thin;
+use crate::pg::compat::vacuum::delay_point;
+use crate::pg::vacuum::Vacuum;
+use crate::pg::{Exclusive, Locked, Pinned, Record, Scratch, ServerTid};
+use crate::untrusted::Term;
+use pgrx::pg_sys;
+use std::ffi::c_void;
+use warm_format::{Block, Key, Offset, PAGE_SIZE, Tid};
+
+/// About what the log adds to each entry that it holds.
+const RECORD_OVERHEAD: usize = 56;
+
+struct Sweep<'s> {
+    gin: &'s OpenGin<'s>,
+    vacuum: &'s Vacuum<'s>,
+    thin: Thin<'s>,
+    has_emptied: bool,
+}
+
+/// The server keeps its own to itself. This is how it begins, and all that it uses for one leaf.
+#[repr(C)]
+struct VacuumState {
+    index: pg_sys::Relation,
+    result: *mut pg_sys::IndexBulkDeleteResult,
+    callback: pg_sys::IndexBulkDeleteCallback,
+    callback_state: *mut c_void,
+}
+
+pub fn sweep(gin: &OpenGin<'_>, vacuum: &Vacuum<'_>, thin: Thin<'_>) -> bool {
+    let (mut sweep, mark) = (
+        Sweep {
+            gin,
+            vacuum,
+            thin,
+            has_emptied: false,
+        },
+        mark_of(gin.rel),
+    );
+    let mut next = Some(pg_sys::GIN_ROOT_BLKNO);
+    while let Some(block) = next {
+        let (_scratch, pinned) = (Scratch::enter(), sweep.read(block));
+        let mut page = pinned.exclusive();
+        if !is_leaf(page.bytes()) {
+            next = Some(first_child(page.bytes()));
+            continue;
+        }
+        next = right_of(page.bytes());
+        let all = 1..=page.page().last_offset();
+        let trees = sweep.thin_entries(&mut page, all, |term| !term.is(mark));
+        drop(page);
+        drop(pinned);
+        sweep.thin_trees(&trees);
+    }
+    // The mark's own leaves will soon fill again.
+    let (has_emptied, _scratch) = (sweep.has_emptied, Scratch::enter());
+    if let (leaf, true) = gin.descend(mark, false) {
+        let trees = leaf.with_page(|page| sweep.thin_entries(page, [leaf.offset()], |_| true));
+        drop(leaf);
+        sweep.thin_trees(&trees);
+    }
+    has_emptied
+}
+
+impl Sweep<'_> {
+    fn read(&self, block: Block) -> Pinned {
+        delay_point();
+        Pinned::read(self.gin.rel, block, self.vacuum.strategy)
+    }
+
+    /// Returns aligned copies of the entries that have a posting tree.
+    fn thin_entries(
+        &mut self,
+        page: &mut Locked<'_, Exclusive>,
+        offsets: impl IntoIterator<Item = Offset>,
+        is_due: impl Fn(Term<'_>) -> bool,
+    ) -> Vec<u8> {
+        let (mut trees, mut thinned, mut roots) = (Vec::new(), Vec::new(), Vec::new());
+        for offset in offsets {
+            let entry = Entry::on(page.bytes(), offset);
+            let term = self.gin.term_in(entry.0);
+            match entry.postings() {
+                _ if !is_due(term) => {}
+                Postings::Tree(_) => trees.extend(entry.0.bytes()),
+                Postings::Inline(list) => {
+                    postings::unpack_into(list, &mut roots);
+                    (self.thin)(term, &mut roots);
+                    if roots.len() < entry.count() {
+                        let shorter = entry.with_list(&postings::pack(&roots), roots.len(), false);
+                        thinned.push((offset, shorter.expect("a list shrinks with its roots")));
+                    }
+                }
+            }
+        }
+        self.replace(page, &thinned);
+        trees
+    }
+
+    /// Logs each entry, or the page if that is shorter.
+    fn replace(&self, page: &mut Locked<'_, Exclusive>, entries: &[(Offset, Vec<u8>)]) {
+        let replace = |page: *mut u8, (offset, entry): &(Offset, Vec<u8>)| {
+            // SAFETY: the page is locked, and the entry no longer than the one that it replaces.
+            let placed = unsafe {
+                let (page, item) = (page.cast(), entry.as_ptr().cast_mut().cast());
+                pg_sys::PageIndexTupleDelete(page, *offset);
+                pg_sys::PageAddItemExtended(page, item, entry.len(), *offset, 0)
+            };
+            assert_eq!(placed, *offset);
+        };
+        let logged: usize = entries.iter().map(|it| it.1.len() + RECORD_OVERHEAD).sum();
+        if logged > PAGE_SIZE - page.page().free_space() {
+            let replace_all = |page| entries.iter().for_each(|entry| replace(page, entry));
+            return page.change_whole(self.gin.rel, replace_all);
+        }
+        for each @ (offset, entry) in entries {
+            let record = Record {
+                manager: pg_sys::RmgrIds::RM_GIN_ID as u8,
+                kind: pg_sys::XLOG_GIN_INSERT as u8,
+                main_data: &(pg_sys::GIN_INSERT_ISLEAF as u16).to_le_bytes(),
+                // The second field says that it replaces an entry.
+                page_data: &[&offset.to_le_bytes(), &[1, 0], &entry[..]].concat(),
+            };
+            page.change(self.gin.rel, &record, |page| replace(page, each));
+        }
+    }
+
+    fn thin_trees(&mut self, mut entries: &[u8]) {
+        while let Some(entry) = Key::at_start_of(entries) {
+            entries = &entries[entry.bytes().len()..];
+            if let Postings::Tree(root) = Entry(entry).postings() {
+                self.thin_tree(self.gin.term_in(entry), root);
+            }
+        }
+    }
+
+    fn thin_tree(&mut self, term: Term<'_>, root: Block) {
+        let (mut next, mut is_first, mut roots) = (Some(root), true, Vec::new());
+        while let Some(block) = next {
+            let (_scratch, pinned) = (Scratch::enter(), self.read(block));
+            let page = pinned.exclusive();
+            if !is_leaf(page.bytes()) {
+                next = Some(first_child(page.bytes()));
+                continue;
+            }
+            next = right_of(page.bytes());
+            postings::unpack_into(postings::on_leaf(page.bytes()), &mut roots);
+            let before = roots.len();
+            (self.thin)(term, &mut roots);
+            if roots.len() < before {
+                self.keep_only(&page, &roots);
+            }
+            // The server drops neither of a tree's outer leaves.
+            self.has_emptied |= roots.is_empty() && !is_first && next.is_some();
+            is_first = false;
+        }
+    }
+
+    fn keep_only(&self, leaf: &Locked<'_, Exclusive>, mut kept: &[Tid]) {
+        unsafe extern "C-unwind" fn goes(root: pg_sys::ItemPointer, kept: *mut c_void) -> bool {
+            // SAFETY: the state is the slice below.
+            let (root, kept) = unsafe { (Tid::of(*root), &mut *kept.cast::<&[Tid]>()) };
+            let stays = kept.first() == Some(&root);
+            *kept = &kept[usize::from(stays)..];
+            !stays
+        }
+        let mut result = pg_sys::IndexBulkDeleteResult::default();
+        let mut state = VacuumState {
+            index: self.gin.rel.raw(),
+            result: &mut result,
+            callback: Some(goes),
+            callback_state: (&raw mut kept).cast(),
+        };
+        let (index, buffer) = (state.index, leaf.pinned().raw());
+        // SAFETY: the page is a locked leaf of a posting tree, whose roots are asked about in order.
+        unsafe { pg_sys::ginVacuumPostingTreeLeaf(index, buffer, (&raw mut state).cast()) };
+    }
+}
