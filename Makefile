@@ -14,7 +14,7 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
 	bench-shapes bench-instructions bench-optimisations bench-report dev test-dev test-upgrade \
-	test-valgrind bench-search
+	test-valgrind bench-search bench-documents
 
 all:
 	@scripts/build.sh
@@ -51,6 +51,9 @@ bench-optimisations:
 
 bench-search:
 	@scripts/with-valgrind.sh $(RELEASE_BUILD) python3 -m bench.search $(ARGS)
+
+bench-documents:
+	@scripts/with-valgrind.sh $(RELEASE_BUILD) python3 -m bench.documents $(ARGS)
 
 bench-report:
 	@scripts/bench-report.sh $(ARGS)

@@ -32,6 +32,17 @@ def _functions(shape: Shape, rounds: int) -> list[str]:
         "chars(seed bigint, width int) RETURNS text": (
             "rpad('', width, encode(sha256(int8send(seed)), 'hex'))"
         ),
+        # This one does not, and can't be compressed.
+        "noise(seed bigint, width int) RETURNS text": (
+            "(SELECT left(string_agg(chars(seed * 512 + k, 64), ''), width)"
+            " FROM generate_series(0, width / 64) k)"
+        ),
+        # A few of its words are common, and most are rare.
+        "prose(seed bigint, words int) RETURNS text": (
+            "(SELECT string_agg(translate(chars(w, 3 + w % 6), '0123456789', 'ghiklmnost'), ' ')"
+            " FROM generate_series(1, words) k,"
+            " LATERAL (SELECT draw(seed * 512 + k, skewed(-seed * 512 - k, 20000))) drawn (w))"
+        ),
     }
     return [f"CREATE FUNCTION {head} IMMUTABLE RETURN {body}" for head, body in bodies.items()]
 

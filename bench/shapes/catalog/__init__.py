@@ -1,6 +1,6 @@
 """Every shape by name, in running order."""
 
-from bench.shapes.catalog import activity, gitlab, queues, temporal, upserts, vectors
+from bench.shapes.catalog import activity, documents, gitlab, queues, temporal, upserts, vectors
 
 SHAPES = {
     shape.name: shape
@@ -17,6 +17,11 @@ SHAPES = {
         queues.GOODJOB,
         gitlab.TOUCH,
         gitlab.LIFE,
+        documents.ISSUES,
+        documents.EDITS,
+        documents.RESOURCES,
+        documents.LABELS,
+        documents.RECORDS,
         temporal.VISIBILITY,
         vectors.WHOLE_TABLE,
         vectors.SINGLE_ROWS,
