@@ -31,6 +31,24 @@ JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 CROSS JOIN LATERAL @extschema@.warm_stat_counters(c.oid) s
 WHERE a.amname = 'warm' AND c.relkind IN ('r', 'm');
 
+CREATE PROCEDURE warm_backfill(relation regclass, assignments text, condition text,
+                               pause interval DEFAULT '0', max_wait interval DEFAULT '10 seconds')
+    AS 'MODULE_PATHNAME', 'warm_backfill_wrapper' LANGUAGE c;
+COMMENT ON PROCEDURE warm_backfill(regclass, text, text, interval, interval) IS
+    'updates many rows in short transactions, so that they stay on their pages';
+
+CREATE FUNCTION warm_estimate_database(watch interval DEFAULT '10 seconds')
+    RETURNS TABLE (relid regclass, updates_seen bigint, cheap_share float8, idx_writes_heap float8,
+                   idx_writes_warm float8, blockers regclass[], verdict text,
+                   wal_ratio float8, wal_saved_share float8)
+    AS 'MODULE_PATHNAME', 'warm_estimate_database_wrapper' LANGUAGE c ROWS 20;
+COMMENT ON FUNCTION warm_estimate_database(interval) IS
+    'watches the updates of every table, and says how much WAL adopting each would save';
+
+CREATE FUNCTION warm_version() RETURNS text
+    AS 'MODULE_PATHNAME', 'warm_version_wrapper' LANGUAGE c STABLE;
+COMMENT ON FUNCTION warm_version() IS 'the version of the library that this session has loaded';
+
 -- Nothing here may open the table while it is warm, or call the library, which may be missing.
 CREATE PROCEDURE warm_rescue(relation regclass, rebuild boolean)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp

@@ -117,6 +117,12 @@ CREATE PROCEDURE warm_release(relation regclass, max_wait interval DEFAULT '10 s
     AS 'MODULE_PATHNAME', 'warm_release_wrapper' LANGUAGE c;
 COMMENT ON PROCEDURE warm_release(regclass, interval) IS 'turns a warm table into a heap one, without a rewrite';
 
+CREATE PROCEDURE warm_backfill(relation regclass, assignments text, condition text,
+                               pause interval DEFAULT '0', max_wait interval DEFAULT '10 seconds')
+    AS 'MODULE_PATHNAME', 'warm_backfill_wrapper' LANGUAGE c;
+COMMENT ON PROCEDURE warm_backfill(regclass, text, text, interval, interval) IS
+    'updates many rows in short transactions, so that they stay on their pages';
+
 CREATE FUNCTION warm_indexes(relation regclass)
     RETURNS TABLE (relid regclass, index regclass, is_cheap boolean, reason text)
     AS 'MODULE_PATHNAME', 'warm_indexes_wrapper' LANGUAGE c ROWS 10;
@@ -128,6 +134,18 @@ CREATE FUNCTION warm_estimate(relation regclass, watch interval DEFAULT '10 seco
     AS 'MODULE_PATHNAME', 'warm_estimate_wrapper' LANGUAGE c ROWS 1;
 COMMENT ON FUNCTION warm_estimate(regclass, interval) IS
     'watches the updates of a table, and says what they would cost on heap and on warm';
+
+CREATE FUNCTION warm_estimate_database(watch interval DEFAULT '10 seconds')
+    RETURNS TABLE (relid regclass, updates_seen bigint, cheap_share float8, idx_writes_heap float8,
+                   idx_writes_warm float8, blockers regclass[], verdict text,
+                   wal_ratio float8, wal_saved_share float8)
+    AS 'MODULE_PATHNAME', 'warm_estimate_database_wrapper' LANGUAGE c ROWS 20;
+COMMENT ON FUNCTION warm_estimate_database(interval) IS
+    'watches the updates of every table, and says how much WAL adopting each would save';
+
+CREATE FUNCTION warm_version() RETURNS text
+    AS 'MODULE_PATHNAME', 'warm_version_wrapper' LANGUAGE c STABLE;
+COMMENT ON FUNCTION warm_version() IS 'the version of the library that this session has loaded';
 
 -- Each call into the extension's schema has exactly the function's argument types. Otherwise
 -- whoever may create functions there could supply a closer match, and have the caller run it.

@@ -22,7 +22,7 @@ mod untrusted;
 
 use pgrx::pg_guard;
 
-pgrx::pg_module_magic!();
+pgrx::pg_module_magic!(name, version);
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {

@@ -3,10 +3,13 @@
 use super::announce;
 use super::family::Family;
 use super::server::{
-    PARENTS_HAVE_METHOD, method_of, require_writable, required, set_method, warm_method,
+    Need, PARENTS_HAVE_METHOD, is_partitioned, method_of, require_writable, required, set_method,
+    warm_method,
 };
+use crate::catalog::is_warm;
 use crate::catalog::suspension::suspend_in_transaction;
-use pgrx::pg_sys::{AccessExclusiveLock, HEAP_TABLE_AM_OID, Oid};
+use crate::pg::Open;
+use pgrx::pg_sys::{AccessExclusiveLock, AccessShareLock, HEAP_TABLE_AM_OID, Oid};
 use pgrx::prelude::*;
 
 /// Returns how many tables with storage became warm ones.
@@ -19,6 +22,13 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
     };
     require_writable(c"warm_adopt()");
     let (warm, mut adopted) = (warm_method(), 0);
+    if method_of(family.root) == warm && !is_partitioned(family.root) {
+        let table = Open::named(family.root, Need::Ownership, AccessShareLock);
+        if is_warm(table.rel()) {
+            pgrx::notice!("table \"{}\" is already warm, skipping", table.rel());
+            return 0;
+        }
+    }
     let members = family.lock(AccessExclusiveLock);
     family.verify(&members, "warm");
     for table in &members {
@@ -40,6 +50,11 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
     if adopted > 0 {
         announce::mention_restriction(&members);
         announce::remind_of_standbys();
+    } else {
+        pgrx::notice!(
+            "table \"{}\" has no heap partition, skipping",
+            members[0].rel()
+        );
     }
     adopted
 }

@@ -41,9 +41,16 @@ pub fn refuse_for_locks(table: &str, transactions: &[Transaction]) -> ! {
 
 /// Some snapshot does not see all transactions before `xid` as ended.
 pub fn refuse_for_snapshots(table: &str, xid: Xid) -> ! {
-    let holders = list(SNAPSHOTS, xid.to_string().into());
-    let detail = format!("Old versions of its rows are kept for {holders}.");
+    let detail = format!(
+        "Old versions of its rows are kept for {}.",
+        snapshot_holders(xid)
+    );
     refuse(ERRCODE_OBJECT_IN_USE, table, detail, WAIT_HINT)
+}
+
+/// Whoever has such a snapshot, in words.
+pub fn snapshot_holders(xid: Xid) -> String {
+    list(SNAPSHOTS, xid.to_string().into())
 }
 
 /// Notes have stayed though no snapshot needs them; `users` hold locks on the table.

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod announce;
+mod backfill;
 mod bloat;
 mod blockers;
 mod chains;

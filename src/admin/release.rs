@@ -9,7 +9,7 @@
 
 use super::family::Family;
 use super::server::{
-    Patience, Procedure, Transaction, after_ended_transactions, duration_of, locks_within,
+    Patience, Procedure, Transaction, Wait, after_ended_transactions, duration_of, locks_within,
     method_of, require_writable, required, set_method, snapshots_have_reached, vacuum, warm_method,
     within_lock_timeout,
 };
@@ -18,7 +18,7 @@ use crate::catalog::restriction;
 use crate::catalog::suspension::Suspension;
 use crate::ops::cache;
 use crate::pg::compat::update_indexes;
-use crate::pg::{Open, Rel, has_note, lockers_against};
+use crate::pg::{Open, Rel, has_note, lockers_against, notices};
 use crate::testing;
 use pgrx::pg_sys::{
     AccessExclusiveLock, AccessShareLock, HEAP_TABLE_AM_OID, Oid, ShareLock,
@@ -50,6 +50,7 @@ fn warm_release(relation: Option<Oid>, max_wait: Option<Interval>, call: pg_sys:
         family,
         max_wait,
     };
+    let _notices = notices::begin("warm_release");
     // Commits the caller's work, so that a step's locks are the only ones we hold.
     release.procedure.step(|| ());
 
@@ -115,7 +116,10 @@ impl Release {
             let Some((name, users)) = unclean.flatten() else {
                 return;
             };
-            let patience = patience.get_or_insert_with(|| Patience::new(self.max_wait));
+            let patience = patience
+                .get_or_insert_with(|| Patience::new(self.max_wait, Wait::ReleaseSnapshots));
+            patience.wait =
+                [Wait::ReleaseSnapshots, Wait::ReleaseTransactions][usize::from(is_fair)];
             if is_fair {
                 fair_passes += 1;
                 if fair_passes >= FAIR_PASSES && (is_exclusive || patience.is_spent()) {
@@ -127,7 +131,8 @@ impl Release {
             } else if patience.is_spent() && !is_unhindered() {
                 blockers::refuse_for_snapshots(&name, settled_at);
             } else {
-                patience.wait_until(is_unhindered);
+                let line = || "waiting for the snapshots that need stale entries".to_owned();
+                patience.wait_until(|| is_unhindered() || (notices::tell(line), false).1);
             }
         }
     }
@@ -188,10 +193,12 @@ fn outwait_users(family: &Family, limit: Duration) -> String {
 
 fn outwait(table: &str, mut transactions: Vec<Transaction>, limit: Duration) {
     let have_ended = || {
+        notices::tell(|| format!("waiting for the transactions that use \"{table}\""));
         transactions.retain(|transaction| !transaction.has_ended());
         transactions.is_empty()
     };
-    if !Patience::new(within_lock_timeout(limit)).wait_until(have_ended) {
+    if !Patience::new(within_lock_timeout(limit), Wait::ReleaseTransactions).wait_until(have_ended)
+    {
         blockers::refuse_for_locks(table, &transactions);
     }
 }

@@ -1,8 +1,9 @@
 //! The tables that a function is to read.
 
 use super::neighbours::mention_unread_children;
-use super::server::{Need, method_of, required, warm_method};
+use super::server::{Need, method_of, missing, required, warm_method};
 use crate::catalog::is_warm;
+use crate::pg::catalog::class_of;
 use crate::pg::{Open, as_owner, raise};
 use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_TYPE};
 use pgrx::pg_sys::{AccessShareLock, HEAP_TABLE_AM_OID, Oid};
@@ -31,6 +32,11 @@ pub fn heap_or_warm(root: Oid) -> impl Iterator<Item = Open> {
         );
     }
     root.leaves(AccessShareLock).filter(has_method)
+}
+
+/// Raises an error if it has been dropped.
+pub fn require_existing(table: Oid) {
+    class_of(table).unwrap_or_else(|| missing(table));
 }
 
 /// Raises an error unless `table` has warm pages on this server.

@@ -31,3 +31,9 @@ fn lock_tables(handler: Oid) {
         locked = tables;
     }
 }
+
+/// That of the library which this session has loaded.
+#[pg_extern]
+fn warm_version() -> &'static str {
+    env!("CARGO_PKG_VERSION")
+}

@@ -7,7 +7,7 @@ use super::hooking::{ensure_hooked, hook_deferrable};
 use crate::catalog::is_warm;
 use crate::index::TableFacts;
 use crate::ops::scan::{Answer, Fetch, Question, State};
-use crate::ops::{cache, dead_count, room};
+use crate::ops::{cache, dead_count, explain, room};
 use crate::pg::fetch::{self, Call};
 use crate::pg::heap::heap;
 use crate::pg::{IndexScan, Rel, guarded, lock_may_be_held, serializable};
@@ -139,6 +139,9 @@ unsafe fn answer(question: Question<'_>, call: Call) -> bool {
 unsafe fn filter(mut answer: Answer<'_>) -> bool {
     // SAFETY: the caller's promise.
     unsafe {
+        if explain::is_on() {
+            return guarded(move || answer.judge());
+        }
         let Some(is_served) = answer.glance() else {
             return guarded(move || answer.recheck());
         };
@@ -157,6 +160,9 @@ pub unsafe extern "C-unwind" fn end(state: *mut IndexFetchTableData) {
         let may_be_deferred_check = fetch.was_asked_about_own_row();
         if fetch.holds_resources() {
             guarded(|| fetch.release(Fetch::finish));
+        }
+        if let Some(scan) = fetch.scan().filter(|_| explain::is_on()) {
+            explain::forget_scan(scan.raw().addr());
         }
         fetch.end();
         match dead_before.pruned(table) {

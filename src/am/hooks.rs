@@ -17,6 +17,8 @@ static NEXT_ON_START: Local<Cell<pg_sys::ExecutorStart_hook_type>> = Local::new(
 static NEXT_ON_COMMAND: Local<Cell<pg_sys::ProcessUtility_hook_type>> = Local::new(Cell::new(None));
 
 pub fn install_hooks() {
+    #[cfg(since_pg18)]
+    super::explain::install();
     // SAFETY: libraries are never unloaded, and each hook calls the one before.
     unsafe {
         NEXT_ON_ACCESS.set((&raw mut pg_sys::object_access_hook).replace(Some(on_access)));
@@ -33,6 +35,8 @@ unsafe extern "C-unwind" fn on_start(query: *mut pg_sys::QueryDesc, flags: c_int
             guarded(hiding::settle);
         }
         NEXT_ON_START.get().unwrap_or(bare::standard_ExecutorStart)(query, flags);
+        #[cfg(since_pg18)]
+        super::explain::on_start(query);
         if index_list::may_update(query)
             && settings::LAZY_INDEXES.get()
             && !testing::is_disabled("lazy_indexes")

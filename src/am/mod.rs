@@ -7,6 +7,8 @@
 
 mod bitmap;
 mod cascade;
+#[cfg(since_pg18)]
+mod explain;
 mod fetch;
 mod hooking;
 mod hooks;

@@ -5,7 +5,7 @@ use super::hooking::{ensure_hooked, hand_over, open_and_hook};
 use crate::kinds;
 use crate::ops::build::{self, cluster, hiding, validate};
 use crate::ops::update::{self, Update};
-use crate::ops::{analyze, cache, dead_count, room, vacuum};
+use crate::ops::{analyze, cache, dead_count, explain, room, vacuum};
 use crate::pg::compat::update_indexes;
 use crate::pg::heap::{self, heap};
 use crate::pg::unguarded::bare;
@@ -22,6 +22,7 @@ use pgrx::pg_sys::{
     self, BulkInsertStateData, CommandId, IndexInfo, ItemPointer, Relation, Snapshot,
     TableAmRoutine, TableScanDesc, TransactionId, TupleTableSlot,
 };
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use warm_format::{Block, Column, Pointer, Tid};
@@ -85,6 +86,9 @@ unsafe extern "C-unwind" fn scan_end(scan: TableScanDesc) {
     // SAFETY: the server's own argument.
     unsafe {
         guarded(|| dead_count::at_table_scan(Rel::from_raw((*scan).rs_rd)));
+        if explain::is_on() {
+            explain::forget_scan(scan.addr());
+        }
         heap!(scan_end)(scan);
     }
 }
@@ -298,6 +302,8 @@ unsafe fn store_update(
                 masked,
                 asked: *indexes,
                 open_all: open_and_hook,
+                command,
+                blocker: Cell::new(None),
             };
             *indexes = update.finish();
         };

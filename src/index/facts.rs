@@ -200,6 +200,8 @@ pub struct TableFacts {
     pub indexes: Vec<IndexFacts>,
     /// How many of those that are ready take every row, and how many are partial.
     pub ready: (usize, usize),
+    /// What a new row costs them all.
+    pub writes: usize,
     /// Every column that an index depends on, in order.
     pub indexed_columns: Vec<Column>,
     /// Those whose change heap may be left to link, in order.
@@ -235,6 +237,8 @@ pub struct Batch {
     pub moves: u64,
     /// The pages that it has searched since it last found one that rows have left.
     pub searched_in_vain: Block,
+    /// The table's size when it first found no room.
+    pub blocks_at_start: Option<Block>,
 }
 
 impl TableFacts {
@@ -260,6 +264,7 @@ impl TableFacts {
                 .map(|column| (column, Backoff::default()))
                 .collect(),
             oid: table.oid(),
+            writes: indexes.iter().map(|index| index.kind.writes()).sum(),
             ready: (count_ready(false), count_ready(true)),
             cheap_columns: Maskable::new(
                 indexed_columns.iter().copied().filter(is_cheap).collect(),

@@ -6,6 +6,7 @@ pub mod analyze;
 pub mod build;
 pub mod cache;
 pub mod dead_count;
+pub mod explain;
 pub mod room;
 pub mod scan;
 pub mod unique;

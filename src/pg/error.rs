@@ -43,6 +43,7 @@ pub enum Harmless {
     /// There is no shared memory to be had.
     NoRoom,
     LockTimeout,
+    MissingFile,
 }
 
 impl Harmless {
@@ -63,6 +64,7 @@ impl Harmless {
                 code,
                 ERRCODE_OUT_OF_MEMORY | ERRCODE_DISK_FULL | ERRCODE_INSUFFICIENT_RESOURCES
             ),
+            Self::MissingFile => code == ERRCODE_UNDEFINED_FILE,
             Self::LockTimeout => code == ERRCODE_LOCK_NOT_AVAILABLE,
         }
     }
@@ -73,22 +75,40 @@ impl Harmless {
 /// There is no subtransaction, which costs more and which a parallel worker could not start.
 pub fn attempt<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
     super::lock_order::no_page_is_locked();
-    let catch = || {
-        // SAFETY: reads a variable.
-        let context = unsafe { pg_sys::CurrentMemoryContext };
-        let result = PgTryBuilder::new(AssertUnwindSafe(|| Some(work())))
-            .catch_others(|caught| match &caught {
-                CaughtError::PostgresError(report) if expected.covers(report.sql_error_code()) => {
-                    None
-                }
-                _ => caught.rethrow(),
-            })
-            .execute();
-        // SAFETY: the caller's context is still there.
-        unsafe { pg_sys::CurrentMemoryContext = context };
+    super::scoped::with_own_resources(|| catch(expected, work), Option::is_some)
+}
+
+/// The same for any code, in a subtransaction. Another error passes with that still open, so the
+/// caller must have none of its own.
+pub fn attempt_undoing<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
+    // SAFETY: the subtransaction ends here, or with the whole transaction. We go back to the
+    // caller's memory context and resource owner, which outlive it.
+    unsafe {
+        assert!(!pg_sys::IsSubTransaction());
+        let (owner, context) = (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        let result = catch(expected, work);
+        match result {
+            Some(_) => pg_sys::ReleaseCurrentSubTransaction(),
+            None => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+        }
+        (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext) = (owner, context);
         result
-    };
-    super::scoped::with_own_resources(catch, Option::is_some)
+    }
+}
+
+fn catch<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
+    // SAFETY: reads a variable.
+    let context = unsafe { pg_sys::CurrentMemoryContext };
+    let result = PgTryBuilder::new(AssertUnwindSafe(|| Some(work())))
+        .catch_others(|caught| match &caught {
+            CaughtError::PostgresError(report) if expected.covers(report.sql_error_code()) => None,
+            _ => caught.rethrow(),
+        })
+        .execute();
+    // SAFETY: the caller's context is still there.
+    unsafe { pg_sys::CurrentMemoryContext = context };
+    result
 }
 
 /// Runs `work`, which must wait for nothing. A parallel worker's error is not raised meanwhile, so

@@ -129,7 +129,9 @@ pub fn open_all() {
 ///
 /// # Safety
 /// The node must have been started, and its statement open no table while the result is in use.
-unsafe fn targets(node: *mut ModifyTableState) -> impl Iterator<Item = *mut ResultRelInfo> + Clone {
+pub unsafe fn targets(
+    node: *mut ModifyTableState,
+) -> impl Iterator<Item = *mut ResultRelInfo> + Clone {
     // SAFETY: the caller's promise. The list has the statement's targets, whose tables are open.
     unsafe {
         let all = list_cells((*(*node).ps.state).es_opened_result_relations).iter();

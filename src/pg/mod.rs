@@ -25,6 +25,7 @@ pub mod lock_order;
 mod lockers;
 mod masked_columns;
 mod memory;
+pub mod notices;
 pub mod object_lock;
 mod peek;
 mod placement;

@@ -51,6 +51,13 @@ pub fn free_on(page: &Pinned) -> usize {
     }
 }
 
+/// Prunes a page however much room it has, unless somebody else has it pinned.
+pub fn prune_now(table: Rel<'_>, page: &Pinned) {
+    page.exclusive().hint_full();
+    // SAFETY: the page is pinned and not locked.
+    unsafe { pg_sys::heap_page_prune_opt(table.raw(), page.raw()) };
+}
+
 /// The pages of a table that is locked for writing.
 #[derive(Clone, Copy)]
 pub struct Placement<'a>(pub Rel<'a>);

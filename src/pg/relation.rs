@@ -58,6 +58,16 @@ impl Rel<'_> {
         self.class(|class| class.relam)
     }
 
+    /// In the database's encoding.
+    #[cfg(since_pg18)]
+    pub fn name(self) -> Vec<u8> {
+        self.class(|class| {
+            // SAFETY: a name ends in a zero byte.
+            let name = unsafe { std::ffi::CStr::from_ptr(class.relname.data.as_ptr()) };
+            name.to_bytes().to_vec()
+        })
+    }
+
     pub fn schema(self) -> String {
         let (schema, _scratch) = (self.class(|class| class.relnamespace), Scratch::enter());
         // SAFETY: the schema of an open relation exists.

@@ -248,7 +248,7 @@ pub struct BitmapPage<'a> {
     pub page: Borrowed<'a>,
     /// The versions that the snapshot sees.
     pub visible: &'a [Offset],
-    scan: pg_sys::TableScanDesc,
+    pub scan: pg_sys::TableScanDesc,
 }
 
 impl BitmapPage<'_> {

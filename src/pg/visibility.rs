@@ -70,22 +70,20 @@ impl<'a> Horizon<'a> {
     }
 }
 
-/// This transaction's id, if it has written anything.
-pub fn own_xid() -> Option<Xid> {
-    // SAFETY: only reads the backend's state.
-    Some(unsafe { pg_sys::GetTopTransactionIdIfAny() }.into()).filter(|&xid| xid != 0)
-}
-
-/// Whether another session of this database has a snapshot to which `xid` is in progress.
-pub fn is_hidden_from_another(xid: Xid) -> bool {
-    let (vacuums, mut count) = (pg_sys::PROC_IS_AUTOVACUUM | pg_sys::PROC_IN_VACUUM, 0);
-    // SAFETY: reads the list of processes into an allocation, which is ours to free.
-    unsafe {
-        let found =
-            pg_sys::GetCurrentVirtualXIDs(xid.into(), true, false, vacuums as i32, &mut count);
-        pg_sys::pfree(found.cast());
+impl<Mode> Locked<'_, Mode> {
+    /// Whether a running transaction has locked or is changing a `version` of this page of `table`.
+    pub fn is_locked(&self, table: Rel<'_>, version: Version<'_>) -> bool {
+        let mut tuple = heap_tuple(table.oid(), self.pinned().block(), version);
+        // SAFETY: the version is on the page, whose lock allows setting hint bits.
+        let verdict = unsafe {
+            pg_sys::HeapTupleSatisfiesUpdate(
+                &mut tuple,
+                pg_sys::GetCurrentCommandId(false),
+                self.pinned().raw(),
+            )
+        };
+        verdict == pg_sys::TM_Result::TM_BeingModified
     }
-    count > 0
 }
 
 /// The next transaction id that will be assigned.

@@ -12,9 +12,9 @@ use std::sync::atomic::AtomicU64;
 /// cache line with those that every WARM update changes.
 #[derive(Clone, Copy)]
 pub enum Tuning {
-    /// The room that the table is making, and the pages that it has ever added for that.
+    /// The room that the table is making, and what its moves have cost since it began to.
     LearnedFillfactor,
-    PagesAdded,
+    CostOfMoves,
     /// The tally of its latest updates, and the most room that any of them lacked.
     Window,
     Shortfall,

@@ -16,6 +16,7 @@ RUST_TYPES = {
     "bigint[]": "Vec<i64>",
     "interval": "Interval",
     "timestamp with time zone": "TimestampWithTimeZone",
+    "text": "Vec<u8>",
     "void": "",
 }
 DECLARED = """
@@ -32,6 +33,8 @@ SETS = {
     "warm_indexes": "'t'",
     "warm_stale": "'t'",
 }
+# Their rows need damage, or updates.
+NEEDING_WORK = ("warm_check", "warm_estimate_database")
 
 
 def bare(rust_type: str) -> str:
@@ -48,14 +51,14 @@ def test_arguments_and_single_results(start: Start) -> None:
         taken = [each for each in re.findall(r": ([^,\s]+)", ours) if "CallInfo" not in each]
         assert [bare(each) for each in taken] == [RUST_TYPES[each] for each in arguments], name
         assert is_strict or all(each.startswith("Option<") for each in taken), name
-        assert bare(our_result) == RUST_TYPES[result], name
+        assert bare(our_result) == (RUST_TYPES | {"text": "&'static str"})[result], name
 
 
 def test_sets_of_rows(start: Start) -> None:
     session = Session(start())
     session.run("CREATE TABLE t (a int PRIMARY KEY) USING warm; INSERT INTO t VALUES (1)")
     sets = session.run("SELECT proname FROM pg_proc WHERE probin LIKE '%warm_am' AND proretset")
-    assert {name for (name,) in sets} == {*SETS, "warm_check"}  # Its rows need damage.
+    assert {name for (name,) in sets} == {*SETS, *NEEDING_WORK}
     for name, arguments in SETS.items():
         assert session.run(f"SELECT * FROM {name}({arguments})"), name
     assert session.value("SELECT blockers = '{}'::regclass[] FROM warm_estimate('t', '0')")

@@ -161,6 +161,12 @@ impl Version<'_> {
         (self.start + INFO_AT, (self.info() | XMAX_KEY_SHARE) as u8)
     }
 
+    /// False if the header alone shows that nobody has locked it.
+    #[inline]
+    pub fn may_be_locked(&self) -> bool {
+        self.info() & XMAX_INVALID == 0
+    }
+
     #[inline]
     pub fn is_frozen(&self) -> bool {
         self.info() & XMIN_FROZEN == XMIN_FROZEN

@@ -34,6 +34,7 @@ impl Audit<'_> {
         loop {
             while round.blocks().end < blocks && !round.is_full(limit) {
                 let mut slots = Vec::new();
+                self.tell(round.blocks().end);
                 round.add(self.remember(round.blocks().end, &mut slots), &slots);
             }
             testing::reach("check_after_table");
@@ -41,6 +42,9 @@ impl Audit<'_> {
             let is_last = covered.end == blocks;
             index.walk(&mut |entry| {
                 let block = entry.root.block;
+                if entry.item.offset == 2 {
+                    self.tell(block);
+                }
                 let is_covered = block >= covered.start && (block < covered.end || is_last);
                 if !is_covered || !counts(entry) {
                     return Ok(());

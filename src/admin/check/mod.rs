@@ -19,7 +19,7 @@ use crate::admin::server::{Need, Results};
 use crate::index::{EntryMaker, TableFacts};
 use crate::kinds;
 use crate::ops::cache;
-use crate::pg::{Open, Rel, catalog};
+use crate::pg::{Open, Rel, catalog, notices};
 use crate::untrusted::{Contents, Damage, Table, UNREADABLE};
 use pgrx::{pg_extern, pg_sys};
 use report::{Invariant, Report};
@@ -44,10 +44,19 @@ struct Audit<'a> {
     serves_snapshot: bool,
 }
 
+impl Audit<'_> {
+    /// At a row of this `block`. No buffer may be locked.
+    fn tell(&self, block: warm_format::Block) {
+        let (index, table) = (self.keys.rel, self.table.rel);
+        notices::tell(|| format!("comparing index \"{index}\" with page {block} of \"{table}\""));
+    }
+}
+
 #[pg_extern]
 fn warm_check(table: Option<pg_sys::Oid>, call: pg_sys::FunctionCallInfo) {
     // SAFETY: our own call; the columns are those that `Report` adds.
     let results = unsafe { Results::of(call) };
+    let _notices = notices::begin("warm_check");
     let named = tables::open(table, Need::Reading);
     tables::for_each_warm(&named, |table| {
         let partition = named.is_partitioned().then(|| table.qualified_name());

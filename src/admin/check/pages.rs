@@ -2,13 +2,15 @@
 
 use super::report::{Invariant, Report};
 use super::toast::Externals;
-use crate::pg::{Locked, Share, VisibilityMap};
+use crate::pg::{Locked, Share, VisibilityMap, notices};
 use crate::untrusted::{Damage, Flaw, Table, UNREADABLE, structure};
 use warm_format::{ALL_VISIBLE, Block, Offset, Page, Pointer};
 
 pub fn check(table: &Table<'_>, report: Report<'_>) {
     let mut map = VisibilityMap::default();
-    for block in 0..table.rel.blocks() {
+    let blocks = table.rel.blocks();
+    for block in 0..blocks {
+        notices::tell(|| format!("reading page {block} of {blocks} in \"{}\"", table.rel));
         let Some(pinned) = table.try_pin(block) else {
             report.damage(Invariant::TablePage, Damage::of_page(block, UNREADABLE));
             continue;

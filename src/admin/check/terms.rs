@@ -71,6 +71,7 @@ impl Audit<'_> {
         while !pages.is_full(super::round_memory())
             && let Some(block) = rest.next()
         {
+            self.tell(block);
             pages.push((), &self.expected_terms(index, block));
         }
         testing::reach("check_after_table");
@@ -109,6 +110,7 @@ impl Audit<'_> {
             roots: Roots::new(self.keys.index, wal_position().is_none()),
         });
         index.walk(&mut |term, roots| {
+            roots.first().inspect(|root| self.tell(root.block));
             let (hash, mut is_sound) = (hash_of(term, &Scratch::enter()), false);
             for &root in roots {
                 if let Some(((), slots)) = pages.get_mut(root.block.wrapping_sub(first) as usize) {

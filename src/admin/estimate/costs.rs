@@ -1,29 +1,32 @@
 //! From the writes that were seen to their cost on heap and on warm.
 
+use super::bytes::COMMIT;
+use super::effect::{Load, Path};
 use super::fit::Fit;
 use super::sample::Writes;
+use crate::admin::server::File;
 use pgrx::pg_sys::Oid;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use warm_format::Xid;
 
 /// Fewer updates say too little.
 pub const ENOUGH: usize = 30;
-/// What it costs to remove a stale entry, and to write a row, in index writes.
-const STALE_COST: f64 = 0.7;
-const ROW_COST: f64 = 1.0;
-/// By so much heap's work must exceed warm's.
-const WORTHWHILE: f64 = 1.15;
+/// By so much heap's WAL must exceed warm's. The estimate is good to about a tenth, and this lies
+/// between a gain that is not worth having, 1.1, and one that is, 1.25.
+const WORTHWHILE: f64 = 1.175;
 
-/// Sums over the updates of all tables.
+/// Sums over the updates of one table, or of all its partitions.
 #[derive(Default)]
 pub struct Costs {
     pub updates: usize,
     pub cheap: f64,
-    pub heap_writes: f64,
-    pub warm_writes: f64,
-    stale: f64,
-    /// The work that is the same on both, in index writes.
-    common: f64,
+    pub heap: Load,
+    pub warm: Load,
+    /// The WAL of their commits, which is in neither of those.
+    commits: f64,
     blocked: HashMap<Oid, usize>,
+    /// Those of the tables that are yet to be adopted, with their indexes and TOAST tables.
+    pub files: Vec<File>,
 }
 
 impl Costs {
@@ -38,9 +41,17 @@ impl Costs {
         indexes
     }
 
+    pub fn wal_ratio(&self) -> f64 {
+        (self.heap.bytes + self.commits) / (self.warm.bytes + self.commits)
+    }
+
+    /// The share of the WAL for the table's own files that would go.
+    pub fn saving(&self) -> f64 {
+        (1.0 - self.warm.bytes / self.heap.bytes).max(0.0)
+    }
+
     pub fn verdict(&self) -> &'static str {
-        let warm = self.common + self.warm_writes + STALE_COST * self.stale;
-        match self.common + self.heap_writes >= WORTHWHILE * warm {
+        match self.wal_ratio() >= WORTHWHILE {
             _ if self.updates < ENOUGH => "too few updates",
             true => "adopt",
             false => "no gain",
@@ -52,60 +63,92 @@ impl Costs {
 #[derive(Clone, Copy, Default)]
 struct Sums {
     updates: f64,
-    all: f64,
-    changed: f64,
-    stale: f64,
+    all: Load,
+    changed: Load,
+    row: [f64; 2],
 }
 
-/// What was seen of one table.
+impl Sums {
+    /// If that share of them stays on its page, and they are then cheap or not.
+    fn cost(self, stays: f64, is_cheap: bool) -> Load {
+        let mix = |staying: f64, moving: f64| stays * staying + (1.0 - stays) * moving;
+        let staying = if is_cheap { self.changed } else { self.all };
+        Load {
+            writes: mix(staying.writes, self.all.writes),
+            bytes: mix(staying.bytes + self.row[0], self.all.bytes + self.row[1]),
+        }
+    }
+}
+
+/// What was seen of one table under one snapshot.
 pub struct Observed {
-    by_path: [Sums; 3],
-    blockers: HashMap<Oid, usize>,
-    common: f64,
-    fit: Fit,
+    by_path: [Sums; 4],
+    blockers: Vec<Oid>,
+    /// The WAL for new rows and external values, on heap and on warm.
+    rest: [f64; 2],
+    inserts: usize,
+    transactions: HashSet<Xid>,
+    pub fit: Fit,
 }
 
 impl Observed {
     pub fn new(fit: Fit) -> Self {
         Self {
             by_path: Default::default(),
-            blockers: HashMap::new(),
-            common: 0.0,
+            blockers: Vec::new(),
+            rest: [0.0; 2],
+            inserts: 0,
+            transactions: HashSet::new(),
             fit,
         }
     }
 
     pub fn add(&mut self, page: &Writes) {
         self.fit.add(page);
-        for effect in page.updates.iter().map(|update| &update.effect) {
-            let sums = &mut self.by_path[effect.path as usize];
+        let inserted: f64 = page.inserts.iter().sum();
+        self.rest = self.rest.map(|bytes| bytes + inserted);
+        self.inserts += page.inserts.len();
+        for update in &page.updates {
+            let (effect, sums) = (
+                &update.effect,
+                &mut self.by_path[update.effect.path as usize],
+            );
             sums.updates += 1.0;
-            sums.all += effect.all as f64;
-            sums.changed += effect.changed as f64;
-            sums.stale += effect.stale as f64;
-            for &index in &effect.blockers {
-                *self.blockers.entry(index).or_default() += 1;
+            sums.all += effect.all;
+            sums.changed += effect.changed;
+            for at in 0..2 {
+                sums.row[at] += effect.row[at];
+                self.rest[at] += effect.toast[at];
             }
+            self.blockers.extend(&effect.blockers);
+            self.transactions.insert(update.by);
         }
-        let rows = page.updates.len() + page.inserts.len();
-        self.common += ROW_COST * rows as f64 + page.inserts.iter().sum::<usize>() as f64;
     }
 
     pub fn add_to(self, costs: &mut Costs) {
-        let [hot, warm, ordinary] = self.by_path;
-        let updates = hot.updates + warm.updates + ordinary.updates;
-        costs.common += self.common;
+        let updates: f64 = self.by_path.iter().map(|sums| sums.updates).sum();
+        costs.heap.bytes += self.rest[0];
+        costs.warm.bytes += self.rest[1];
         if updates == 0.0 {
             return;
         }
-        let fit = self.fit.on_warm();
-        let [heap_hot, warm_hot] = self.fit.of_hot(hot.updates, fit);
-        let writes = |sums: Sums, fit: f64| fit * sums.changed + (1.0 - fit) * sums.all;
         costs.updates += updates as usize;
-        costs.cheap += warm_hot * hot.updates + fit * warm.updates;
-        costs.heap_writes += writes(hot, heap_hot) + warm.all + ordinary.all;
-        costs.warm_writes += writes(hot, warm_hot) + writes(warm, fit) + ordinary.all;
-        costs.stale += fit * warm.stale;
-        costs.blocked.extend(self.blockers);
+        costs.commits += COMMIT * self.transactions.len() as f64;
+        (self.blockers.iter()).for_each(|&index| *costs.blocked.entry(index).or_default() += 1);
+        let (on_heap, on_warm) = (self.fit.on_heap(), self.fit.on_warm());
+        // Rows are young where each is updated only a few times.
+        let are_young = 10.0 * self.inserts as f64 >= updates;
+        let paths = [Path::Hot, Path::Warm, Path::Pending, Path::Ordinary];
+        for (path, sums) in paths.into_iter().zip(self.by_path) {
+            let is_cheap = path != Path::Ordinary && !(path == Path::Pending && are_young);
+            let [on_heap, on_warm] = match path {
+                Path::Hot => self.fit.of_hot(sums.updates, on_warm),
+                _ if is_cheap => [on_heap.min(on_warm), on_warm],
+                _ => [on_heap; 2],
+            };
+            costs.cheap += f64::from(is_cheap) * on_warm * sums.updates;
+            costs.heap += sums.cost(on_heap, path == Path::Hot);
+            costs.warm += sums.cost(on_warm, is_cheap);
+        }
     }
 }

@@ -50,20 +50,20 @@ pub struct Fit {
 }
 
 impl Fit {
-    pub fn new(
-        table: Rel<'_>,
-        earlier: [u64; 2],
-        share_sampled: f64,
-        watched: &Range<Xid>,
-    ) -> Self {
+    pub fn new(table: Rel<'_>, earlier: [u64; 2], watched: &Range<Xid>) -> Self {
         Self {
             earlier,
             first: watched.start,
             watched: watched.end.wrapping_sub(watched.start).max(1).into(),
-            pages: f64::from(table.blocks()) * share_sampled,
+            pages: table.blocks().into(),
             own_room: f64::from(100 - Placement(table).fillfactor()) / 100.0,
             ..Self::default()
         }
+    }
+
+    /// Once all pages have been added, which were that share of those that had changed.
+    pub fn set_share_sampled(&mut self, share: f64) {
+        self.pages *= share;
     }
 
     pub fn add(&mut self, page: &Writes) {
@@ -100,6 +100,11 @@ impl Fit {
         }
         self.busy_pages += f64::from(most > 0.0);
         self.needed += most;
+    }
+
+    /// With the room that the pages have now. A row that comes back finds that of its last version.
+    pub fn on_heap(&self) -> f64 {
+        1.0 - (self.rows - self.rows_fitting) / self.updates
     }
 
     /// Once a warm table has made its room.

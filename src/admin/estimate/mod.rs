@@ -1,87 +1,93 @@
-//! `warm_estimate`: what the updates that a table is getting would cost on heap, and on warm.
-//!
-//! A snapshot keeps their old versions, so after a while of waiting, with no lock
-//! held, both versions of each can be compared.
+//! `warm_estimate` and `warm_estimate_database`: what the updates that tables are getting would cost
+//! on heap, and on warm.
 
+mod bytes;
 mod costs;
 mod effect;
 mod fit;
 mod sample;
+mod watch;
 
 use super::announce::mention_restriction;
 use super::neighbours::mention_unread_children;
 use super::tables;
 use crate::admin::server::{
-    Patience, RegClass, Results, cell, duration_of, lock_index, releasing_locks, required,
-    updates_so_far, wal_position,
+    Cell, RegClass, Results, WalShares, cell, duration_of, may_monitor, releasing_locks, required,
+    updates_so_far,
 };
-use crate::index::TableFacts;
-use crate::kinds;
-use crate::pg::{Open, as_owner, next_xid, raise, with_latest};
-use costs::{Costs, Observed};
-use effect::Judge;
-use fit::Fit;
+use costs::Costs;
 use pgrx::pg_sys::Oid;
 use pgrx::prelude::*;
 use std::collections::HashMap;
-use std::ops::Range;
-use warm_format::Xid;
+use std::time::{Duration, Instant};
+
+/// How long the WAL of one burst may be read for.
+const WAL_READING: Duration = Duration::from_millis(100);
+
+fn named(relation: Oid) -> RegClass {
+    RegClass::from(relation.to_u32())
+}
+
+fn columns(costs: &Costs) -> [Cell; 6] {
+    [
+        cell(costs.updates as i64),
+        cell(costs.per_update(costs.cheap)),
+        cell(costs.per_update(costs.heap.writes)),
+        cell(costs.per_update(costs.warm.writes)),
+        cell(Vec::from_iter(costs.blockers().into_iter().map(named))),
+        cell(costs.verdict()),
+    ]
+}
 
 #[pg_extern]
 fn warm_estimate(relation: Option<Oid>, watch: Option<Interval>, call: pg_sys::FunctionCallInfo) {
     // SAFETY: our own call; the columns are those added below.
     let results = unsafe { Results::of(call) };
-    let (root, watch) = (required(relation, "relation"), duration_of(watch, "watch"));
-    let history_of = |table: Open| (table.rel().oid(), updates_so_far(table.rel()));
-    let history = releasing_locks(|| tables::heap_or_warm(root).map(history_of).collect());
-    let since = wal_position().unwrap_or_else(|| {
-        raise(
-            PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-            "cannot watch updates during recovery".to_owned(),
-            "Call the function on the primary.",
-        )
+    let (root, length) = (required(relation, "relation"), duration_of(watch, "watch"));
+    let history: HashMap<_, _> = releasing_locks(|| {
+        let all = Vec::from_iter(tables::heap_or_warm(root));
+        all.iter().for_each(mention_unread_children);
+        mention_restriction(&all);
+        all.iter()
+            .map(|table| (table.rel().oid(), updates_so_far(table.rel())))
+            .collect()
     });
-    let costs = with_latest(|| {
-        let first = next_xid();
-        Patience::new(watch).wait_until(|| false);
-        let watched = first..next_xid();
-        releasing_locks(|| look(root, since, &watched, &history))
+    let (members, mut costs) = (history.clone(), Costs::default());
+    watch::watch(length, history, |burst| {
+        let mut changed = burst.drawn.tables();
+        changed.retain(|table| members.contains_key(table));
+        for (done, &table) in changed.iter().enumerate() {
+            releasing_locks(|| burst.add(table, changed.len() - done, &mut costs));
+        }
     });
-    let each = |sum: f64| cell(costs.per_update(sum));
-    let named = |index: Oid| RegClass::from(index.to_u32());
-    let blockers = Vec::from_iter(costs.blockers().into_iter().map(named));
-    results.add(|| {
-        [
-            cell(costs.updates as i64),
-            each(costs.cheap),
-            each(costs.heap_writes),
-            each(costs.warm_writes),
-            cell(blockers),
-            cell(costs.verdict()),
-        ]
-    });
+    tables::require_existing(root);
+    results.add(|| columns(&costs));
 }
 
-fn look(root: Oid, since: u64, watched: &Range<Xid>, history: &HashMap<Oid, [u64; 2]>) -> Costs {
-    let tables = Vec::from_iter(tables::heap_or_warm(root));
-    tables.iter().for_each(mention_unread_children);
-    mention_restriction(&tables);
-    let rels = Vec::from_iter(tables.iter().map(Open::rel));
-    let mut costs = Costs::default();
-    let (blocks, share) = sample::draw(&rels, since);
-    for (&table, blocks) in rels.iter().zip(blocks).filter(|(_, it)| !it.is_empty()) {
-        let indexes = Vec::from_iter(table.index_oids().into_iter().filter_map(lock_index));
-        let described = indexes.iter().map(|it| kinds::describe(table, it.rel()));
-        let facts = TableFacts::new(table, described.collect());
-        let earlier = history.get(&table.oid()).copied().unwrap_or_default();
-        let mut observed = Observed::new(Fit::new(table, earlier, share, watched));
-        as_owner(table, || {
-            let mut judge = Judge::new(table, &facts, &indexes);
-            for block in blocks {
-                observed.add(&sample::read(table, block, &mut judge));
-            }
+#[pg_extern]
+fn warm_estimate_database(watch: Option<Interval>, call: pg_sys::FunctionCallInfo) {
+    // SAFETY: our own call; the columns are those added below.
+    let results = unsafe { Results::of(call) };
+    let (mut by_table, mut wal) = (HashMap::<Oid, Costs>::new(), WalShares::from_now());
+    watch::watch(duration_of(watch, "watch"), HashMap::new(), |burst| {
+        let mut changed = burst.drawn.tables();
+        changed.retain(|&table| may_monitor(table));
+        for (done, &table) in changed.iter().enumerate() {
+            let costs = by_table.entry(table).or_default();
+            releasing_locks(|| burst.add(table, changed.len() - done, costs));
+        }
+        wal.read_on(Instant::now() + WAL_READING);
+    });
+    let updated = by_table.iter().filter(|(_, costs)| costs.updates > 0);
+    let mut rows =
+        Vec::from_iter(updated.map(|(&table, it)| (wal.of(&it.files) * it.saving(), table, it)));
+    rows.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.to_u32().cmp(&b.1.to_u32())));
+    let rounded = |figure: f64, scale: f64| cell((figure * scale).round() / scale);
+    for (share, table, costs) in rows {
+        results.add(|| {
+            let [a, b, c, d, e, f] = columns(costs);
+            let (ratio, share) = (rounded(costs.wal_ratio(), 100.0), rounded(share, 1000.0));
+            [cell(named(table)), a, b, c, d, e, f, ratio, share]
         });
-        observed.add_to(&mut costs);
     }
-    costs
 }

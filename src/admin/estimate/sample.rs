@@ -1,35 +1,57 @@
 //! Drawing some of the pages that have changed, and reading the writes off them.
 
 use super::effect::{Effect, Judge};
-use crate::admin::server::{changed_since, is_newer_than_snapshot};
+use crate::admin::server::{File, changed_since, file_of, is_newer_than_snapshot, table_in};
 use crate::pg::inspect::is_visible;
 use crate::pg::shmem::scatter;
 use crate::pg::{FIRST_NORMAL_XID, Fate, Horizon, Rel};
-use std::collections::BinaryHeap;
-use warm_format::{Block, POINTER_SIZE, Version, Xid};
+use pgrx::pg_sys::Oid;
+use std::collections::{BinaryHeap, HashMap};
+use warm_format::{Block, POINTER_SIZE, Tid, Version, Xid};
 
 const MOST_PAGES: usize = 2048;
 
-/// For each table the blocks to read, in order; and their share of all that have changed.
-pub fn draw(tables: &[Rel<'_>], since: u64) -> (Vec<Vec<Block>>, f64) {
-    let (mut drawn, mut changed) = (BinaryHeap::new(), 0);
-    changed_since(tables, since, |at, block| {
-        changed += 1;
-        drawn.push((scatter((at as u64) << 32 | u64::from(block)), at, block));
-        if drawn.len() > MOST_PAGES {
-            drawn.pop();
+/// For each of this database's files, some of its changed blocks by lot, and how many there were.
+pub struct Drawn(HashMap<File, (BinaryHeap<(usize, Block)>, usize)>);
+
+pub fn draw(since: u64) -> Drawn {
+    let mut drawn = Drawn(HashMap::new());
+    changed_since(since, |file, block| {
+        let (blocks, changed) = drawn.0.entry(file).or_default();
+        *changed += 1;
+        blocks.push((scatter(since << 32 | u64::from(block)), block));
+        if blocks.len() > MOST_PAGES {
+            blocks.pop();
         }
     });
-    let share = drawn.len() as f64 / f64::from(changed).max(1.0);
-    let mut blocks = vec![Vec::new(); tables.len()];
-    (drawn.into_iter()).for_each(|(_, at, block)| blocks[at].push(block));
-    for (table, blocks) in tables.iter().zip(&mut blocks) {
-        let end = table.blocks();
-        blocks.retain(|&block| block < end);
-        blocks.sort_unstable();
-        blocks.dedup();
+    drawn
+}
+
+impl Drawn {
+    /// The heap and warm tables among them, those with few pages first.
+    pub fn tables(&self) -> Vec<Oid> {
+        let mut files = Vec::from_iter(&self.0);
+        files.sort_by_key(|(_, (_, changed))| changed);
+        files
+            .into_iter()
+            .filter_map(|(&file, _)| table_in(file))
+            .collect()
     }
-    (blocks, share)
+
+    /// Those of one table, so that the first few are a fair sample too, and how many have changed.
+    pub fn take(&mut self, table: Rel<'_>) -> (Vec<Block>, usize) {
+        let (blocks, changed) = self.0.remove(&file_of(table)).unwrap_or_default();
+        let (mut blocks, end) = (blocks.into_sorted_vec(), table.blocks());
+        blocks.dedup();
+        (
+            blocks
+                .into_iter()
+                .map(|it| it.1)
+                .filter(|&block| block < end)
+                .collect(),
+            changed,
+        )
+    }
 }
 
 pub struct Update {
@@ -48,8 +70,8 @@ pub struct Update {
 pub struct Writes {
     /// Those whose old version is here.
     pub updates: Vec<Update>,
-    /// For each new row, how many indexes took it.
-    pub inserts: Vec<usize>,
+    /// The WAL for each new row.
+    pub inserts: Vec<f64>,
     /// What the rows on it took when the watch began.
     pub filled: usize,
     /// The rows that have come to stay, new or from other pages: by whom, and their sizes.
@@ -76,6 +98,7 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
             replaced.push((version, version.successor(), by, is_first));
         }
     }
+    let roots = lock.page().roots();
     drop(lock);
 
     // A busy row hops from page to page only because our snapshot keeps its old versions.
@@ -101,7 +124,16 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
             })?;
             drop(lock);
             Some(Update {
-                effect: judge.update((block, old), (next.block, new))?,
+                effect: judge.update(
+                    (
+                        Tid {
+                            block,
+                            offset: roots[usize::from(old.offset)],
+                        },
+                        old,
+                    ),
+                    (next.block, new),
+                )?,
                 by,
                 size: size_of_row(new),
                 is_first,

@@ -1,5 +1,6 @@
 //! Opening a table that a user has named.
 
+use crate::catalog::is_warm;
 use crate::pg::catalog::class_of;
 use crate::pg::{Open, Scratch, compat, oids_in, raise, text_at};
 use pgrx::PgSqlErrorCode::{
@@ -9,9 +10,11 @@ use pgrx::PgSqlErrorCode::{
 use pgrx::pg_sys::{self, FormData_pg_class, Oid};
 use std::ptr::null_mut;
 
-/// What the caller must be allowed. Each includes those before it.
+/// What the caller must be allowed. From `Ownership` on, each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
+    /// To update some column. The statements that follow check the rest.
+    Updating,
     /// To own the table.
     Ownership,
     /// Or to read all of its rows and columns.
@@ -49,27 +52,48 @@ impl Open {
     }
 
     /// Its name with its schema, quoted as SQL needs.
-    pub fn qualified_name(&self) -> String {
+    pub fn quoted_name(&self) -> Vec<u8> {
         let _scratch = Scratch::enter();
         // SAFETY: the schema of an open relation exists, and names end in a zero byte.
         self.rel().class(|class| unsafe {
             let schema = pg_sys::get_namespace_name(class.relnamespace);
-            let name = class.relname.data.as_ptr();
-            text_at(pg_sys::quote_qualified_identifier(schema, name))
+            let name = pg_sys::quote_qualified_identifier(schema, class.relname.data.as_ptr());
+            std::ffi::CStr::from_ptr(name).to_bytes().to_vec()
         })
+    }
+
+    /// The same for a message.
+    pub fn qualified_name(&self) -> String {
+        String::from_utf8_lossy(&self.quoted_name()).into_owned()
+    }
+
+    pub fn has_heap_pages(&self) -> bool {
+        let method = self.rel().method();
+        !self.is_partitioned() && (method == pg_sys::HEAP_TABLE_AM_OID || is_warm(self.rel()))
+    }
+
+    /// The table, and all that inherit from it at any level, which are locked at once.
+    pub fn descendants(&self, lock: u32) -> impl Iterator<Item = Self> + use<> {
+        // SAFETY: the list is our own and holds oids.
+        let oids = unsafe {
+            oids_in(pg_sys::find_all_inheritors(
+                self.rel().oid(),
+                lock as _,
+                null_mut(),
+            ))
+        };
+        (oids.into_iter()).filter_map(move |oid| Self::locked(oid, lock))
     }
 
     /// The partitions at every level that are not partitioned themselves, foreign
     /// tables included; or the table itself, if it is not partitioned. All are
     /// locked at once. Privileges on them are not checked.
     pub fn leaves(&self, lock: u32) -> impl Iterator<Item = Self> + use<> {
-        let mut oids = vec![self.rel().oid()];
-        if self.is_partitioned() {
-            // SAFETY: the list is our own and holds oids.
-            oids = unsafe { oids_in(pg_sys::find_all_inheritors(oids[0], lock as _, null_mut())) };
-        }
-        oids.into_iter()
-            .filter_map(move |oid| Self::locked(oid, lock))
+        let partitions = self.is_partitioned().then(|| self.descendants(lock));
+        let itself = partitions
+            .is_none()
+            .then(|| Self::locked(self.rel().oid(), lock));
+        (partitions.into_iter().flatten().chain(itself.flatten()))
             .filter(|table| !table.is_partitioned())
     }
 
@@ -80,7 +104,14 @@ impl Open {
     }
 }
 
-fn missing(oid: Oid) -> ! {
+/// Whether it is a user's table, and this one may monitor it.
+pub fn may_monitor(oid: Oid) -> bool {
+    // SAFETY: takes any oid.
+    let is_catalog = unsafe { pg_sys::IsCatalogRelationOid(oid) };
+    !is_catalog && class_of(oid).is_some_and(|class| is_allowed(&class, Need::Monitoring))
+}
+
+pub fn missing(oid: Oid) -> ! {
     raise(
         ERRCODE_UNDEFINED_TABLE,
         format!("relation with OID {} does not exist", oid.to_u32()),
@@ -113,6 +144,7 @@ fn verify(oid: Oid, need: Need) {
     }
     if !is_allowed(&class, need) {
         let (message, hint) = match need {
+            Need::Updating => ("permission denied for", "You must be allowed to update it."),
             Need::Ownership => ("must be owner of", "Ask its owner or a superuser."),
             Need::Reading => (
                 "permission denied for",
@@ -150,7 +182,14 @@ fn is_allowed(class: &FormData_pg_class, need: Need) -> bool {
                 && pg_sys::check_enable_rls(class.oid, Oid::INVALID, true)
                     != pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
         };
+        let (update, any) = (pg_sys::ACL_UPDATE as _, pg_sys::AclMaskHow::ACLMASK_ANY);
+        let updates = || {
+            pg_sys::pg_class_aclcheck(class.oid, user, update) == pg_sys::AclResult::ACLCHECK_OK
+                || pg_sys::pg_attribute_aclcheck_all(class.oid, user, update, any)
+                    == pg_sys::AclResult::ACLCHECK_OK
+        };
         pg_sys::has_privs_of_role(user, class.relowner)
+            || need == Need::Updating && updates()
             || need >= Need::Reading && reads_all()
             || need >= Need::Monitoring
                 && pg_sys::has_privs_of_role(user, pg_sys::ROLE_PG_STAT_SCAN_TABLES.into())

@@ -1,9 +1,9 @@
-//! Finding the pages of some tables that have lately changed, without reading the tables.
+//! Finding the pages that have lately changed, and their tables, without reading any.
 
-use super::compat;
-use crate::pg::Rel;
-use pgrx::pg_sys::{self, Datum};
-use std::collections::HashMap;
+use super::{File, compat, warm_method};
+use crate::pg::catalog::class_of;
+use crate::pg::{Open, Rel};
+use pgrx::pg_sys::{self, Datum, Oid};
 use warm_format::{Block, PAGE_SIZE};
 
 /// Where the next WAL record will go; `None` on a standby.
@@ -12,14 +12,11 @@ pub fn wal_position() -> Option<u64> {
     unsafe { (!pg_sys::RecoveryInProgress()).then(|| pg_sys::GetXLogInsertRecPtr()) }
 }
 
-/// Shows `found` the table's number and the block of each page in the shared cache that has changed
-/// `since` that position. Of an unlogged table it shows the dirty pages.
+/// Shows `found` the file and the block of each of this database's pages in the shared cache that has
+/// changed `since` that position. Of an unlogged table it shows the dirty pages.
 ///
-/// Nothing is locked, so now and then a page is missed, or is none of that table's.
-pub fn changed_since(tables: &[Rel<'_>], since: u64, mut found: impl FnMut(usize, Block)) {
-    let files: HashMap<_, _> = (tables.iter().map(|&table| compat::file_of(table)))
-        .zip(0..)
-        .collect();
+/// Nothing is locked, so now and then a page is missed, or is none of that file's.
+pub fn changed_since(since: u64, mut found: impl FnMut(File, Block)) {
     let database = crate::pg::shmem::database();
     // SAFETY: set when the server starts.
     for buffer in 0..unsafe { pg_sys::NBuffers } as usize {
@@ -39,15 +36,40 @@ pub fn changed_since(tables: &[Rel<'_>], since: u64, mut found: impl FnMut(usize
         if file[1] == database
             && tag.forkNum == pg_sys::ForkNumber::MAIN_FORKNUM
             && state & pg_sys::BM_VALID != 0
-            && let Some(&at) = files.get(&file)
-            && match tables[at].is_permanent() {
+            && match state & pg_sys::BM_PERMANENT != 0 {
                 true => lsn() > since,
                 false => state & pg_sys::BM_DIRTY != 0,
             }
         {
-            found(at, tag.blockNum);
+            found(file, tag.blockNum);
         }
     }
+}
+
+/// The heap or warm table whose rows are in that file.
+pub fn table_in([space, _, number]: File) -> Option<Oid> {
+    let arguments = [space, number].map(|oid| Some(oid.into()));
+    // SAFETY: the function takes two oids, and gives one or null.
+    let found =
+        unsafe { pgrx::direct_function_call_as_datum(pg_sys::pg_filenode_relation, &arguments) };
+    let class = class_of((found?.value() as u32).into())?;
+    let has_method = [pg_sys::HEAP_TABLE_AM_OID, warm_method()].contains(&class.relam);
+    (has_method && class.relkind as u8 != pg_sys::RELKIND_TOASTVALUE).then_some(class.oid)
+}
+
+/// Those of a locked table, its TOAST table, and the indexes of both.
+pub fn files_of(table: Rel<'_>) -> Vec<File> {
+    let others = table
+        .index_oids()
+        .into_iter()
+        .chain([table.class(|class| class.reltoastrelid)]);
+    let others = others
+        .filter(|&oid| oid != Oid::INVALID)
+        .filter_map(Open::unlocked);
+    others
+        .flat_map(|other| files_of(other.rel()))
+        .chain([compat::file_of(table)])
+        .collect()
 }
 
 /// The table's updates by the server's statistics, and how many of them were HOT.

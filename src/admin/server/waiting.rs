@@ -1,7 +1,7 @@
 //! Waiting for other transactions, for a limited time.
 
 use super::{compat, required};
-use crate::pg::{Harmless, Rel, attempt, follows, raise, with_setting};
+use crate::pg::{Harmless, Rel, attempt, attempt_undoing, follows, raise, with_setting};
 use pgrx::datum::Interval;
 use pgrx::{PgSqlErrorCode, pg_sys};
 use std::ffi::CString;
@@ -40,19 +40,31 @@ pub fn duration_of(argument: Option<Interval>, name: &str) -> Duration {
     Duration::from_micros(micros.try_into().unwrap_or(u64::MAX))
 }
 
+/// What is waited for. Each is a wait event, with `Warm` before its name.
+#[derive(Clone, Copy, Debug)]
+pub enum Wait {
+    BackfillPause,
+    BackfillSnapshots,
+    EstimateWatch,
+    ReleaseSnapshots,
+    ReleaseTransactions,
+}
+
 /// A limit to some waiting, which looks ever less often.
 pub struct Patience {
     began: Instant,
     limit: Duration,
     pause: Duration,
+    pub wait: Wait,
 }
 
 impl Patience {
-    pub fn new(limit: Duration) -> Self {
+    pub fn new(limit: Duration, wait: Wait) -> Self {
         Self {
             began: Instant::now(),
             limit,
             pause: Duration::from_millis(1),
+            wait,
         }
     }
 
@@ -73,11 +85,18 @@ impl Patience {
 
     pub fn pause(&mut self) {
         let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
-        let millis = self.pause.as_millis() as i64;
+        let left = Some(self.limit.saturating_sub(self.began.elapsed())).filter(|it| !it.is_zero());
+        let millis = self
+            .pause
+            .min(left.unwrap_or(self.pause))
+            .as_millis()
+            .max(1) as i64;
+        let event =
+            compat::wait_event(&CString::new(format!("Warm{:?}", self.wait)).unwrap_or_default());
         // SAFETY: waits on this backend's own latch, which a cancel sets.
         unsafe {
             let latch = pg_sys::MyLatch;
-            pg_sys::WaitLatch(latch, events as i32, millis, pg_sys::PG_WAIT_EXTENSION);
+            pg_sys::WaitLatch(latch, events as i32, millis, event);
             pg_sys::ResetLatch(latch);
         }
         crate::pg::check_for_interrupts();
@@ -97,12 +116,18 @@ pub fn within_lock_timeout(limit: Duration) -> Duration {
 /// Whether `lock`, which must do nothing but take locks, gets each within `limit`.
 /// If not, it keeps none.
 pub fn locks_within(limit: Duration, lock: impl FnOnce()) -> bool {
+    with_lock_timeout(limit, || attempt(Harmless::LockTimeout, lock)).is_some()
+}
+
+/// The same for any `work` in a step of a procedure, which is undone.
+pub fn unless_blocked<R>(limit: Duration, work: impl FnOnce() -> R) -> Option<R> {
+    with_lock_timeout(limit, || attempt_undoing(Harmless::LockTimeout, work))
+}
+
+fn with_lock_timeout<R>(limit: Duration, work: impl FnOnce() -> R) -> R {
     let millis = within_lock_timeout(limit).as_millis();
     let timeout = CString::new(millis.clamp(1, i32::MAX as u128).to_string()).unwrap_or_default();
-    with_setting(c"lock_timeout", &timeout, || {
-        attempt(Harmless::LockTimeout, lock)
-    })
-    .is_some()
+    with_setting(c"lock_timeout", &timeout, work)
 }
 
 /// An id that follows that of every transaction that has ended.

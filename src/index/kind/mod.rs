@@ -106,6 +106,15 @@ impl Kind {
         !matches!(self.upkeep, Upkeep::Unknown)
     }
 
+    /// What a new row costs it, in writes to a btree. Several terms or a search cost several.
+    pub fn writes(&self) -> usize {
+        match self.upkeep {
+            Upkeep::Summaries(_) => 0,
+            Upkeep::Entries(_) => 1,
+            Upkeep::Terms(_) | Upkeep::Unknown => 8,
+        }
+    }
+
     pub fn summarises(&self) -> bool {
         matches!(self.upkeep, Upkeep::Summaries(_))
     }

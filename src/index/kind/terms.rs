@@ -43,6 +43,9 @@ pub trait Postings {
     /// How many of a row's `all` terms can be added one by one, for what inserting the row costs.
     fn affordable(&self, all: usize) -> usize;
 
+    /// Whether the version at `root` whose last column is `last` has all its terms in the tree.
+    fn is_settled(&self, root: Tid, last: Option<Value<'_>>, scratch: &Scratch) -> bool;
+
     /// Whether the terms under `root` may change. `last` is the old version's last column, if it is
     /// in the index.
     fn prepare(

@@ -75,13 +75,21 @@ impl Postings for OpenGin<'_> {
         all / if self.uses_list() { 6 } else { 2 }
     }
 
+    fn is_settled(&self, root: Tid, last: Option<Value<'_>>, scratch: &Scratch) -> bool {
+        let holds = |term| self.next_from(term, root).first() == Some(&root);
+        let holds_greatest = || holds(self.greatest_key(last, scratch));
+        (self.has_list()).is_some_and(|has_list| {
+            terms::is_settled::<Server>(has_list, || holds(self.mark()), holds_greatest)
+        })
+    }
+
     fn prepare(
         &self,
         root: Tid,
         last: Option<Option<Value<'_>>>,
         scratch: &Scratch,
     ) -> Result<(), Refusal> {
-        let has_list = self.has_list().ok_or(Refusal::Kind)?;
+        self.has_list().ok_or(Refusal::Kind)?;
         // Taking a term away writes nothing, yet can make the row match. Every reader has locked the
         // metapage, but without a list an insert would meet only the readers of its terms.
         if serializable::is_running() {
@@ -91,11 +99,7 @@ impl Postings for OpenGin<'_> {
             self.rel.check_serializable_readers(GIN_METAPAGE_BLKNO);
         }
         // A version outside the predicate has left the index, or the chain has never been in it.
-        let holds = |term| self.next_from(term, root).first() == Some(&root);
-        let is_settled = last.is_none_or(|last| {
-            let holds_greatest = || holds(self.greatest_key(last, scratch));
-            terms::is_settled::<Server>(has_list, || holds(self.mark()), holds_greatest)
-        });
+        let is_settled = last.is_none_or(|last| self.is_settled(root, last, scratch));
         is_settled.then_some(()).ok_or(Refusal::Pending)
     }
 

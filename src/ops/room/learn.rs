@@ -3,15 +3,17 @@
 //! An update that leaves its page opens a *window*, in which the next updates and inserts are
 //! tallied. Whoever completes it adjusts the fillfactor. Races can only blur a tally.
 
+use super::price::Price;
 use crate::stats::{Tuning, TuningState};
 use std::sync::atomic::Ordering::Relaxed;
-use warm_format::Xid;
 
 pub const WINDOW: u64 = 128;
-/// Below half, so that each row of a page can have a second version, and its line pointers.
-const LOWEST_FILL: u32 = 44;
-/// Left free beyond what a page was seen to need.
-const MARGIN: u32 = 4;
+/// The server's own lowest.
+const LOWEST_FILL: u32 = 10;
+/// Left free beyond what a page was seen to need, for line pointers and for rows that grow.
+const MARGIN: u32 = 6;
+/// One overflow in so many is looked at.
+const SAMPLED: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Event {
@@ -23,23 +25,12 @@ pub enum Event {
     Moved,
 }
 
-/// What was seen on a page that a row had to leave.
-#[derive(Clone, Copy)]
-pub struct Overflow {
-    /// The fillfactor at which its updates would have fitted.
-    pub fill: u32,
-    /// The row had been written since the table began to make room, and no snapshot kept its
-    /// earlier versions. That is so in steady churn, and not in a one-off update.
-    pub is_repeat: bool,
-}
-
 /// A window's counts, ten bits each.
 #[derive(Clone, Copy)]
 struct Tally(u64);
 
 impl Tally {
     const EVENTS: u32 = 4;
-    const REPEATS: u32 = 5;
 
     const fn one(field: u32) -> u64 {
         1 << (10 * field)
@@ -52,75 +43,51 @@ impl Tally {
     fn of(self, event: Event) -> u64 {
         self.get(event as u32)
     }
+
+    fn updates(self) -> u64 {
+        self.of(Event::Moved) + self.of(Event::Stayed) + self.of(Event::StayedInVain)
+    }
+
+    /// Room is no use where inserts dominate, or where the updates that stay save nothing.
+    fn has_use_for_room(self) -> bool {
+        self.updates() * 8 >= WINDOW && self.of(Event::Stayed) * 4 >= self.of(Event::StayedInVain)
+    }
 }
 
-/// The fillfactor that a table has learned.
+/// The fillfactor that a table has learned, in halves of a percent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Learned {
-    /// The fillfactor, in halves of a percent.
-    halves: u8,
-    /// Its rows come back to use the room, so it may spend more on it.
-    pub is_churning: bool,
-    /// The next transaction id when it began to make room.
-    pub since: Xid,
-}
+pub struct Learned(u8);
 
 impl Learned {
     #[inline]
     pub fn of(state: &TuningState) -> Option<Self> {
-        let word = state[Tuning::LearnedFillfactor].load(Relaxed);
-        (word != 0).then_some(Self {
-            halves: word as u8,
-            is_churning: word >> 8 & 1 == 1,
-            since: (word >> 32) as Xid,
-        })
-    }
-
-    fn word(self) -> u64 {
-        u64::from(self.halves) | u64::from(self.is_churning) << 8 | u64::from(self.since) << 32
+        Some(Self(state[Tuning::LearnedFillfactor].load(Relaxed) as u8)).filter(|it| it.0 != 0)
     }
 
     pub fn fill(self) -> u32 {
-        u32::from(self.halves) / 2
+        u32::from(self.0) / 2
     }
 
     /// What is learned after a window in which the pages that overflowed needed a fillfactor of
-    /// `needed`. `own` is the table's, and `now` gives the next transaction id.
+    /// `needed`. `own` is the table's.
     fn after(
         before: Option<Self>,
         tally: Tally,
         needed: u32,
         own: u32,
-        now: impl FnOnce() -> Xid,
+        price: Price,
     ) -> Option<Self> {
-        let (moved, stayed) = (tally.of(Event::Moved), tally.of(Event::Stayed));
-        let in_vain = tally.of(Event::StayedInVain);
-        let updates = moved + stayed + in_vain;
-        let is_useful = updates * 8 >= WINDOW && stayed * 4 >= in_vain;
-        let is_crowded = moved * if before.is_some() { 50 } else { 10 } > updates && moved > 1;
-        let halves = before.map_or(2 * own, |learned| u32::from(learned.halves).min(2 * own));
-        let is_churning = tally.get(Tally::REPEATS) * 2 >= moved.div_ceil(SAMPLED).max(1);
-        let halves = match (is_useful, is_crowded) {
-            (false, _) => halves + 8,
-            (true, false) => halves + 1,
-            // Rows that grow need more than any one moment shows.
-            (true, true) => (halves - u32::from(is_churning))
-                .min(2 * needed.saturating_sub(MARGIN))
-                .max(2 * LOWEST_FILL),
+        let moved = tally.of(Event::Moved);
+        let halves = before.map_or(2 * own, |learned| u32::from(learned.0).min(2 * own));
+        // One move may be chance.
+        let halves = match moved > 1 && price.is_noticeable(moved, tally.updates()) {
+            _ if !tally.has_use_for_room() => halves + 8,
+            false => halves + 1,
+            true => halves.min(2 * needed.saturating_sub(MARGIN).max(LOWEST_FILL)),
         };
-        (halves < 2 * own).then(|| Self {
-            halves: halves as u8,
-            is_churning: match before {
-                Some(learned) if !is_crowded => learned.is_churning,
-                _ => is_churning,
-            },
-            since: before.map_or_else(now, |learned| learned.since),
-        })
+        (halves < 2 * own).then_some(Self(halves as u8))
     }
 }
-
-/// One overflow in so many is looked at.
-const SAMPLED: u64 = 4;
 
 /// Whether events other than a move are being tallied.
 #[inline]
@@ -128,34 +95,34 @@ pub fn is_learning(state: &TuningState) -> bool {
     state[Tuning::Window].load(Relaxed) | state[Tuning::LearnedFillfactor].load(Relaxed) != 0
 }
 
-/// Tallies an event in a table whose `own` fillfactor is that. Some moves are asked to `look`.
+/// Tallies an event in a table whose `own` fillfactor is that. Some moves are asked to `look` for the
+/// fillfactor at which their page's updates would have fitted.
 pub fn learn(
     state: &TuningState,
     event: Event,
-    own: u32,
-    look: impl FnOnce() -> Option<Overflow>,
-    now: impl FnOnce() -> Xid,
+    (own, price): (u32, Price),
+    look: impl FnOnce() -> Option<u32>,
 ) {
     let (window, shortfall) = (&state[Tuning::Window], &state[Tuning::Shortfall]);
     let step = Tally::one(event as u32) + Tally::one(Tally::EVENTS);
     let earlier = Tally(window.fetch_add(step, Relaxed));
     if event == Event::Moved
         && earlier.of(event).is_multiple_of(SAMPLED)
-        && let Some(overflow) = look()
+        && let Some(fill) = look()
     {
-        shortfall.fetch_max(u64::from(100 - overflow.fill.min(100)), Relaxed);
-        window.fetch_add(
-            u64::from(overflow.is_repeat) * Tally::one(Tally::REPEATS),
-            Relaxed,
-        );
+        shortfall.fetch_max(u64::from(100 - fill.min(100)), Relaxed);
     }
     if earlier.get(Tally::EVENTS) + 1 >= WINDOW {
         let tally = Tally(window.swap(0, Relaxed));
         // Otherwise somebody else has just completed it.
         if tally.get(Tally::EVENTS) >= WINDOW {
             let needed = 100 - shortfall.swap(0, Relaxed) as u32;
-            let learned = Learned::after(Learned::of(state), tally, needed, own, now);
-            state[Tuning::LearnedFillfactor].store(learned.map_or(0, Learned::word), Relaxed);
+            let learned = Learned::after(Learned::of(state), tally, needed, own, price);
+            state[Tuning::LearnedFillfactor].store(learned.map_or(0, |it| it.0.into()), Relaxed);
+            let moves = tally.of(Event::Moved) * u64::from(tally.has_use_for_room());
+            let cost =
+                |so_far: u64| learned.map_or(0, |_| so_far.saturating_add(price.bytes(moves)));
+            state[Tuning::CostOfMoves].update(Relaxed, Relaxed, cost);
         }
     }
 }
@@ -165,30 +132,28 @@ mod tests {
     use super::Event::*;
     use super::*;
 
-    fn after(before: Option<Learned>, events: &[(Event, u64)], repeats: u64) -> Option<Learned> {
+    fn after(before: Option<Learned>, events: &[(Event, u64)]) -> Option<Learned> {
         let counts = events
             .iter()
             .map(|&(event, n)| n * Tally::one(event as u32));
-        let tally = Tally(counts.sum::<u64>() + repeats * Tally::one(Tally::REPEATS));
-        Learned::after(before, tally, 70, 100, || 500)
+        Learned::after(before, Tally(counts.sum()), 70, 100, Price::of(3))
     }
 
     #[test]
     fn only_frequent_moves_of_useful_updates_make_room() {
-        assert_eq!(after(None, &[(Moved, 12), (Stayed, 116)], 0), None);
-        assert_eq!(after(None, &[(Moved, 10), (Inserted, 118)], 0), None);
-        assert_eq!(after(None, &[(Moved, 28), (StayedInVain, 100)], 0), None);
-        let learned = after(None, &[(Moved, 28), (Stayed, 100)], 0).unwrap();
-        assert_eq!((learned.fill(), learned.is_churning), (66, false));
+        assert_eq!(after(None, &[(Moved, 6), (Stayed, 122)]), None);
+        assert_eq!(after(None, &[(Moved, 10), (Inserted, 118)]), None);
+        assert_eq!(after(None, &[(Moved, 28), (StayedInVain, 100)]), None);
+        assert_eq!(
+            after(None, &[(Moved, 28), (Stayed, 100)]).unwrap().fill(),
+            64
+        );
     }
 
     #[test]
-    fn churn_is_known_by_its_repeats_and_calm_gives_the_room_back() {
-        let first = after(None, &[(Moved, 128)], 0);
-        let churning = after(first, &[(Moved, 128)], 30);
-        assert!(churning.unwrap().is_churning);
-        assert!(!after(churning, &[(Moved, 128)], 2).unwrap().is_churning);
-        let calm = std::iter::successors(churning, |&each| after(Some(each), &[(Stayed, 128)], 0));
-        assert_eq!(calm.filter(|learned| learned.is_churning).count(), 69);
+    fn calm_gives_the_room_back() {
+        let first = after(None, &[(Moved, 128)]);
+        let calm = std::iter::successors(first, |&each| after(Some(each), &[(Stayed, 128)]));
+        assert_eq!(calm.count(), 72);
     }
 }

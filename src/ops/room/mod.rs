@@ -6,21 +6,20 @@
 
 mod learn;
 mod place;
+mod price;
 
 pub use learn::Event;
 
 use super::scan;
-use crate::index::{IndexFacts, TableFacts};
-use crate::pg::{
-    FIRST_NORMAL_XID, Fate, Horizon, Pinned, Placement, Rel, fillfactor_of, follows, free_on,
-    innermost_xid, next_xid,
-};
+use crate::index::TableFacts;
+use crate::pg::{Fate, Horizon, Pinned, Placement, Rel, fillfactor_of, free_on, innermost_xid};
 use crate::settings;
 use crate::stats::TuningState;
 use crate::testing::is_disabled;
-use learn::{Learned, Overflow};
+use learn::Learned;
 use pgrx::pg_sys::Oid;
-use warm_format::{Offset, PAGE_SIZE, POINTER_SIZE, Tid};
+use price::Price;
+use warm_format::{MAX_POINTERS, Offset, PAGE_SIZE, POINTER_SIZE, Page, Pointer, Tid, Version};
 
 #[inline]
 fn is_on() -> bool {
@@ -38,10 +37,7 @@ fn tuning_of(facts: &TableFacts) -> Option<TuningState> {
 /// all that a row could save by staying on its page.
 #[inline]
 fn has_given_up(facts: &TableFacts) -> bool {
-    facts.indexes.len() <= 2
-        && facts.batch(|_| ()).moves > learn::WINDOW
-        && facts.indexes.iter().all(IndexFacts::may_hold_stale_entries)
-        && !is_disabled("room_worth")
+    facts.writes <= 2 && facts.batch(|_| ()).moves > learn::WINDOW && !is_disabled("room_worth")
 }
 
 /// Whether writes that stay on their page need not be told of. This calls no server code.
@@ -78,9 +74,14 @@ pub fn fillfactor_in_force(table: Oid) -> Option<u32> {
 pub fn before_insert(table: Rel<'_>, facts: &TableFacts, size: impl FnOnce() -> Option<usize>) {
     if let Some(state) = tuning_of(facts).filter(learn::is_learning) {
         let (pages, own) = (Placement(table), Placement(table).fillfactor());
-        learn::learn(&state, Event::Inserted, own, || None, next_xid);
+        learn::learn(
+            &state,
+            Event::Inserted,
+            (own, Price::of(facts.writes)),
+            || None,
+        );
         if let Some(learned) = Learned::of(&state).filter(|_| !is_disabled("room_inserts")) {
-            place::place(pages, facts, &state, learned, size());
+            place::place(pages, facts, &state, learned, (size(), Event::Inserted));
         }
     }
 }
@@ -101,7 +102,7 @@ pub fn before_update(
         let pages = Placement(table);
         let size = size().or_else(|| pages.smallest_on(old.block));
         if Some(free_on(&scan::pin_again(table, old.block))) < size {
-            place::place(pages, facts, &state, learned, size);
+            place::place(pages, facts, &state, learned, (size, Event::Moved));
         }
     }
     true
@@ -111,13 +112,32 @@ pub fn after_update(table: Rel<'_>, facts: &TableFacts, old: Tid, event: Event) 
     let is_wanted = |state: &TuningState| event == Event::Moved || learn::is_learning(state);
     if let Some(state) = tuning_of(facts).filter(is_wanted) {
         facts.batch(|batch| batch.moves += u64::from(event == Event::Moved));
-        let look = || overflow(table, old, Learned::of(&state));
-        learn::learn(&state, event, Placement(table).fillfactor(), look, next_xid);
+        let terms = (Placement(table).fillfactor(), Price::of(facts.writes));
+        learn::learn(&state, event, terms, || fill_needed(table, old));
     }
 }
 
-/// Weighs the page that the row at `old` has just left.
-fn overflow(table: Rel<'_>, old: Tid, learned: Option<Learned>) -> Option<Overflow> {
+/// Whether the page can afford to make a chain of the row whose only version is `old`.
+///
+/// Once its first version is pruned, a chain takes two line pointers. So a page of very narrow rows
+/// keeps enough of them for seven eighths of the rows that it would have on heap.
+#[inline]
+pub fn has_pointer_for(page: Page<'_>, old: Version<'_>) -> bool {
+    let rows = PAGE_SIZE / (old.bytes.len().next_multiple_of(8) + POINTER_SIZE) * 7 / 8;
+    let affordable = usize::from(MAX_POINTERS).saturating_sub(rows);
+    old.is_heap_only()
+        || affordable >= rows
+        || usize::from(page.last_offset()) < usize::from(MAX_POINTERS) - affordable / 2
+        || is_disabled("room_pointers")
+        || (page
+            .pointers()
+            .filter(|it| matches!(it.1, Pointer::Redirect(_)))
+            .count())
+            < affordable
+}
+
+/// The fillfactor at which the updates of the page that the row at `old` has just left would have fitted.
+fn fill_needed(table: Rel<'_>, old: Tid) -> Option<u32> {
     let (pinned, horizon) = (table.pin(old.block), Horizon::of(table));
     let lock = pinned.share();
     // The bytes of its rows, and of the older versions that had to be kept beside them.
@@ -142,10 +162,5 @@ fn overflow(table: Rel<'_>, old: Tid, learned: Option<Learned>) -> Option<Overfl
             }
         }
     }
-    let xmin = lock.page().version(old.offset)?.xmin();
-    let is_recent = |learned: Learned| xmin >= FIRST_NORMAL_XID && !follows(learned.since, xmin);
-    Some(Overflow {
-        fill: (100 * rows).checked_div(rows + older)? as u32,
-        is_repeat: learned.is_some_and(is_recent) && horizon.has_passed(xmin),
-    })
+    Some((100 * rows).checked_div(rows + older)? as u32)
 }

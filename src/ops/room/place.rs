@@ -3,26 +3,16 @@
 //! Room within the file costs nothing. The file grows for its sake only while little of it is
 //! spare, that is, free space that heap would have used first. That bounds its size by heap's.
 
-use super::learn::Learned;
+use super::learn::{Event, Learned};
+use super::price::spare_allowed;
 use crate::index::TableFacts;
 use crate::ops::dead_count::{self, Before};
-use crate::pg::{EMPTY_PAGE, Placement, follows, is_hidden_from_another, own_xid, unsettled_among};
+use crate::pg::{EMPTY_PAGE, Placement, unsettled_among};
 use crate::stats::{Tuning, TuningState};
 use crate::testing::is_disabled;
 use std::sync::atomic::Ordering::Relaxed;
 use warm_format::{Block, PAGE_SIZE, POINTER_SIZE};
 
-/// The percentages of the file that may be spare: it is then 1.25 times heap's, or 1.06.
-const SPARE_IN_CHURN: usize = 20;
-const SPARE_OTHERWISE: usize = 6;
-/// Beyond this the file does not grow, even if heap's would have as much.
-const MOST_SPARE: usize = 30;
-/// The percentage of the file that a first batch may add, about half of it room. Under another's
-/// snapshot the batch may be a passing spell, which is to cost less than a tenth.
-const ADVANCE: usize = 20;
-const ADVANCE_UNDER_SNAPSHOT: usize = 16;
-/// So many spare pages matter in no table.
-const TRIFLE: usize = 8;
 /// How far the hand moves in search of one page.
 const STRIDE: Block = 16;
 /// So many pages stand for the file.
@@ -116,24 +106,6 @@ impl Search<'_> {
     }
 }
 
-/// The percentage of a file of so many `blocks` that may be spare.
-///
-/// The batch that began the making of room may be the first of many, so it gets an advance, while the pages
-/// `added` for room are few. If it goes on to update every row, the rest of them fill that room.
-fn spare_allowed(learned: Learned, blocks: usize, added: usize) -> usize {
-    let first_batch = own_xid().filter(|&own| follows(learned.since, own));
-    let has_advance = |own| match is_hidden_from_another(own) {
-        true => 100 * added < ADVANCE_UNDER_SNAPSHOT * blocks,
-        false => 100 * added < ADVANCE * blocks,
-    };
-    let share = match learned.is_churning {
-        _ if first_batch.is_some_and(has_advance) && !is_disabled("room_advance") => MOST_SPARE,
-        true if !is_disabled("room_churn") => SPARE_IN_CHURN,
-        _ => SPARE_OTHERWISE,
-    };
-    share.max(100 * TRIFLE / blocks.max(1))
-}
-
 /// Aims heap at a page for a row of `size` bytes. If that is not known, the row is taken for as
 /// small as any before it: heap finds another page if it isn't.
 pub fn place(
@@ -141,7 +113,7 @@ pub fn place(
     facts: &TableFacts,
     state: &TuningState,
     learned: Learned,
-    size: Option<usize>,
+    (size, event): (Option<usize>, Event),
 ) {
     let (own, wanted) = (room_at(pages.fillfactor()), room_at(learned.fill()));
     if wanted <= own {
@@ -180,18 +152,19 @@ pub fn place(
         }
         facts.batch(|batch| batch.searched_in_vain = batch.searched_in_vain.saturating_add(STRIDE));
     }
-    let added = &state[Tuning::PagesAdded];
-    let allowed = spare_allowed(learned, blocks as usize, added.load(Relaxed) as usize);
+    let start = facts.batch(|batch| _ = batch.blocks_at_start.get_or_insert(blocks));
+    let cost = state[Tuning::CostOfMoves].load(Relaxed);
+    let allowed = spare_allowed(cost, start.blocks_at_start.unwrap_or(blocks), blocks);
     if search.recent_spare(state, blocks, allowed) <= allowed && !is_disabled("room_growth") {
-        added.fetch_add(1, Relaxed);
         return aim(pages.extend(), wanted);
     }
-    // The emptiest pages fill first, each with a quarter less room than the one that failed.
+    // The emptiest pages fill first, each with a quarter less room than the one that failed. New rows
+    // fill a page up, since those that come together are read together.
     let less = |room: &usize| Some(own + (room - own) * 3 / 4).filter(|&r| r >= own + LEAST_ROOM);
     let first = less(&wanted).filter(|_| !is_disabled("room_emptiest"));
     for room in std::iter::successors(first, less) {
         if let Some(block) = search.in_map(room) {
-            return aim(block, room);
+            return aim(block, if event == Event::Inserted { own } else { room });
         }
     }
     if let Some((block, _)) = search.tried {

@@ -12,7 +12,7 @@
 use super::hidden::{Detour, is_too_new};
 use super::{State, terms};
 use crate::index::{IndexFacts, TableFacts};
-use crate::ops::cache;
+use crate::ops::{cache, explain};
 use crate::pg::{
     Bitmap, BitmapPage, Local, Open, Query, Server, is_in_parallel_mode, serializable,
 };
@@ -127,7 +127,15 @@ pub fn enter_page(at: &BitmapPage<'_>) -> Option<OffsetSet> {
     if serializable::is_running() {
         serializable::read_past(at.table, &at.page, at.visible, at.snapshot);
     }
-    scan::rechecks_page(at)
+    let spared = scan::rechecks_page(at);
+    if let Some(spared) = spared.as_ref().filter(|_| explain::is_on()) {
+        let rows = at
+            .visible
+            .iter()
+            .filter(|&&offset| !spared.contains(offset));
+        explain::count_rechecks(at.scan.addr(), rows.count(), 0);
+    }
+    spared
 }
 
 impl scan::Bitmap<Server> for BitmapPage<'_> {

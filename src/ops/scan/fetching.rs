@@ -1,6 +1,7 @@
 //! Fetching the row that an index entry points at, and deciding whether it needs a recheck.
 
 use super::{Answer, Question};
+use crate::ops::explain;
 use crate::pg::{Local, Pinned, PlainKey, Rel, Scanned, Server, serializable};
 use crate::testing;
 use pgrx::pg_sys::Buffer;
@@ -58,14 +59,14 @@ impl Question<'_> {
         if is_serializable && self.leads_nowhere() {
             return false;
         }
-        let mut answer = self.answer();
+        let answer = self.answer();
         if is_serializable && answer.is_found() {
             let (table, visible) = (answer.table(), [answer.tid().offset]);
             serializable::read_past(table, &answer.page(), &visible, answer.snapshot());
         }
         match answer.is_settled() {
             true => answer.is_found(),
-            false => answer.glance().unwrap_or_else(|| answer.recheck()),
+            false => answer.judge(),
         }
     }
 
@@ -90,6 +91,16 @@ impl Question<'_> {
             && !self.mask.is_empty()
             && self.snapshot().is_mvcc()
             && (self.look()).is_some_and(|mut answer| answer.is_noted() && answer.is_outdated())
+    }
+}
+
+impl Answer<'_> {
+    /// Whether the caller gets a version, if that is not [settled](Self::is_settled).
+    pub fn judge(mut self) -> bool {
+        let scan = (self.scan()).filter(|_| explain::is_on() && self.is_found() && self.is_noted());
+        let is_served = self.glance().unwrap_or_else(|| self.recheck());
+        scan.inspect(|scan| explain::count_rechecks(scan.raw().addr(), 1, usize::from(!is_served)));
+        is_served
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::path::Change;
 use crate::index::{Refusal, TableFacts};
-use crate::ops::dead_count;
+use crate::ops::{dead_count, room};
 use crate::pg::{Exclusive, Local, Locked, Pinned, Rel, Server, in_no_chain};
 use crate::testing;
 use std::cell::Cell;
@@ -61,6 +61,9 @@ pub fn link(
     {
         let mut lock = page.exclusive();
         let (first, second) = both(table, lock.page(), old, new);
+        if !room::has_pointer_for(lock.page(), first) {
+            return Err(Refusal::PageFull);
+        }
         let mut edit = Edit::link(lock.page(), first, second, noted).ok_or(Refusal::PageFull)?;
         let (xmin, size) = (second.xmin(), second.bytes.len());
         stamp();

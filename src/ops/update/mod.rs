@@ -11,7 +11,7 @@ mod path;
 mod terms;
 
 use super::room::{self, Event};
-use super::scan;
+use super::{explain, scan};
 use crate::index::{Refusal, TableFacts, Written};
 use crate::pg::compat::{uncount_hot_update, update_indexes};
 use crate::pg::{Maskable, Open, Pinned, Rel, Row, Scratch, Server, in_no_chain, stored_alike};
@@ -20,6 +20,7 @@ use crate::testing;
 use link::LinkPredictor;
 use path::{Change, Plan, Write};
 pub use path::{changed_columns, gains_nothing, is_plain_index, refusal_of};
+use pgrx::pg_sys::{CommandId, Oid};
 use std::cell::{Cell, OnceCell};
 use warm_format::{Column, Mask, Tid};
 use warm_protocol::signals::EntryName;
@@ -61,6 +62,9 @@ pub struct Update<'a> {
     pub asked: update_indexes::Type,
     /// Has the executor open the table's indexes, if it has put that off.
     pub open_all: fn(Rel<'_>),
+    pub command: CommandId,
+    /// The index that has stopped the latest attempt, if one has.
+    pub blocker: Cell<Option<Oid>>,
 }
 
 impl Update<'_> {
@@ -82,8 +86,16 @@ impl Update<'_> {
         room::after_update(self.table, self.facts, self.old, event);
         outcome.unwrap_or_else(|refusal| {
             self.facts.counters.add(refusal.counter(), 1);
+            self.explain(Some((refusal, self.blocker.get())));
             update_indexes::ALL
         })
+    }
+
+    #[inline]
+    fn explain(&self, reason: Option<explain::Reason>) {
+        if explain::is_on() {
+            explain::count_update(self.command, self.table.oid(), reason);
+        }
     }
 
     fn on_one_page(&self) -> Result<update_indexes::Type, Refusal> {
@@ -131,7 +143,7 @@ impl Update<'_> {
             new: self.new_row,
             columns,
             scratch: &scratch,
-            blocker: Cell::new(None),
+            blocker: &self.blocker,
             toast: OnceCell::new(),
         };
         let mut outcome = allowed.and_then(|()| self.make_warm(&change, &page));
@@ -147,7 +159,10 @@ impl Update<'_> {
         if let Some(index) = change.blocker.get().and_then(|oid| facts.index(oid)) {
             index.counters.add(Counter::Blocked, 1);
         }
-        outcome.inspect(|_| predictor.saw_warm())
+        outcome.inspect(|_| {
+            predictor.saw_warm();
+            self.explain(None);
+        })
     }
 
     fn make_warm(

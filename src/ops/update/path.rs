@@ -79,7 +79,7 @@ pub struct Change<'a> {
     pub columns: ColumnSet,
     pub scratch: &'a Scratch,
     /// The index that has stopped the latest attempt, if one has.
-    pub blocker: Cell<Option<Oid>>,
+    pub blocker: &'a Cell<Option<Oid>>,
     pub toast: OnceCell<Readable>,
 }
 

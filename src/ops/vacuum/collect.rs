@@ -4,7 +4,7 @@ use super::Round;
 use super::map::offer_to_map;
 use super::work::Work;
 use crate::pg::vacuum::Vacuum;
-use crate::pg::{Fate, Pinned, VisibilityMap, unsettled_among};
+use crate::pg::{Fate, Pinned, VisibilityMap, notices, unsettled_among};
 use std::ops::{ControlFlow, Range};
 use warm_format::{Block, Pointer};
 use warm_protocol::vacuum::Member;
@@ -33,6 +33,12 @@ pub fn collect(
         }
         work.report.pages_scanned += 1;
         work.progress.scanned(block + 1);
+        notices::tell(|| {
+            format!(
+                "reading page {block} of {} in \"{}\"",
+                work.report.pages, vacuum.table
+            )
+        });
         if !work.plan.server_goes_first && has_dead_version(vacuum, block, pinned) {
             work.report.pruned += vacuum.prune(pinned);
         }

@@ -5,7 +5,7 @@ use super::Round;
 use super::map::offer_to_map;
 use super::work::Work;
 use crate::pg::vacuum::Phase;
-use crate::pg::{FIRST_NORMAL_XID, VisibilityMap, follows};
+use crate::pg::{FIRST_NORMAL_XID, VisibilityMap, follows, notices};
 use crate::testing;
 use std::ops::ControlFlow;
 use warm_format::{Edit, OffsetSet, Version};
@@ -29,6 +29,12 @@ pub fn free(work: &mut Work<'_>, round: Round, frees_dead: bool) {
         let page = &round.pages[round.find(block).expect("it is remembered")];
         let dead = OffsetSet::from_iter(round.dead(page).filter(|_| frees_dead));
         work.progress.vacuumed(block);
+        notices::tell(|| {
+            format!(
+                "cleaning page {block} of {} in \"{table}\"",
+                work.report.pages
+            )
+        });
         if work.plan.map_ages.is_some() {
             map.pin(table, block);
         }

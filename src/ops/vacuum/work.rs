@@ -6,7 +6,7 @@ use super::terms::TermSweeper;
 use super::{Plan, Round, collect, free, sweep};
 use crate::index::{IndexFacts, OpenIndex, TableFacts};
 use crate::pg::vacuum::{IndexCleanup, IndexStats, Phase, Progress, Team, Vacuum};
-use crate::pg::{Open, lockers_against};
+use crate::pg::{Open, lockers_against, notices};
 use crate::stats::{self, Counter};
 use crate::{signals, testing};
 use pgrx::pg_sys;
@@ -197,6 +197,7 @@ impl Work<'_> {
 
     fn sweep(&mut self, round: &mut Round, at: usize, frees_dead: bool) {
         let (spare, target) = (self.spare_bytes(), &mut self.targets[at]);
+        notices::tell(|| format!("cleaning index \"{}\"", target.index.rel));
         let (mut removed, mut is_done) = (0, false);
         if let Some(terms) = &mut target.terms {
             let room = self.memory_limit.saturating_sub(round.bytes()).max(spare);
