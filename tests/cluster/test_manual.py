@@ -1,11 +1,15 @@
 """What the manual tells an administrator to do works, and is needed."""
 
+import re
+from functools import partial
+from pathlib import Path
+
 import pytest
 from client import Session
 from conftest import Start, Watch, without_the_extension
 from psycopg2 import errors
 
-from harness.cluster import ClusterError
+from harness.cluster import ClusterError, wait_until
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, a int) USING warm; INSERT INTO t VALUES (1, 1)"
 
@@ -106,3 +110,68 @@ def test_leaving_waits_for_temporary_tables_and_logical_slots(start: Start) -> N
     server.installation = without_the_extension(server)
     with pytest.raises(errors.UndefinedFile, match="warm_am"):
         Session(server.start()).run(changes)
+
+
+def test_the_examples_of_choosing_take_their_paths(start: Start) -> None:
+    page = (Path(__file__).parents[2] / "docs" / "choosing.md").read_text(encoding="utf-8")
+    [table] = re.findall(r"```sql\n(CREATE TABLE orders.*?)```", page, re.S)
+    examples = re.findall(r"\| `([^`]+)` \| `(\w+ = [^`]+)` \| `(n_\w+)` \|", page)
+    assert len(examples) >= 20
+    session, wrong = Session(start()), []
+    for index, assignment, counter in examples:
+        session.run(table)
+        if index.startswith("ADD "):
+            session.run(f"ALTER TABLE orders {index}")
+        else:
+            keys = index.removeprefix("UNIQUE ")
+            session.run(f"CREATE {index.removesuffix(keys)}INDEX ON orders {keys}")
+        session.run(f"UPDATE orders SET {assignment}")
+        if session.value(f"SELECT {counter} FROM warm_stat_tables") != 1:
+            wrong.append((index, assignment))
+        session.run("DROP TABLE orders; DROP FUNCTION domain_of")
+    assert wrong == []
+
+
+def test_alter_system_pauses_open_sessions(start: Start) -> None:
+    server = start()
+    pooled, admin = Session(server), Session(server)
+    pooled.run(TABLE)
+    admin.run("TABLE warm_stat_tables")
+    for command, shown in (("SET warm.enabled = off", "off"), ("RESET warm.enabled", "on")):
+        admin.run(f"ALTER SYSTEM {command}")
+        admin.run("SELECT pg_reload_conf()")
+        query = f"SELECT current_setting('warm.enabled') = '{shown}'"
+        wait_until(partial(pooled.value, query), "the reload")
+        pooled.run("UPDATE t SET id = id + 1")
+    assert (pooled.counter("n_ordinary_disabled"), pooled.counter("n_tup_warm_upd")) == (1, 1)
+
+
+def test_like_does_not_copy_the_access_method(start: Start) -> None:
+    session = Session(start())
+    session.run(f"{TABLE}; CREATE TABLE plain (LIKE t INCLUDING ALL)")
+    session.run("CREATE TABLE named (LIKE t INCLUDING ALL) USING warm")
+    assert session.run("SELECT relname FROM warm_stat_tables ORDER BY 1") == [("named",), ("t",)]
+
+
+def test_a_default_for_the_whole_server_reaches_too_far(start: Start) -> None:
+    server = start(default_table_access_method="warm")
+    server.psql("CREATE DATABASE other TEMPLATE template0")
+    with pytest.raises(errors.UndefinedObject, match="warm"):
+        Session(server, "other").run("CREATE TABLE t (a int)")
+    server.psql(TABLE)
+    dump = server.root / "dump"
+    server.run("pg_dump", "--format=custom", "--file", dump, "postgres")
+    server.run("pg_restore", "--no-table-access-method", "-d", "other", dump)
+    assert Session(server, "other").run("SELECT relname FROM warm_stat_tables") == [("t",)]
+
+
+def test_a_missing_library_breaks_sizes_and_a_whole_vacuum(start: Start) -> None:
+    server = start()
+    server.psql(TABLE)
+    server.stop()
+    server.installation = without_the_extension(server)
+    server.start()
+    assert "t" in server.run_psql("\\dt").split("|")
+    for command in ("\\dt+", "VACUUM"):
+        with pytest.raises(ClusterError, match="warm_am"):
+            server.run_psql(command)
