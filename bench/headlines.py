@@ -130,5 +130,5 @@ def readme_table(results: Sequence[Result]) -> str:
     if measured := losses(results):
         worst, figure, speed = min(measured, key=lambda row: row[2].median)
         work = worst.work[0].lower() + worst.work[1:]
-        rows.append([f"The worst timed loss: {work}", times(speed.median), _wal(figure)])
+        rows.append([f"A loss: {work}", times(speed.median), _wal(figure)])
     return table(["Work", "Speed", "Less WAL"], rows, padded=False)

@@ -12,6 +12,16 @@ from bench.tables import NONE, table
 
 PUBLISHED_CLIENTS = (1, 4)
 
+# The README has a line for each.
+_KINDS = {
+    "A status or a timestamp beside dozens of indexes": "gitlab-touch gitlab-life temporal",
+    "Heartbeats, sessions and tokens": "shellhub multica neutree discourse",
+    "Upserted counters, balances and objects": "rollup positions relstorage",
+    "Job and message queues": "pgmq oban goodjob",
+    "Documents and text": "gitlab-issues gitlab-edits medplum medplum-tag nango",
+    "Embeddings, with another column updated": "pgvector pgvector-rows",
+}
+_KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 
 _DETAILS: Mapping[str, Callable[[Comparison], str]] = {
     "Less WAL": lambda c: times(c.wal_saving),
@@ -35,17 +45,31 @@ def _by_shape(
     return [(shape, runs) for shape, runs in rows if any(runs)]
 
 
-def _credit(shape: Shape) -> str:
-    return ", ".join(f"[{name}]({address})" for name, address in shape.source.links.items())
+def _credit(*shapes: Shape) -> str:
+    links = {name: address for shape in shapes for name, address in shape.source.links.items()}
+    return ", ".join(f"[{name}]({address})" for name, address in links.items())
+
+
+def _span(savings: Sequence[float]) -> str:
+    ends = [times(pick(savings)) for pick in (min, max) if savings]
+    return " to ".join(dict.fromkeys(ends)) or NONE
 
 
 def summary_table(measured: Sequence[Comparison]) -> str:
-    """The greatest gain first."""
-    shapes = _by_shape(measured, PUBLISHED_CLIENTS)
-    shapes.sort(key=lambda row: -next(run.wal_saving for run in row[1] if run))
+    """A line for each kind of table, with its lowest and highest gain. The greatest comes first."""
+    if missing := SHAPES.keys() - _KIND_OF.keys():
+        raise ValueError(f"the shape '{min(missing)}' is in none of the README's kinds of table")
+    kinds: dict[str, list[Comparison]] = {}
+    for run in sorted(measured, key=lambda run: -run.wal_saving):
+        if run.shape in SHAPES and run.clients in PUBLISHED_CLIENTS:
+            kinds.setdefault(_KIND_OF[run.shape], []).append(run)
     rows = [
-        [shape.kind, _credit(shape), *(times(run.wal_saving) if run else NONE for run in runs)]
-        for shape, runs in shapes
+        [
+            kind,
+            _credit(*(SHAPES[name] for name in sorted({run.shape for run in runs}))),
+            *(_span([r.wal_saving for r in runs if r.clients == n]) for n in PUBLISHED_CLIENTS),
+        ]
+        for kind, runs in kinds.items()
     ]
     savings = [f"Less WAL, {n} client{'s' * (n > 1)}" for n in PUBLISHED_CLIENTS]
     return table(["Kind of table", "Modelled on", *savings], rows, padded=False)
