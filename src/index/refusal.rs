@@ -39,6 +39,8 @@ pub enum Refusal {
     LongBucket,
     /// Adding the new terms one by one would cost more than inserting them all.
     ManyTerms,
+    /// The index may raise an error over it, which must come in its turn.
+    LongTerm,
     /// A scan would find some of the row's terms in the pending list, and the others in the tree.
     Pending,
     /// The index would not meet the very readers that an insert does.
@@ -93,6 +95,7 @@ impl Refusal {
             Self::NoGain => (NoGain, "nearly every index changes"),
             Self::LongBucket => (NoGain, "too many rows have the new value's hash code"),
             Self::ManyTerms => (NoGain, "too many of the value's terms are new"),
+            Self::LongTerm => (Ineligible, "a new term is too long"),
             Self::Pending => (EntryClash, "the row is still in its pending list"),
             Self::Serializable => (
                 Ineligible,

@@ -71,6 +71,10 @@ impl<'a> Value<'a> {
         self.storage.is_varlena() && unsafe { varatt_is_1b_e(self.datum.cast_mut_ptr()) }
     }
 
+    pub fn is_varlena(self) -> bool {
+        self.storage.is_varlena()
+    }
+
     /// That of a varlena, with its header and not compressed.
     pub fn raw_size(self) -> usize {
         assert!(self.storage.is_varlena());

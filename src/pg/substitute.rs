@@ -1,5 +1,6 @@
 //! A row that heap stores in place of the one that the executor has made.
 
+use super::toast::External;
 use super::{Rel, Row, Scratch, Value, compat, lock_order};
 use pgrx::pg_sys::{self, HeapTuple, TupleTableSlot};
 use warm_format::Column;
@@ -45,6 +46,18 @@ pub fn would_store_alike(
 ) -> bool {
     const NONE: u32 = pg_sys::ToastCompressionId::TOAST_INVALID_COMPRESSION_ID;
     let attribute = compat::attribute(table, column);
+    // SAFETY: the table is open, and its options null or a table's.
+    let options = unsafe {
+        (*table.raw())
+            .rd_options
+            .cast::<pg_sys::StdRdOptions>()
+            .as_ref()
+    };
+    let target = options.map_or(0, |options| options.toast_tuple_target as usize);
+    if target > TOAST_THRESHOLD && External::read(old.stored()).is_none_or(|it| it.stored <= target)
+    {
+        return false;
+    }
     lock_order::may_wait();
     // SAFETY: both are varlenas, and the copies go into the scratch.
     scratch.run(|| unsafe {

@@ -18,7 +18,7 @@ QUERIES = Path(__file__).parents[2] / "contrib" / "postgres_exporter.yaml"
 EXPORTER = shutil.which("prometheus-postgres-exporter") or shutil.which("postgres_exporter")
 FILE = "pg_stat_tmp/warm_am.counters"
 TABLE = """
-    CREATE TABLE t (id int PRIMARY KEY, a int, b int, tags int[]) USING warm WITH (fillfactor = 30);
+    CREATE TABLE t (id int PRIMARY KEY, a int, b int, tags numeric[]) USING warm WITH (fillfactor = 30);
     INSERT INTO t SELECT n, n, n, '{}' FROM generate_series(1, 1000) n;
     CREATE INDEX t_a ON t (a); CREATE INDEX t_b ON t USING hash (b) WITH (fillfactor = 10);
     CREATE INDEX t_low ON t (id) WHERE a > 0; CREATE INDEX t_tags ON t USING gin (tags)

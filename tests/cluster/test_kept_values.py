@@ -1,7 +1,7 @@
 """An update that supplies a large value again keeps the one in the TOAST table."""
 
 import pytest
-from both import begin, on_both
+from both import begin, on_both, outcome
 from client import Session
 from conftest import Start, Watch
 
@@ -49,6 +49,7 @@ def _value_ids(session: Session) -> set[object]:
             _AGAIN,
             1,
         ),
+        ("ALTER TABLE t SET (toast_tuple_target = 8000)", "UPDATE t SET b = noise(1)", 0),
         ("SET warm.enabled = off", _AGAIN, 0),
     ],
 )
@@ -166,3 +167,18 @@ def test_a_standby_and_a_crash_keep_it_too(start: Start, watch: Watch) -> None:
     server.wait_for_replay(standby)
     server.kill()
     assert Session(server.start()).run(_STORED) == Session(standby).run(_STORED) == expected
+
+
+def test_a_value_that_has_lost_a_chunk_is_written_anew(start: Start) -> None:
+    def scenario(connect, method):
+        session = connect()
+        session.run(f"{_TABLE}; CREATE EXTENSION IF NOT EXISTS pg_surgery SCHEMA public")
+        toast = session.value("SELECT reltoastrelid::regclass FROM pg_class WHERE oid = 't'::regclass")
+        lost = f"ARRAY(SELECT ctid FROM {toast} WHERE chunk_seq = 1)"
+        session.run(f"SELECT heap_force_kill('{toast}'::regclass, {lost})")
+        assert outcome(session, _STORED) == "XX001"
+        session.run(_AGAIN)
+        assert method == "heap" or session.counter("n_toast_kept") == 0
+        return session.run(_STORED)
+
+    on_both(start(), scenario)

@@ -402,3 +402,71 @@ def test_the_checker_finds_a_stale_term_that_vacuum_would_miss(
     session.run(f"SET warm.test_disable = {switch}; " + _change("'{3}'::int[]", "id = 1"))
     [(invariant, message)] = session.run("SELECT invariant, message FROM warm_check('t')")
     assert invariant == "noted" and flaw in message
+
+
+@pytest.mark.parametrize("options", ["", "WITH (fastupdate = off)"])
+def test_a_row_that_comes_to_match_with_its_old_terms_is_a_conflict(
+    start: Start, options: str
+) -> None:
+    def scenario(connect, method):
+        first, second = connect(), connect()
+        _create(first, CLASSES["jsonb"], f"(v {{}}) {options}")
+        first.run("UPDATE t SET v = jsonb_build_object('a', id, 'b', -id) WHERE id < 3")
+        first.run("REINDEX INDEX terms; UPDATE t SET v = v || '{\"c\": 1}' WHERE id < 3")
+        first.run("REINDEX INDEX terms; SELECT warm_stat_reset()")
+        for session, row in ((first, 1), (second, 2)):
+            session.run("BEGIN ISOLATION LEVEL SERIALIZABLE")
+            force(session, "Bitmap Heap Scan")
+            assert session.run(f"SELECT FROM t WHERE v @> jsonb_build_object('b', {row})") == []
+        swap = "UPDATE t SET v = v || jsonb_build_object('a', -id, 'b', id) WHERE id = "
+        steps = [(first, swap + "2"), (second, swap + "1"), (first, "COMMIT"), (second, "COMMIT")]
+        failures = [it for session, sql in steps if isinstance(it := outcome(session, sql), str)]
+        assert method == "heap" or (first.counter("n_tup_warm_upd") > 0) == (not options)
+        return failures
+
+    assert on_both(start(), scenario) == ["40001"]
+
+
+def test_a_serializable_reader_between_the_link_and_the_terms_is_a_conflict(start: Start) -> None:
+    server = start()
+    reader, updater = _warm(server), Session(server)
+    reader.run("SELECT pg_advisory_lock(4242)")
+    updater.run("SET warm.test_point = update_before_insert; SET warm.test_action = wait")
+    for session in (reader, updater):
+        session.run("BEGIN ISOLATION LEVEL SERIALIZABLE")
+        force(session, "Bitmap Heap Scan")
+    updater.run("SELECT is_open FROM t WHERE id = 50")
+    running = begin(updater, _change("numbers || 77", "id = 1"), reader)
+    assert reader.run("SELECT id FROM t WHERE v @@ 'w77'::tsquery") == []
+    reader.run("SELECT pg_advisory_unlock(4242)")
+    assert running.result() == []
+    steps = [(reader, "DELETE FROM t WHERE id = 50"), (updater, "COMMIT"), (reader, "COMMIT")]
+    assert [it for who, sql in steps if isinstance(it := outcome(who, sql), str)] == ["40001"]
+    assert _terms(updater, "n_writes") == 1
+
+
+def test_a_null_under_unsteady_code_is_not_taken_for_a_mark(start: Start) -> None:
+    session = Session(start())
+    session.run(
+        """CREATE TABLE t (id int PRIMARY KEY, n int, at timestamptz) USING warm;
+        INSERT INTO t VALUES (1, 1, '2020-01-01'), (2, 2, NULL); CREATE INDEX ON t (n);
+        CREATE INDEX terms ON t USING gin
+            ((CASE WHEN at IS NOT NULL THEN ARRAY[at AT TIME ZONE 'UTC'] END)) WHERE n > 0;
+        UPDATE t SET n = n + 2"""
+    )
+    assert session.counter("n_tup_warm_upd") == 2
+    session.run("VACUUM t")
+    assert _terms(session, "noted_pages") == 0 and _is_sound(session)
+    session.run("CALL warm_release('t')")
+
+
+def test_a_term_that_is_too_long_fails_in_its_turn(start: Start) -> None:
+    def scenario(connect, _method):
+        session = connect()
+        _create(session, CLASSES["texts"], "(v {})")
+        session.run("ALTER TABLE t ADD code int UNIQUE; UPDATE t SET code = id")
+        session.run("SELECT gin_clean_pending_list('terms')")
+        long = "(SELECT string_agg(md5(k::text), '') FROM generate_series(1, 150) k)"
+        return outcome(session, f"UPDATE t SET code = 2, v = v || {long} WHERE id = 1")
+
+    assert on_both(start(), scenario) == "54000"

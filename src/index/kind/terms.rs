@@ -12,6 +12,12 @@ pub trait HoldsTerms {
 
     fn open<'a>(&self, rel: Rel<'a>) -> Box<dyn Postings + 'a>;
 
+    /// Whether an insert conflicts with every serializable reader, and not only with those of its terms.
+    fn meets_all_readers(&self, rel: Rel<'_>) -> bool;
+
+    /// Records the conflicts that an insert would, if it meets all readers.
+    fn meet_readers(&self, rel: Rel<'_>);
+
     /// Whether a term too many could make this scan miss a row.
     fn may_negate(&self, scan: IndexScan<'_>) -> bool;
 
@@ -42,6 +48,9 @@ pub trait Postings {
 
     /// How many of a row's `all` terms can be added one by one, for what inserting the row costs.
     fn affordable(&self, all: usize) -> usize;
+
+    /// Whether the index surely has room for it in an entry.
+    fn fits(&self, term: Term<'_>) -> bool;
 
     /// Whether the version at `root` whose last column is `last` has all its terms in the tree.
     fn is_settled(&self, root: Tid, last: Option<Value<'_>>, scratch: &Scratch) -> bool;

@@ -10,7 +10,7 @@ mod tree;
 
 use crate::index::{HoldsTerms, Kind, Postings, Refusal, Thin, Upkeep};
 use crate::pg::vacuum::Vacuum;
-use crate::pg::{Growing, IndexScan, Rel, Scratch, Server, Value, serializable};
+use crate::pg::{Growing, IndexScan, Rel, Scratch, Server, Value};
 use crate::untrusted::{Contents, Term};
 use pgrx::pg_sys::GIN_METAPAGE_BLKNO;
 use server::OpenGin;
@@ -38,6 +38,17 @@ impl HoldsTerms for Gin {
 
     fn open<'a>(&self, rel: Rel<'a>) -> Box<dyn Postings + 'a> {
         Box::new(OpenGin::new(rel))
+    }
+
+    /// Every reader locks the metapage, which is where the pending list begins.
+    fn meets_all_readers(&self, rel: Rel<'_>) -> bool {
+        server::uses_list(rel)
+    }
+
+    fn meet_readers(&self, rel: Rel<'_>) {
+        if server::uses_list(rel) {
+            rel.check_serializable_readers(GIN_METAPAGE_BLKNO);
+        }
     }
 
     fn may_negate(&self, scan: IndexScan<'_>) -> bool {
@@ -72,7 +83,13 @@ impl Postings for OpenGin<'_> {
     /// An insert pays a sixth of a posting's price for each term that it puts into the list. With no
     /// list it pays the whole, and is spared only the reading of the old version and of the marked row.
     fn affordable(&self, all: usize) -> usize {
-        all / if self.uses_list() { 6 } else { 2 }
+        all / if server::uses_list(self.rel) { 6 } else { 2 }
+    }
+
+    fn fits(&self, term: Term<'_>) -> bool {
+        let is_short =
+            |key: Value<'_>| !key.is_varlena() || key.raw_size() <= postings::LONGEST_KEY;
+        term.value.is_none_or(is_short)
     }
 
     fn is_settled(&self, root: Tid, last: Option<Value<'_>>, scratch: &Scratch) -> bool {
@@ -90,14 +107,6 @@ impl Postings for OpenGin<'_> {
         scratch: &Scratch,
     ) -> Result<(), Refusal> {
         self.has_list().ok_or(Refusal::Kind)?;
-        // Taking a term away writes nothing, yet can make the row match. Every reader has locked the
-        // metapage, but without a list an insert would meet only the readers of its terms.
-        if serializable::is_running() {
-            self.uses_list()
-                .then_some(())
-                .ok_or(Refusal::Serializable)?;
-            self.rel.check_serializable_readers(GIN_METAPAGE_BLKNO);
-        }
         // A version outside the predicate has left the index, or the chain has never been in it.
         let is_settled = last.is_none_or(|last| self.is_settled(root, last, scratch));
         is_settled.then_some(()).ok_or(Refusal::Pending)

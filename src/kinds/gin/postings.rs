@@ -19,6 +19,8 @@ pub const HAS_TREE: u16 = 0xffff;
 pub const IS_PACKED: u32 = 1 << 31;
 /// Three must fit on a page.
 const LONGEST_ENTRY: usize = 2712;
+/// It leaves room for an entry's header, the column's number and one address.
+pub const LONGEST_KEY: usize = LONGEST_ENTRY - 32;
 const TID_SIZE: usize = 6;
 /// A segment's first address, and the length of its steps.
 const HEADER: usize = TID_SIZE + 2;

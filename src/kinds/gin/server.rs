@@ -27,6 +27,19 @@ pub fn mark_of(rel: Rel<'_>) -> Term<'static> {
     }
 }
 
+/// Whether inserts go to the pending list.
+pub fn uses_list(rel: Rel<'_>) -> bool {
+    assert_eq!(rel.method(), pg_sys::GIN_AM_OID);
+    // SAFETY: the index is open, and its options null or GIN's.
+    let options = unsafe {
+        (*rel.raw())
+            .rd_options
+            .cast::<pg_sys::GinOptions>()
+            .as_ref()
+    };
+    options.is_none_or(|options| options.useFastUpdate)
+}
+
 impl<'a> OpenGin<'a> {
     pub fn new(rel: Rel<'a>) -> Self {
         assert_eq!(rel.method(), pg_sys::GIN_AM_OID);
@@ -126,19 +139,7 @@ impl<'a> OpenGin<'a> {
         *greatest.expect("there is one at least")
     }
 
-    /// Whether inserts go to the pending list.
-    pub fn uses_list(&self) -> bool {
-        // SAFETY: the index is open, and its options null or GIN's.
-        let options = unsafe {
-            (*self.rel.raw())
-                .rd_options
-                .cast::<pg_sys::GinOptions>()
-                .as_ref()
-        };
-        options.is_none_or(|options| options.useFastUpdate)
-    }
-
-    /// Whether that has pages. `None` for an index from before 9.4, whose lists are not packed.
+    /// Whether the pending list has pages. `None` for an index from before 9.4, whose lists are not packed.
     pub fn has_list(&self) -> Option<bool> {
         let pinned = self.rel.pin(pg_sys::GIN_METAPAGE_BLKNO);
         let page = pinned.share();

@@ -122,8 +122,9 @@ pub fn after_update(table: Rel<'_>, facts: &TableFacts, old: Tid, event: Event) 
 /// Once its first version is pruned, a chain takes two line pointers. So a page of very narrow rows
 /// keeps enough of them for seven eighths of the rows that it would have on heap.
 #[inline]
-pub fn has_pointer_for(page: Page<'_>, old: Version<'_>) -> bool {
-    let rows = PAGE_SIZE / (old.bytes.len().next_multiple_of(8) + POINTER_SIZE) * 7 / 8;
+pub fn has_pointer_for(table: Rel<'_>, page: Page<'_>, old: Version<'_>) -> bool {
+    let filled = PAGE_SIZE * Placement(table).fillfactor() as usize / 100;
+    let rows = filled / (old.bytes.len().next_multiple_of(8) + POINTER_SIZE) * 7 / 8;
     let affordable = usize::from(MAX_POINTERS).saturating_sub(rows);
     old.is_heap_only()
         || affordable >= rows

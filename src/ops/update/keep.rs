@@ -6,7 +6,10 @@
 use super::path::check_table;
 use crate::index::TableFacts;
 use crate::ops::scan;
-use crate::pg::{Rel, Row, Scratch, Substitute, Value, identical, is_decoded, would_store_alike};
+use crate::pg::{
+    Rel, Row, Scratch, Substitute, Value, fetch_if_present, identical, is_decoded,
+    would_store_alike,
+};
 use crate::testing;
 use warm_format::{Column, Tid};
 
@@ -39,7 +42,9 @@ pub fn substitute(
             let old = old.get(column).filter(|old| old.is_toasted_for(table))?;
             (old.raw_size() == new.raw_size() && backoff.is_due()).then_some(())?;
             let is_kept = would_store_alike(table, column, old, new, &scratch)
-                && identical(Some(old), Some(new), usize::MAX);
+                // Writing it anew repairs one that has lost a chunk.
+                && fetch_if_present(old, &scratch)
+                    .is_some_and(|old| identical(Some(old), Some(new), usize::MAX));
             backoff.record(is_kept);
             is_kept.then_some((column, old))
         }));

@@ -61,7 +61,7 @@ pub fn link(
     {
         let mut lock = page.exclusive();
         let (first, second) = both(table, lock.page(), old, new);
-        if !room::has_pointer_for(lock.page(), first) {
+        if !room::has_pointer_for(change.table, lock.page(), first) {
             return Err(Refusal::PageFull);
         }
         let mut edit = Edit::link(lock.page(), first, second, noted).ok_or(Refusal::PageFull)?;

@@ -241,6 +241,8 @@ impl update::Update for Warm<'_, '_, '_> {
         plan.term_writes
             .iter()
             .for_each(|write| write.write(change));
+        // A reader that comes any later finds the new version, through its terms and its link.
+        (plan.read_by_others.iter()).for_each(|&(kind, index)| kind.meet_readers(index));
         count::warm_update(change, plan);
         left
     }

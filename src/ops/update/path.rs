@@ -2,10 +2,13 @@
 
 use super::terms::TermWrite;
 use crate::index::{
-    self, EntryMaker, EntrySet, IndexFacts, Matching, Refusal, Reservation, RowEntries, TableFacts,
+    self, EntryMaker, EntrySet, HoldsTerms, IndexFacts, Matching, Refusal, Reservation, RowEntries,
+    TableFacts,
 };
 use crate::pg::compat::executor_reports_conflicts;
-use crate::pg::{Open, Readable, Rel, Row, Scratch, Values, identical, index_list, utc_is_true};
+use crate::pg::{
+    Open, Readable, Rel, Row, Scratch, Values, identical, index_list, serializable, utc_is_true,
+};
 use crate::{settings, testing};
 use pgrx::pg_sys::Oid;
 use std::cell::{Cell, OnceCell};
@@ -206,6 +209,8 @@ pub struct Plan<'a> {
     pub term_writes: Vec<TermWrite<'a>>,
     /// The indexes that the row leaves, and that keep its entry.
     pub departures: Vec<&'a IndexFacts>,
+    /// In a serializable transaction, the indexes of terms in which the row may come to match.
+    pub read_by_others: Vec<(&'static dyn HoldsTerms, Rel<'a>)>,
 }
 
 pub struct Write<'a> {
@@ -230,6 +235,7 @@ impl<'a> Plan<'a> {
             writes: Vec::new(),
             term_writes: Vec::new(),
             departures: Vec::new(),
+            read_by_others: Vec::new(),
         };
         for (facts, open) in indexes {
             let index = change.facts.join(change.table, open.rel(), facts);
@@ -277,6 +283,9 @@ impl<'a> Plan<'a> {
             if let Some(write) = write {
                 self.admit(change, &maker)?;
                 self.term_writes.push(write);
+            }
+            if serializable::is_running() && !gained.is_empty() {
+                self.read_by_others.push((kind, maker.rel));
             }
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 use super::path::{COMPARE_LIMIT, Change};
 use crate::index::{Difference, EntryMaker, HoldsTerms, IndexFacts, Postings, Refusal};
-use crate::pg::{Server, Values, identical};
+use crate::pg::{Server, Values, identical, serializable};
 use crate::signals::term_name;
 use crate::stats::Counter;
 use crate::testing;
@@ -33,6 +33,9 @@ impl<'a> TermWrite<'a> {
         let mut columns = (0..facts.sources.len()).filter(differs).peekable();
         if columns.peek().is_none() {
             return Ok(None);
+        } else if serializable::is_running() && !kind.meets_all_readers(maker.rel) {
+            // The row may come to match with no new term, and we would meet none of its readers.
+            return Err(Refusal::Serializable);
         } else if !facts.backoff.is_due() {
             return Err(facts.last_refusal.get());
         }
@@ -45,13 +48,13 @@ impl<'a> TermWrite<'a> {
             && !testing::is_disabled("few_terms")
         {
             Err(Refusal::ManyTerms)
+        } else if !difference.added.iter().all(|&term| postings.fits(term)) {
+            Err(Refusal::LongTerm)
         } else {
             let last = versions[0].map(|old| old.get(old.len() - 1));
             postings.prepare(change.root, last, scratch).map(|()| true)
         };
-        if outcome != Err(Refusal::Serializable) {
-            facts.backoff.record(outcome.is_ok());
-        }
+        facts.backoff.record(outcome.is_ok());
         let is_due = outcome.inspect_err(|&refusal| facts.last_refusal.set(refusal))?;
         Ok(is_due.then_some(Self {
             facts,

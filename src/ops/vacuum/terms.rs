@@ -19,7 +19,6 @@ pub struct TermSweeper<'a> {
     mark: Term<'static>,
     examiner: Examiner<'a>,
     hasher: TermHasher,
-    /// A row's terms can be told from the row, byte for byte.
     is_repeatable: bool,
     /// A walk has left pages for the index's own bulk deletion to drop.
     pub has_emptied: Cell<bool>,
@@ -51,6 +50,10 @@ impl TermIndex for TermSweeper<'_> {
         self.examiner.maker.facts.mask
     }
 
+    fn is_repeatable(&self) -> bool {
+        self.is_repeatable
+    }
+
     fn flush(&self) {
         self.postings.flush();
     }
@@ -68,12 +71,11 @@ impl TermIndex for TermSweeper<'_> {
             let versions = lock.page().chain(root.offset);
             Vec::from_iter(versions.filter_map(|it| Some((lock.keep(it.offset)?, fate(it)))))
         };
-        self.is_repeatable
-            && chain.into_iter().all(|member| {
-                let tools = (&*self.postings, &mut self.examiner);
-                let own = self.hasher.of_version(tools, root.block, member);
-                own.map(|mut own| found(&mut own)).is_some()
-            })
+        chain.into_iter().all(|member| {
+            let tools = (&*self.postings, &mut self.examiner);
+            let own = self.hasher.of_version(tools, root.block, member);
+            own.map(|mut own| found(&mut own)).is_some()
+        })
     }
 
     fn walk(&self, mut thin: impl FnMut(Term<'_>, &mut Vec<Tid>)) {

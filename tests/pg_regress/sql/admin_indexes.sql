@@ -25,9 +25,10 @@ WHERE NOT EXISTS (SELECT FROM warm_indexes('heap.t') h
 
 CALL cheap('UPDATE t SET plain = 2, sum = 2, hashed = 2, ranged = 2, doing = true');
 CALL cheap('UPDATE t SET lock_key = 2');
+SELECT gin_clean_pending_list('t_gin');
+CALL cheap($$UPDATE t SET tags = '{2}'$$);
 CALL takes('ineligible', 'UPDATE t SET later = 2');
 CALL takes('ineligible', 'UPDATE t SET id = 2');
-CALL takes('ineligible', $$UPDATE t SET tags = '{2}'$$);
 CALL takes('ineligible', $$UPDATE t SET span = '[2,3)'$$);
 CALL takes('ineligible', $$UPDATE t SET name = 'longer'$$);
 CALL takes('ineligible', 'UPDATE t SET own = 2');

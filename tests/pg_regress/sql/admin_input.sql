@@ -34,8 +34,8 @@ SELECT o.* FROM unnest(ARRAY[
     (SELECT oid::regclass FROM pg_class WHERE relname = 'elsewhere')]) WITH ORDINALITY r (rel, n), outcomes(rel) o
 ORDER BY n, functions;
 
-\set VERBOSITY sqlstate
 SELECT warm_adopt('t');
+\set VERBOSITY sqlstate
 CALL warm_release('heap.t');
 CALL warm_release('t', NULL);
 CALL warm_release('t', '-1 s');

@@ -1,6 +1,6 @@
 -- After a WARM update, heap links the next ones itself, because we hide their columns from it.
 CALL fresh_t(3);
-CALL twins('ALTER TABLE t ADD tags int[], ADD h int; CREATE INDEX ON t USING gin (tags); CREATE INDEX t_h ON t USING hash (h)');
+CALL twins('ALTER TABLE t ADD tags numeric[], ADD h int; CREATE INDEX ON t USING gin (tags); CREATE INDEX t_h ON t USING hash (h)');
 CREATE PROCEDURE links_in(records int) LANGUAGE plpgsql AS $$
 DECLARE
     statement text := 'UPDATE t SET a = a + 100 WHERE id = 3';

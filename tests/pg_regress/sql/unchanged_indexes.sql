@@ -28,7 +28,7 @@ CALL cheap('UPDATE t SET a = a + 10, email = upper(email), title = upper(title)'
 CALL cheap('UPDATE t SET a = a + 10, tags = ARRAY[7] WHERE NOT live', writes => 1);
 -- Large values are written anew with the same content.
 CALL cheap('UPDATE t SET a = a + 10, doc = doc::text::jsonb, words = words::text::tsvector', writes => 1);
-CALL cheap('UPDATE t SET doc = doc::text::jsonb, words = words::text::tsvector', writes => 0);
+CALL takes('hot', 'UPDATE t SET doc = doc::text::jsonb, words = words::text::tsvector');
 CALL require(others_changed_at() = :'before', 'an unchanged index was written');
 
 CALL finds($$SELECT a FROM t WHERE lower(email) = 'user1'$$, '31', 'index bitmap');
@@ -41,15 +41,16 @@ CALL finds($$SELECT a FROM t WHERE words @@ !!md5('2/9')::tsquery$$, '31 43', 'b
 CALL finds($$SELECT span FROM t WHERE span && '[2,9)'$$, '2 rows');
 CALL finds($$SELECT place FROM t ORDER BY place <-> point '(3,3)'$$, '3 rows', 'index only');
 
--- A changed entry in any of them makes the update an ordinary one.
+-- A changed entry in any of them makes the update an ordinary one. In GIN, it does so for a row in the pending list.
 CALL takes('ineligible', $$UPDATE t SET a = 1, email = 'other' WHERE id = 1$$);
-CALL takes('ineligible', $$UPDATE t SET a = 2, tags = '{8}' WHERE id = 1$$);
-CALL takes('ineligible', 'UPDATE t SET a = 3, live = NOT live WHERE id IN (2, 3)');
-CALL takes('ineligible', $$UPDATE t SET a = 4, title = 'other' WHERE id = 1$$);
+CALL takes('entry_clash', $$UPDATE t SET a = 2, tags = '{8}' WHERE id = 1$$);
+CALL takes('entry_clash', 'UPDATE t SET a = 3, live = false WHERE id = 2');
+CALL cheap('UPDATE t SET a = 3, live = true WHERE id = 3', writes => 2);
+CALL takes('entry_clash', $$UPDATE t SET a = 4, title = 'other' WHERE id = 1$$);
 CALL takes('ineligible', $$UPDATE t SET a = 5, place = '(9,9)' WHERE id = 1$$);
 CALL takes('ineligible', $$UPDATE t SET a = 6, span = '[8,9)' WHERE id = 1$$);
 -- Large values of one length that differ only at the end.
-CALL takes('ineligible', $$UPDATE t SET doc = jsonb_set(doc, '{text}', to_jsonb(left(doc->>'text', -1) || 'z')) WHERE id = 2$$);
+CALL takes('entry_clash', $$UPDATE t SET doc = jsonb_set(doc, '{text}', to_jsonb(left(doc->>'text', -1) || 'z')) WHERE id = 2$$);
 CALL finds($$SELECT id FROM t WHERE doc @> jsonb_build_object('text', left(noise(2, 200), -1) || 'z')$$, '2', 'bitmap', via => 't_doc');
 CALL finds($$SELECT id FROM t WHERE tags && '{1,2,7,8}' AND live$$, '1 3', 'bitmap');
 CALL finds('SELECT a FROM t WHERE a > 0', '3 3 6');
@@ -58,13 +59,15 @@ CALL swept('t');
 
 -- Comparing has a bound: a value above 2 MB that is written anew counts as changed, unread.
 CALL fresh();
-CALL twins($$CREATE TABLE t (id int, a int, doc jsonb, body text);
-             CREATE INDEX t_a ON t (a); CREATE INDEX t_doc ON t USING gin (doc); CREATE INDEX t_head ON t (left(body, 4));
-             INSERT INTO t SELECT i, i, to_jsonb(repeat('x', size)), repeat('x', size)
+CALL twins($$CREATE TABLE t (id int, a int, words text, body text);
+             ALTER TABLE t ALTER words SET STORAGE MAIN, ALTER body SET STORAGE MAIN;
+             CREATE INDEX t_a ON t (a); CREATE INDEX t_head ON t (left(body, 4));
+             CREATE INDEX t_words ON t USING gist (words gist_trgm_ops);
+             INSERT INTO t SELECT i, i, repeat('x', size), repeat('x', size)
              FROM (VALUES (1, 2000000), (2, 2200000)) v (i, size)$$);
 CALL cheap('UPDATE t SET a = a + 10', writes => 1);
-CALL cheap($$UPDATE t SET a = a + 10, doc = to_jsonb(doc #>> '{}') WHERE id = 1$$, writes => 1);
-CALL takes('ineligible', $$UPDATE t SET a = a + 10, doc = to_jsonb(doc #>> '{}') WHERE id = 2$$);
+CALL cheap($$UPDATE t SET a = a + 10, words = words || '' WHERE id = 1$$, writes => 1);
+CALL takes('ineligible', $$UPDATE t SET a = a + 10, words = words || '' WHERE id = 2$$);
 -- A small entry taken from such a value is still compared.
 CALL cheap($$UPDATE t SET body = body || ''$$, writes => 0);
 CALL finds('SELECT a FROM t WHERE a > 0', '21 22');

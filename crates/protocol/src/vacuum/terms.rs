@@ -15,6 +15,9 @@ pub trait TermIndex {
     /// The bits of a note that name it.
     fn mask(&self) -> Mask;
 
+    /// Whether a row's terms are sure to be those that it had when it was written.
+    fn is_repeatable(&self) -> bool;
+
     /// Moves all that is in the pending list now into the tree.
     fn flush(&self);
 
@@ -177,7 +180,8 @@ impl<H: Host> Round<H> {
     ) -> bool {
         let (page, links) = (&self.pages[number], self.links.expect("it has chains"));
         let is_owed = index.is_mark(term) && H::keeps(Safeguard::MarkLast);
-        let goes = (!is_owed || self.is_settled(page, root.offset))
+        let goes = index.is_repeatable()
+            && (!is_owed || self.is_settled(page, root.offset))
             && match links.came_with(page, || index.name(term, root)) {
                 Recorded::No => true,
                 Recorded::Probably => false,

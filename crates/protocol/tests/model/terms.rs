@@ -133,6 +133,10 @@ impl TermIndex for Index {
         )
     }
 
+    fn is_repeatable(&self) -> bool {
+        true
+    }
+
     fn read_chain(&mut self, root: Tid, mut found: impl FnMut(&mut [u64])) -> bool {
         let read = |world: &mut World| {
             Some(Vec::from_iter(
