@@ -184,7 +184,7 @@ impl IndexFacts {
     /// a predicate in any order, so that guards nothing that could fail.
     pub fn conditions_suit_any_row(&self) -> bool {
         let may_fail = !self.kind.is_known() || !self.code.cannot_fail;
-        self.code.is_steady && !(self.is_partial && may_fail)
+        self.code.is_steady && !(self.is_partial && may_fail) && !self.kind.has_failing_operators
     }
 
     /// Whether entries with equal keys are always identical.

@@ -1,7 +1,7 @@
 //! The server's index and bitmap scans.
 
 use super::fetch::{Asked, Fetch};
-use super::{Borrowed, Pinned, Rel, Scratch, ServerTid, Snapshot, Values, compat, on_reset};
+use super::{Borrowed, Pinned, Rel, Scratch, ServerTid, Snapshot, Value, compat, on_reset};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, HeapScanDescData, IndexScanDesc, ScanDirection};
 use std::marker::PhantomData;
@@ -92,11 +92,11 @@ impl<'a> IndexScan<'a> {
 
     /// Whether the operators of its keys are true of what the index is `given` for a row. They must
     /// be strict, and have plain arguments.
-    pub fn is_met_by(self, given: &Values<'_>, _: &Scratch) -> bool {
+    pub fn is_met_by<'v>(self, given: impl Fn(usize) -> Option<Value<'v>>, _: &Scratch) -> bool {
         #[repr(C)]
         struct Call(pg_sys::FunctionCallInfoBaseData, [pg_sys::NullableDatum; 2]);
         self.keys().iter().all(|key| {
-            given.get(key.sk_attno as usize - 1).is_some_and(|value| {
+            given(key.sk_attno as usize - 1).is_some_and(|value| {
                 let function = &raw const key.sk_func;
                 let arguments = [value.datum(), key.sk_argument];
                 let mut call = Call(

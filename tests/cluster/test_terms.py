@@ -470,3 +470,18 @@ def test_a_term_that_is_too_long_fails_in_its_turn(start: Start) -> None:
         return outcome(session, f"UPDATE t SET code = 2, v = v || {long} WHERE id = 1")
 
     assert on_both(start(), scenario) == "54000"
+
+
+def test_intarray_never_sees_a_null_element_that_heap_would_hide_from_it(start: Start) -> None:
+    def scenario(connect, method):
+        session = connect()
+        _create(session, CLASSES["intarray"], "(v {})")
+        session.run("UPDATE t SET v = array_append(v, NULL) WHERE id % 2 = 0")
+        session.run("UPDATE t SET v = v[2:] WHERE id % 3 = 0")
+        assert method == "heap" or _terms(session, "n_writes") > 40
+        with session.snapshot():
+            force(session, "Bitmap Heap Scan")
+            conditions = ("v && '{1}'", "v @> '{1,2}'", "v @@ '1&!2'", "v @@ '!1'")
+            return [sorted(session.run(f"SELECT id FROM t WHERE {it}")) for it in conditions]
+
+    assert all(on_both(start(), scenario))

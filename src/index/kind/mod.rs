@@ -33,6 +33,8 @@ pub struct Kind {
     pub unique: Option<&'static dyn Unique>,
     /// A rebuild can give a chain's older keys entries of their own.
     pub rebuilds_older_keys: bool,
+    /// Its operators raise an error on some values that it takes, and for which it has an answer.
+    pub has_failing_operators: bool,
     /// Reads the index for the checker, without trusting its pages.
     pub check: Option<for<'a> fn(OpenIndex<'a>) -> Contents<'a>>,
 }
@@ -72,6 +74,7 @@ impl Kind {
         equality: None,
         unique: None,
         rebuilds_older_keys: false,
+        has_failing_operators: false,
         check: None,
     };
 

@@ -21,11 +21,17 @@ pub trait HoldsTerms {
     /// Whether a term too many could make this scan miss a row.
     fn may_negate(&self, scan: IndexScan<'_>) -> bool;
 
-    /// While `fill` runs, the scan keeps such a root for a recheck, unless it `is_believed`.
+    /// The `value` of column `at` without what its operators fail on, and its terms don't rest on.
+    fn as_listed<'s>(&self, rel: Rel<'_>, at: usize, value: Value<'s>, _: &'s Scratch)
+    -> Value<'s>;
+
+    /// While `fill` runs, the scan keeps such a root unless it `is_believed`, and asks for a recheck
+    /// unless the caller `will_judge` it.
     fn doubting(
         &self,
         scan: IndexScan<'_>,
         is_believed: &mut dyn FnMut(Tid) -> bool,
+        will_judge: bool,
         fill: &mut dyn FnMut(),
     );
 }

@@ -23,6 +23,7 @@ pub const KIND: Kind = Kind {
     equality: Some(&Btree),
     unique: Some(&Btree),
     rebuilds_older_keys: true,
+    has_failing_operators: false,
     check: Some(|index| Contents::Entries(Box::new(check::Reader::new(index)))),
 };
 

@@ -2,8 +2,9 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
-use crate::pg::{Function, Rel, compat};
+use crate::pg::{Function, Rel, Scratch, Storage, Value, compat};
 use pgrx::pg_sys::{self, Oid};
+use std::ptr::null_mut;
 use warm_format::Column;
 
 /// With the types below, this is part of the format.
@@ -70,5 +71,50 @@ pub fn is_known(index: Rel<'_>) -> bool {
 pub fn compares_bytes(index: Rel<'_>) -> bool {
     (1..=index.column_count()).all(|column| {
         support(index, column, pg_sys::GIN_COMPARE_PROC).is_none_or(|it| it.is_among(&COMPARING))
+    })
+}
+
+/// Its operators refuse an array with a null element, which the index takes.
+pub fn is_intarray(index: Rel<'_>, column: Column) -> bool {
+    let consistent = support(index, column, pg_sys::GIN_CONSISTENT_PROC);
+    consistent.is_some_and(|it| it.is_among(&["ginint4_consistent"]))
+}
+
+/// Drops the null elements of a `value` in such a column. Any other value stays as it is.
+pub fn without_nulls<'s>(
+    index: Rel<'_>,
+    at: usize,
+    value: Value<'s>,
+    scratch: &'s Scratch,
+) -> Value<'s> {
+    if !is_intarray(index, at as u16 + 1) {
+        return value;
+    }
+    let (mut elements, mut nulls, mut count) = (null_mut(), null_mut(), 0);
+    let (int4, align) = (pg_sys::INT4OID, pg_sys::TYPALIGN_INT as _);
+    // SAFETY: the class is for arrays of that type. Both lists have `count` elements, in the scratch.
+    scratch.run(|| unsafe {
+        let array = pg_sys::pg_detoast_datum(value.datum().cast_mut_ptr()).cast();
+        pg_sys::deconstruct_array(
+            array,
+            int4,
+            4,
+            true,
+            align,
+            &mut elements,
+            &mut nulls,
+            &mut count,
+        );
+        let present = (0..count as usize).filter(|&n| !*nulls.add(n));
+        let mut present = Vec::from_iter(present.map(|n| *elements.add(n)));
+        let array = pg_sys::construct_array(
+            present.as_mut_ptr(),
+            present.len() as i32,
+            int4,
+            4,
+            true,
+            align,
+        );
+        Value::new(array.into(), Storage::VARLENA)
     })
 }

@@ -24,6 +24,7 @@ pub fn kind(index: Rel<'_>) -> Kind {
             true => Upkeep::Terms(&Gin),
             false => Upkeep::Unknown,
         },
+        has_failing_operators: (1..=index.column_count()).any(|it| class::is_intarray(index, it)),
         check: Some(|index| Contents::Terms(Box::new(check::Reader::new(index.rel)))),
         ..Kind::OPAQUE
     }
@@ -55,13 +56,24 @@ impl HoldsTerms for Gin {
         scan::may_negate(scan)
     }
 
+    fn as_listed<'s>(
+        &self,
+        rel: Rel<'_>,
+        at: usize,
+        value: Value<'s>,
+        scratch: &'s Scratch,
+    ) -> Value<'s> {
+        class::without_nulls(rel, at, value, scratch)
+    }
+
     fn doubting(
         &self,
         scan: IndexScan<'_>,
         is_believed: &mut dyn FnMut(Tid) -> bool,
+        will_judge: bool,
         fill: &mut dyn FnMut(),
     ) {
-        scan::doubting(scan, is_believed, fill);
+        scan::doubting(scan, is_believed, will_judge, fill);
     }
 }
 

@@ -76,12 +76,15 @@ struct Doubts<'d> {
     scan: *mut GinScanOpaqueData,
     originals: Vec<Original>,
     is_believed: &'d mut dyn FnMut(Tid) -> bool,
+    /// The answer for a root that is not.
+    doubtful: i8,
     relaxed: Vec<i8>,
 }
 
 pub fn doubting(
     scan: IndexScan<'_>,
     is_believed: &mut dyn FnMut(Tid) -> bool,
+    will_judge: bool,
     fill: &mut dyn FnMut(),
 ) {
     let columns = 0..usize::from(scan.index().column_count());
@@ -105,6 +108,7 @@ pub fn doubting(
             scan,
             originals: originals.clone(),
             is_believed,
+            doubtful: if will_judge { TRUE } else { MAYBE },
             relaxed: Vec::new(),
         };
         let ours = FmgrInfo {
@@ -160,7 +164,7 @@ unsafe extern "C-unwind" fn consistent(call: pg_sys::FunctionCallInfo) -> Datum 
                 ask(doubts.relaxed.as_mut_ptr()) != FALSE
             };
             if terms::may_match::<Server>(matches_with_fewer, || (doubts.is_believed)(root)) {
-                answer = MAYBE;
+                answer = doubts.doubtful;
             }
         }
         // The server only ever sets it.

@@ -10,6 +10,8 @@ use crate::pg::{
     serializable,
 };
 use crate::signals::Watch;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use warm_format::{Block, Mask, Tid};
 use warm_protocol::terms;
 
@@ -70,28 +72,44 @@ pub fn fill(
     );
     (filters || negates).then_some(())?;
     let [mut doubted, mut filtered] = [(); 2].map(|()| Roots::new(index, scan.may_meet_replay()));
-    let mut size = 0;
+    // The executor rechecks whole pages, and so would run the operators on rows that heap spares them.
+    let will_judge = prefilters && index.facts.kind.has_failing_operators;
+    let (mut size, unjudged) = (0, RefCell::new(BTreeSet::new()));
     let mut fill = || {
         size = match filters {
             true => {
                 let mut examiner = Examiner::new(index);
                 bitmap.add_own_where(|root| {
-                    filtered.is_believed(root) || is_wanted(&mut examiner, scan, root)
+                    !unjudged.borrow_mut().remove(&root) && filtered.is_believed(root)
+                        || is_wanted(&mut examiner, kind, scan, root)
                 })
             }
             false => bitmap.add_own(),
         };
     };
+    let mut is_believed = |root| {
+        let is_believed = doubted.is_believed(root);
+        if will_judge && !is_believed {
+            unjudged.borrow_mut().insert(root);
+        }
+        is_believed
+    };
     match negates {
-        true => kind.doubting(scan, &mut |root| doubted.is_believed(root), &mut fill),
+        true => kind.doubting(scan, &mut is_believed, will_judge, &mut fill),
         false => fill(),
     }
     Some(size)
 }
 
 /// False if the scan sees a version at `root` that does not meet its conditions, or the predicate.
-fn is_wanted(examiner: &mut Examiner<'_>, scan: IndexScan<'_>, root: Tid) -> bool {
+fn is_wanted(
+    examiner: &mut Examiner<'_>,
+    kind: &dyn HoldsTerms,
+    scan: IndexScan<'_>,
+    root: Tid,
+) -> bool {
     let (table, snapshot) = (examiner.maker.table, scan.snapshot());
+    let may_fail = examiner.maker.facts.kind.has_failing_operators;
     let page = table.pin(root.block);
     let seen = {
         let lock = page.share();
@@ -101,7 +119,13 @@ fn is_wanted(examiner: &mut Examiner<'_>, scan: IndexScan<'_>, root: Tid) -> boo
     };
     seen.is_none_or(|seen| {
         let meets = |_: &_, given: &[Values<'_>], scratch: &_| {
-            given.iter().any(|given| scan.is_met_by(given, scratch))
+            given.iter().any(|given| {
+                let listed = |at| match given.get(at)? {
+                    value if may_fail => Some(kind.as_listed(scan.index(), at, value, scratch)),
+                    value => Some(value),
+                };
+                scan.is_met_by(listed, scratch)
+            })
         };
         let (block, fate) = (root.block, Some(Fate::Live));
         let is_met = examiner.with_entries_of(block, seen, fate, HeldLocks::None, meets);
