@@ -10,8 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 pub const WINDOW: u64 = 128;
 /// The server's own lowest.
 const LOWEST_FILL: u32 = 10;
-/// Left free beyond what a page was seen to need, for line pointers and for rows that grow.
-const MARGIN: u32 = 6;
+/// Left free beyond what a page was seen to need, for line pointers and for rows that grow. Twice this is
+/// less than the tenth at which heap's scans prune, so they prune a page whose every row was updated.
+const MARGIN: u32 = 4;
 /// One overflow in so many is looked at.
 const SAMPLED: u64 = 4;
 
@@ -146,7 +147,7 @@ mod tests {
         assert_eq!(after(None, &[(Moved, 28), (StayedInVain, 100)]), None);
         assert_eq!(
             after(None, &[(Moved, 28), (Stayed, 100)]).unwrap().fill(),
-            64
+            66
         );
     }
 
@@ -154,6 +155,6 @@ mod tests {
     fn calm_gives_the_room_back() {
         let first = after(None, &[(Moved, 128)]);
         let calm = std::iter::successors(first, |&each| after(Some(each), &[(Stayed, 128)]));
-        assert_eq!(calm.count(), 72);
+        assert_eq!(calm.count(), 68);
     }
 }

@@ -141,8 +141,9 @@ pub fn has_pointer_for(table: Rel<'_>, page: Page<'_>, old: Version<'_>) -> bool
 fn fill_needed(table: Rel<'_>, old: Tid) -> Option<u32> {
     let (pinned, horizon) = (table.pin(old.block), Horizon::of(table));
     let lock = pinned.share();
-    // The bytes of its rows, and of the older versions that had to be kept beside them.
-    let (mut rows, mut older) = (0, 0);
+    // The bytes of its rows, and of the older versions that had to be kept beside them. One more is
+    // counted, since room for part of a version is of no use.
+    let (mut rows, mut older) = (0, lock.page().version(old.offset)?.bytes.len());
     let own = innermost_xid();
     for version in lock.page().versions() {
         let size = version.bytes.len();
