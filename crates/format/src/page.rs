@@ -494,11 +494,12 @@ mod tests {
         let untouched = fixture.page().versions().map(|it| it.is_untouched());
         assert!(untouched.eq([true, false, false, false]));
         let first = fixture.page().version(1).unwrap();
-        assert_eq!(first.seal_byte(true), (8168 + 21, 0x0d));
-        fixture.put(8168 + 21, &[0x0d]);
+        assert_eq!(first.seal_byte(), (8168 + 20, 0x10));
+        fixture.put(8168 + 20, &[0x10]);
         let first = fixture.page().version(1).unwrap();
         assert!(first.is_sealed() && first.is_hinted_live() && !first.is_untouched());
-        assert_eq!(first.seal_byte(false).1, 0x09);
+        let sealed = fixture.page().versions().map(|it| it.is_sealed());
+        assert!(sealed.eq([true, false, false, false]));
     }
 
     #[test]

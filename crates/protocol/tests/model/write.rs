@@ -50,9 +50,10 @@ pub fn update(row: u8, places: usize, way: Way) {
             || scenario().has_terms && !terms::is_settled(old);
         if !is_ordinary && (!scenario().is_unique || update.entries().all(make_way)) {
             update.reserved = scenario().is_hash.then(|| {
+                let wanted = update.entries().fold(0, |set, entry| set | entry.bit());
                 wait("pin the bucket, and look", |world| {
                     world.leaf(0)?.pinned_leaves = 1;
-                    Some(update.entries().fold(0, |set, entry| set | entry.bit()) & world.entries)
+                    Some(wanted & world.entries)
                 })
             });
             let signals = (way != Way::OldLibrary).then(signals);
