@@ -23,14 +23,13 @@ CALL takes('page_full', :'batch', share => 0.6, times => 60);
 CALL yields('fill()', '100');
 RESET warm.auto_room;
 CALL twins(:'batch', times => 20);
--- New rows get room too.
-CALL twins($$INSERT INTO t SELECT i, i, i, repeat('x', 150) FROM generate_series(-40, -1) i$$);
-CALL cheap('UPDATE t SET a = a + 1 WHERE id < 0', share => 0.9);
--- The neighbours now stay, and the calm gives some of the room back.
 CALL cheap(:'batch', share => 0.9, times => 60);
 CALL yields('fill() BETWEEN 44 AND 85');
 CALL size_within(1.1);
 CALL yields($$SELECT reloptions FROM pg_class WHERE oid = 't'::regclass$$, '{fillfactor=100}');
+-- New rows get the room that is in force: three pages' worth of them, of which every sixth is updated.
+CALL twins($$INSERT INTO t SELECT i, i, i, repeat('x', 150) FROM generate_series(-120, -1) i$$);
+CALL cheap('UPDATE t SET a = a + 1 WHERE id < 0 AND id % 6 = 0');
 -- The table's own fillfactor is the upper bound, and all that counts when the setting is off.
 ALTER TABLE t SET (fillfactor = 30);
 CALL yields('fill()', '30');
