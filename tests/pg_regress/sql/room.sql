@@ -16,7 +16,12 @@ END $$;
 \set batch 'UPDATE t SET a = a + 1 WHERE id BETWEEN $1 % 10 * 100 + 1 AND $1 % 10 * 100 + 100'
 SET enable_seqscan = off;
 
--- Without room they leave their page each time.
+-- New rows get room too, while the file may grow for it.
+CALL load(400);
+CALL twins('UPDATE t SET a = a + 1 WHERE id <= 130', times => 2);
+CALL twins($$INSERT INTO t SELECT i, i, i, repeat('x', 150) FROM generate_series(-40, -1) i$$);
+CALL cheap('UPDATE t SET a = a + 1 WHERE id < 0', share => 0.9);
+-- Without room neighbours leave their page each time.
 CALL load();
 SET warm.auto_room = off;
 CALL takes('page_full', :'batch', share => 0.6, times => 60);
@@ -27,9 +32,6 @@ CALL cheap(:'batch', share => 0.9, times => 60);
 CALL yields('fill() BETWEEN 44 AND 85');
 CALL size_within(1.1);
 CALL yields($$SELECT reloptions FROM pg_class WHERE oid = 't'::regclass$$, '{fillfactor=100}');
--- New rows get the room that is in force: three pages' worth of them, of which every sixth is updated.
-CALL twins($$INSERT INTO t SELECT i, i, i, repeat('x', 150) FROM generate_series(-120, -1) i$$);
-CALL cheap('UPDATE t SET a = a + 1 WHERE id < 0 AND id % 6 = 0');
 -- The table's own fillfactor is the upper bound, and all that counts when the setting is off.
 ALTER TABLE t SET (fillfactor = 30);
 CALL yields('fill()', '30');
