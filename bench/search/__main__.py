@@ -9,14 +9,14 @@ from pathlib import Path
 
 from bench.command import positive_integer, run_command
 from bench.search import results
-from bench.search.cases import STATEMENTS, Case
+from bench.search.cases import DOCUMENT_STATEMENTS, FIRST_WITH_DOCUMENTS, STATEMENTS, Case
 from bench.search.measure import Bench, bench_of
 from bench.server import throwaway_server
 from bench.workload import Profile, Variant
 from harness.cluster import ClusterError
 
 _TWINS = (Variant.HEAP, Variant.WARM)
-_QUICK_CASES, _QUICK_ROWS = 4, 100
+_QUICK_CASES, _QUICK_ROWS = [0, 1, 2, 3, 1007, 1011], 100
 
 
 def _try(
@@ -47,20 +47,29 @@ def main() -> None:
     add("numbers", nargs="*", type=int, metavar="CASE", help="only these cases of the seed")
     add("--seed", type=number, default=random.randrange(1, 10_000), help="default: a new one")
     add("--cases", type=number, default=2 * len(STATEMENTS), help="how many (default: %(default)s)")
+    add(
+        "--documents",
+        type=number,
+        default=len(DOCUMENT_STATEMENTS),
+        help="how many more that change something inside a value (default: %(default)s)",
+    )
     add("--rows", type=number, default=1000, help="of the smaller table (default: %(default)s)")
     add("--quick", action="store_true", help="check on tiny tables that the search works")
     add("--output", type=Path, metavar="FOLDER", help="saves the counts, as in bench/results")
     add("--profiles", type=Path, metavar="FOLDER", help="keeps files for callgrind_annotate")
     args = parser.parse_intermixed_args()
     if args.quick:
-        args.seed, args.cases, args.rows = 1, _QUICK_CASES, _QUICK_ROWS
+        args.seed, args.numbers, args.rows = 1, _QUICK_CASES, _QUICK_ROWS
     if args.rows < _QUICK_ROWS:
         parser.error(f"a table needs {_QUICK_ROWS} rows at least")
+    if args.cases > FIRST_WITH_DOCUMENTS:
+        parser.error(f"a seed has {FIRST_WITH_DOCUMENTS} cases at most")
+    with_documents = range(FIRST_WITH_DOCUMENTS, FIRST_WITH_DOCUMENTS + args.documents)
     findings = []
     with throwaway_server(Profile.INSTRUCTIONS) as server:
         version = server.version()
         with bench_of(server) as bench:
-            for each in args.numbers or range(args.cases):
+            for each in args.numbers or (*range(args.cases), *with_documents):
                 findings.append(_try(bench, version, args.seed, each, args.rows, args.profiles))
                 if args.output:
                     results.save(args.output, findings[-1:])

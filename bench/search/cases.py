@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from random import Random
 
 from bench.instructions.catalog import only
-from bench.search.tables import WRITTEN, Table
+from bench.search.tables import TERM_INDEXES, WRITTEN, Table
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ STATES = (
 
 @dataclass(frozen=True)
 class Statement:
-    """It runs so many `times`, each with another `{id}` and `{value}`."""
+    """It runs so many `times`, each with another `{id}` and `{has_key}`."""
 
     title: str
     sql: str
@@ -67,7 +67,7 @@ def _finds_few(table: Table) -> bool:
 
 
 _BY_INDEX = only("indexscan")
-_BY_KEY = "FROM t WHERE {key} = {value} AND {predicate}"
+_BY_KEY = "FROM t WHERE {has_key} AND {predicate}"
 _ALL = "FROM t WHERE {key} >= {lowest} AND {predicate}"
 _JOIN = (
     "SELECT sum(c1) FROM (SELECT {probe} AS p FROM generate_series(1, {rows} / 5) g) probes"
@@ -143,6 +143,19 @@ STATEMENTS = (
     Statement("`ANALYZE`", "ANALYZE t"),
     Statement("`CLUSTER`", "CLUSTER t USING t_pkey", is_transactional=False),
 )
+_ANY_DOCUMENTS = Table(TERM_INDEXES[0], "five keys", (), 0, "narrow", 100, 0)
+DOCUMENT_STATEMENTS = (
+    *(each for each in STATEMENTS if each.suits(_ANY_DOCUMENTS)),
+    Statement(
+        "Two bitmap scans of common terms",
+        "SELECT sum(c1) FROM t WHERE {is_common} AND {predicate}",
+        only("bitmapscan"),
+        2,
+        suits=lambda table: table.index.document is not None,
+    ),
+)
+# The cases from this number on change something inside a value.
+FIRST_WITH_DOCUMENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -155,8 +168,13 @@ class Case:
     def draw(cls, seed: int, number: int) -> Case:
         """The statements take turns, so that a search of any length has tried them evenly."""
         random = Random(f"{seed} {number}")
-        statement = Random(seed).sample(STATEMENTS, len(STATEMENTS))[number % len(STATEMENTS)]
-        while not (case := cls(Table.draw(random), random.choice(STATES), statement)).is_possible():
+        statements, draw_table = (
+            (STATEMENTS, Table.draw)
+            if number < FIRST_WITH_DOCUMENTS
+            else (DOCUMENT_STATEMENTS, Table.draw_with_documents)
+        )
+        statement = Random(seed).sample(statements, len(statements))[number % len(statements)]
+        while not (case := cls(draw_table(random), random.choice(STATES), statement)).is_possible():
             pass
         return case
 
@@ -175,7 +193,8 @@ class Case:
             rows=rows,
             file=file,
             id=row,
-            value=table.literal(str(turn % 5 if table.keys == "five keys" else 2 * row)),
+            has_key=table.has_key(str(turn % 5 if table.keys == "five keys" else 2 * row)),
+            is_common=table.index.document and table.index.document.is_common,
             lowest=table.literal("0"),
             probe=table.literal(f"g * 6151 % {rows} * 2"),
             key=table.index.key,

@@ -90,6 +90,7 @@ def _rolled_back(session: Session) -> Iterator[None]:
 def bench_of(server: Server) -> Iterator[Bench]:
     primary = server.cluster
     primary.psql(f"CREATE DATABASE {DATABASE}")
+    primary.psql("CREATE EXTENSION pg_trgm", DATABASE)
     with ExitStack() as stack:
         standby = primary.backup(settings=_SETTINGS)
         stack.callback(standby.destroy)
