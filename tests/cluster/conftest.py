@@ -13,7 +13,7 @@ from harness.cluster import Cluster
 from harness.installation import Installation
 from harness.stage import stage
 
-pytest.register_assert_rewrite("oracle", "workload", "upgrade.twins")
+pytest.register_assert_rewrite("documents", "oracle", "workload", "upgrade.twins")
 
 Start = Callable[..., Cluster]
 Watch = Callable[[Cluster], Cluster]

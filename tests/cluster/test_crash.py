@@ -3,6 +3,7 @@
 import random
 import time
 
+import documents
 import psycopg2
 import psycopg2.errors
 import pytest
@@ -12,7 +13,7 @@ from conftest import Start, with_and_without_checksums
 from oracle import assert_scans_agree, assert_sound, assert_vacuum_cleans
 from workload import AWAY, BACK, CONSISTENCY_CHECKING, Load, contents, statement
 
-from harness.cluster import wait_until
+from harness.cluster import Cluster, wait_until
 
 pytestmark = with_and_without_checksums
 
@@ -49,6 +50,26 @@ def test_kill_under_load_loses_no_acknowledged_commit(start: Start) -> None:
     print(f"{total} acknowledged commits, at least {cheap} index writes on the cheap path")
 
 
+def test_kill_under_load_loses_no_term_and_no_kept_value(start: Start) -> None:
+    server = start(wal_consistency_checking=CONSISTENCY_CHECKING, shared_buffers="1MB")
+    session = documents.create(server)
+    for _ in range(sized(2, 200)):
+        documents.leave_stale_terms(session)
+        before, editor = documents.edits(session), documents.Editor()
+        with Load(server, writers=0) as load:
+            load.repeat(editor)
+            load.repeat(statement("VACUUM documents"), pause=random.uniform(0.05, 0.3))
+            load.repeat(statement("CHECKPOINT"), pause=random.uniform(0.1, 0.4))
+            load.repeat(documents.assert_scans_agree, pause=random.uniform(0, 0.3))
+            load.wait(commits=0, runs=1)
+            time.sleep(random.uniform(0, 0.4))
+            load.kill_server()
+        session = Session(server.start())
+        assert documents.edits(session) - before - editor.acknowledged in (0, editor.AT_ONCE)
+        documents.assert_sound(session)
+    documents.assert_vacuum_cleans(session)
+
+
 LEAVE = f"UPDATE t SET {AWAY}, state = 'doing' WHERE id IN (2, 502)"
 RETURN = f"UPDATE t SET {BACK} WHERE id % 10 = 0"
 ROTATE = "UPDATE t SET token = token + 5000 WHERE id % 10 = 0"
@@ -78,6 +99,14 @@ CRASHES = [
 ]
 
 
+def crash(server: Cluster, session: Session, point: str, sql: str) -> None:
+    session.run(f"SET warm.test_point = {point}; SET warm.test_action = crash")
+    with pytest.raises(psycopg2.OperationalError):
+        session.run(sql)
+    wait_until(lambda: not server.running, "the server to go down")
+    assert "terminated by signal 9" in server.log()
+
+
 @pytest.mark.parametrize(("point", "sql"), CRASHES, ids=[point for point, _ in CRASHES])
 def test_crash_at_pause_point(start: Start, point: str, sql: str) -> None:
     server = start(wal_consistency_checking=CONSISTENCY_CHECKING, restart_after_crash="off")
@@ -89,11 +118,7 @@ def test_crash_at_pause_point(start: Start, point: str, sql: str) -> None:
     before = contents(session)
 
     session.run("SET warm.test_mode = 'witnesses large'; SET min_parallel_index_scan_size = 0")
-    session.run(f"SET warm.test_point = {point}; SET warm.test_action = crash")
-    with pytest.raises(psycopg2.OperationalError):
-        session.run(sql)
-    wait_until(lambda: not server.running, "the server to go down")
-    assert "terminated by signal 9" in server.log()
+    crash(server, session, point, sql)
 
     session = Session(server.start())
     assert contents(session) == before
@@ -103,6 +128,24 @@ def test_crash_at_pause_point(start: Start, point: str, sql: str) -> None:
     session.run("DROP INDEX IF EXISTS t_a_ccnew")
     workload.leave_stale_entries(session)
     assert_vacuum_cleans(session)
+
+
+def test_crash_at_pause_points_among_terms(start: Start) -> None:
+    """Each crash meets what the one before it has left."""
+    server = start(wal_consistency_checking=CONSISTENCY_CHECKING, restart_after_crash="off")
+    session = documents.create(server)
+    for point in ("vacuum_before_terms", "vacuum_after_sweep", "vacuum_before_free"):
+        crash(server, session, "update_after_term", documents.RETAG)
+        session = Session(server.start())
+        documents.assert_sound(session)
+        session.run(documents.RETAG)
+        assert documents.shortcuts(session) == (100, 50)
+        before = documents.contents(session)
+        crash(server, session, point, "VACUUM documents")
+        session = Session(server.start())
+        assert documents.contents(session) == before
+        documents.assert_sound(session)
+    documents.assert_vacuum_cleans(session)
 
 
 def test_unlogged_table_is_empty_and_usable_after_a_crash(start: Start) -> None:

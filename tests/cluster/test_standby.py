@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import documents
 import psycopg2
 import pytest
 import workload
@@ -66,6 +67,59 @@ def test_standby_is_read_promoted_and_switched_back(
         primary, standby = standby, primary.start()
     workload.leave_stale_entries(Session(primary))
     assert_replicated(primary, standby)
+
+
+def test_documents_are_read_on_a_standby_and_edited_after_its_promotion(
+    start: Start, watch: Watch, checksums: bool
+) -> None:
+    primary = start(**REPLICATION, hot_standby_feedback=checksums, wal_receiver_status_interval=1)
+    writer = documents.create(primary)
+    documents.leave_stale_terms(writer)
+    standby = watch(primary.standby())
+    with Load(primary, writers=0) as load:
+        load.repeat(documents.Editor(), pause=0.01)
+        load.repeat(statement("VACUUM (TRUNCATE OFF) documents"), pause=0.2)
+        load.repeat(documents.assert_scans_agree, pause=0.2)
+        load.repeat(documents.assert_sound, on=standby, pause=0.05)
+        load.wait(commits=0, runs=sized(6, 200))
+    documents.leave_stale_terms(writer)
+    primary.wait_for_replay(standby)
+    session = Session(standby)
+    assert documents.contents(session) == documents.contents(writer)
+    documents.assert_sound(session)
+    standby.promote()
+    documents.assert_vacuum_cleans(session)
+    documents.leave_stale_terms(session)
+    documents.assert_sound(session)
+
+
+def test_a_standby_s_bitmap_outlives_the_stale_terms(start: Start, watch: Watch) -> None:
+    """A cursor has made its bitmap when replay removes the terms and the notes."""
+    primary = start(**REPLICATION)
+    writer = documents.create(primary)
+    writer.run("VACUUM FREEZE documents")
+    # The cursors rest on the first page, which is left alone so that replay needn't wait for it.
+    writer.run(f"{documents.RETAG} AND id > 100")
+    writer.run("UPDATE documents SET words = 'all w1' WHERE id % 8 = 3 AND id > 100")
+    assert documents.shortcuts(writer) == (62, 25)
+    standby = watch(primary.standby())
+    primary.wait_for_replay(standby)
+
+    reader, cursors = Session(standby), {}
+    reader.run("BEGIN; SET LOCAL effective_io_concurrency = 0")
+    conditions = {"had": "tags @> '{2}'", "lacks": "is_open AND words @@ 'all & !w3'::tsquery"}
+    force(reader, "Bitmap Heap Scan")
+    for name, condition in conditions.items():
+        query = f"SELECT id FROM documents WHERE {condition}"
+        assert "Bitmap Index Scan on gin_" in reader.plan(query)
+        cursors[name] = reader.run(f"DECLARE {name} CURSOR FOR {query}; FETCH 1 FROM {name}")
+    assert documents.with_stale_terms(writer) == {"gin_tags", "gin_open"}
+    writer.run("VACUUM documents")
+    assert writer.value("SELECT max(noted_pages) FROM warm_stale('documents')") == 0
+    primary.wait_for_replay(standby)
+    found = {name: sorted(rows + reader.run(f"FETCH ALL {name}")) for name, rows in cursors.items()}
+    assert found["had"] == [(n,) for n in range(2, 101, 8)]
+    assert found["lacks"] == [(n,) for n in range(1, 201) if n % 8 != 3 or n > 100]
 
 
 @pytest.mark.parametrize("promote", [False, True], ids=["in_recovery", "promoted"])

@@ -17,7 +17,7 @@ from harness.cluster import Cluster, wait_until
 
 Job = Callable[[Session], object]
 
-CONSISTENCY_CHECKING = "heap,heap2,btree,hash"
+CONSISTENCY_CHECKING = "heap,heap2,btree,hash,gin"
 
 # Adding 300 takes each first value of b to another hash bucket, so these updates are all cheap.
 AWAY = "a = a + 300, b = b + 300"
