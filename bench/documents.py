@@ -59,7 +59,10 @@ CASES = {
     "jsonb": _FIELD,
     "jsonb-path": replace(_FIELD, title="The same, `jsonb_path_ops`", opclass="jsonb_path_ops"),
     "all-fields": replace(
-        _FIELD, title="All 60 fields, `jsonb_ops`", changed="fields(turn * 9999 + delta)", query=""
+        _FIELD,
+        title="All 60 fields, `jsonb_ops`",
+        changed="(SELECT v FROM documents WHERE id = draw(delta, target::int))",
+        query="",
     ),
     "trigrams": Case(
         "One of 60 words, under trigrams",
@@ -85,7 +88,7 @@ CASES = {
     ),
     "kept": _AGAIN,
     "not-kept": replace(
-        _AGAIN, title="The same, but its end differs", changed="left(v, -8) || left(md5(v), 8)"
+        _AGAIN, title="The same, but its end differs", changed="left(v, -8) || left(md5(delta::text), 8)"
     ),
 }
 
@@ -100,7 +103,7 @@ class Cost:
     query_after: int
 
 
-def _table(case: Case, rows: int) -> Table:
+def table_of(case: Case, rows: int) -> Table:
     return Table(
         "documents",
         f"id bigint, a int, b int, c int, v {case.type}",
@@ -114,7 +117,7 @@ def _table(case: Case, rows: int) -> Table:
     )
 
 
-def _updates(case: Case, rows: int, share: int, seed: float) -> str:
+def updates_of(case: Case, rows: int, share: int, seed: float) -> str:
     update = f"UPDATE documents SET v = {case.changed} WHERE id = target"
     return loop(update, rows, rows // share, seed)
 
@@ -123,13 +126,13 @@ def _measure(server: Server, case: Case, rows: int, variant: Variant) -> Cost:
     """A cycle updates a fifth of the rows, has two checkpoints, and ends with VACUUM."""
     vacuum, position = "VACUUM documents", "SELECT pg_current_wal_insert_lsn() - '0/0'"
     with (
-        server.copy_of(server.load(_table(case, rows).script(variant))) as dbname,
+        server.copy_of(server.load(table_of(case, rows).script(variant))) as dbname,
         server.cluster.connect(dbname) as session,
     ):
-        session.run(f"{_updates(case, rows, 5, 0.1)}; {vacuum}; CHECKPOINT")
+        session.run(f"{updates_of(case, rows, 5, 0.1)}; {vacuum}; CHECKPOINT")
         session.run("SELECT pg_create_physical_replication_slot('held', true, true)")
         start = int(session.value(position))
-        session.run(f"{_updates(case, rows, 10, 0.2)}; CHECKPOINT; {_updates(case, rows, 10, 0.3)}")
+        session.run(f"{updates_of(case, rows, 10, 0.2)}; CHECKPOINT; {updates_of(case, rows, 10, 0.3)}")
         updated = int(session.value(position))
         session.run(vacuum)
         wal = int(session.value(position)) - start
@@ -141,10 +144,10 @@ def _measure(server: Server, case: Case, rows: int, variant: Variant) -> Cost:
         size = session.value("SELECT pg_indexes_size('documents')")
 
     def count(counted: str, before: str, warm_up: str = "") -> int:
-        work = Work("", "", _table(case, rows // 4), counted, before, warm_up)
+        work = Work("", "", table_of(case, rows // 4), counted, before, warm_up)
         return callgrind.count(server, work, variant, None)
 
-    first, second = (_updates(case, rows // 4, 5, seed) for seed in (0.1, 0.2))
+    first, second = (updates_of(case, rows // 4, 5, seed) for seed in (0.1, 0.2))
     query = f"{only('bitmapscan')} SELECT sum(a) FROM documents WHERE {case.query}"
     states = (f"{first}; SELECT gin_clean_pending_list('documents_v_idx')", f"{first}; {vacuum}")
     return Cost(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from bench import documents
 from bench.instructions.catalog import ROWS, Work, loop, only, works
 from bench.scenarios.accounts import accounts, spread_accounts
 from bench.scenarios.applications import WORKERS
@@ -51,6 +52,15 @@ def _of_shape(shape: Shape) -> Workload:
     adoption = "CALL work(0, 0, 1, '{}'); VACUUM ANALYZE subject; SELECT warm_adopt('subject')"
     load = f"{sql.script(shape, runner.ROUNDS)} {adoption};"
     return Workload(shape.kind, load, counted, profile=Profile.SHAPES, counts_instructions=False)
+
+
+def _of_documents(title: str, name: str, rows: int) -> Workload:
+    """A cycle of `bench-documents`: updates of a fifth of the rows, and a VACUUM."""
+    case = documents.CASES[name]
+    warm_up, counted = (
+        f"{documents.updates_of(case, rows, 5, seed)}; VACUUM documents" for seed in (0.1, 0.2)
+    )
+    return Workload(title, documents.table_of(case, rows).script(Variant.WARM), counted, warm_up)
 
 
 def _steady(title: str, table: Table, statement: str, times: int, **settings: object) -> Workload:
@@ -118,6 +128,7 @@ def workloads(scale: float) -> dict[str, Workload]:
     )
     narrow = counters(rows, 0, start="hashint8(i)")
     bump = "UPDATE counters SET n = n + delta WHERE id = target"
+    pairs = replace(counters(rows // 4, 0), columns="id int, n int", load="SELECT i, i")
     outbox = replace(narrow, changed=(), unchanged=("(id) WHERE n = 0",))
     send = (
         "INSERT INTO counters SELECT max(id) + 1, 0 FROM counters RETURNING id INTO target;"
@@ -126,6 +137,14 @@ def workloads(scale: float) -> dict[str, Workload]:
 
     by_text = replace(narrow, changed=("(md5(n::text))",))
     by_text_scan = f"{only('indexscan')} SELECT sum(id) FROM counters WHERE md5(n::text) > ''"
+
+    inside_values = {
+        "all-fields": "Updates of all 60 fields of a document under GIN",
+        "trigrams": "Edits of one word in 60, under trigrams",
+        "tags": "A tag is added to eight",
+        "kept": "An 8 kB value is supplied again",
+        "not-kept": "An 8 kB value is replaced by one whose end differs",
+    }
 
     def unvacuumed(title: str, column: str) -> Workload:
         touch = "DELETE FROM counters WHERE id % 100 = 0; CREATE INDEX ON counters (pad, id, n)"
@@ -136,6 +155,9 @@ def workloads(scale: float) -> dict[str, Workload]:
     return {
         **{work.name: _of_work(work) for work in works(rows)},
         **{name: _of_shape(shape) for name, shape in shapes.items()},
+        **{
+            name: _of_documents(title, name, rows // 10) for name, title in inside_values.items()
+        },
         "queue": replace(
             _of_shape(shapes["oban"]),
             title="A polled job queue",
@@ -179,6 +201,15 @@ def workloads(scale: float) -> dict[str, Workload]:
             holds_snapshot=True,
         ),
         "narrow": _steady("Updates of narrow rows", narrow, bump, rows // 2),
+        "narrow-churn": Workload(
+            "Rows of two integers, each updated eight times, with VACUUMs",
+            pairs.script(Variant.WARM),
+            "".join(
+                f"{loop(bump, pairs.rows, pairs.rows // 5, turn / 40)}; VACUUM counters;"
+                for turn in range(40)
+            ),
+            counts_instructions=False,
+        ),
         "outbox": _steady(
             "Rows pass through a partial index that nobody reads", outbox, send, rows // 4
         ),
