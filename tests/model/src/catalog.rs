@@ -8,6 +8,8 @@ pub struct Column {
     pub name: &'static str,
     pub sql_type: &'static str,
     pub value: &'static str,
+    /// Makes a small change, chosen by `$k`, to the value `$v`.
+    pub edit: Option<&'static str>,
 }
 
 const fn column(name: &'static str, sql_type: &'static str, value: &'static str) -> Column {
@@ -15,8 +17,19 @@ const fn column(name: &'static str, sql_type: &'static str, value: &'static str)
         name,
         sql_type,
         value,
+        edit: None,
     }
 }
+
+impl Column {
+    const fn edited(mut self, edit: &'static str) -> Self {
+        self.edit = Some(edit);
+        self
+    }
+}
+
+const TOGGLE_ELEMENT: &str =
+    "CASE WHEN $k = ANY ($v) THEN array_remove($v, $k) ELSE array_append($v, $k) END";
 
 const TWO_CASES: &str = "(ARRAY['key', 'KEY'])[k % 2 + 1] || k / 2";
 
@@ -52,6 +65,22 @@ pub const COLUMNS: &[Column] = &[
     column("word", "text", "chr(233) || k"),
     column("val", "text", "CASE k % 4 WHEN 1 THEN 'n/a' WHEN 3 THEN k || '.5' ELSE k::text END"),
     column("attrs", "jsonb", "jsonb_build_object('k', k, 'name', chr(233), 't', '2024-01-02 03:04:0' || k % 8 || '+02')"),
+    // Documents. Their values share most terms, and value 7 has none.
+    column("marks", "int[]",
+        "CASE k WHEN 7 THEN '{}' ELSE ARRAY[k, k / 2, nullif(k + 100, 106), 20, 21, 22, 23, 24, 25, 26, 27, 28] END")
+        .edited(TOGGLE_ELEMENT),
+    column("members", "int[]", "CASE k WHEN 7 THEN '{}' ELSE ARRAY[k, k / 2, 20, 21, 22, 23] END").edited(TOGGLE_ELEMENT),
+    column("fields", "jsonb",
+        "CASE k WHEN 7 THEN '{}' ELSE jsonb_build_object('k', k, 'list', ARRAY[k / 2, 20, 21, 22, 23, 24], 'in', '{\"a\": 1}'::jsonb, \
+         'essay', (SELECT string_agg(repeat(md5(n::text), 2), '') FROM generate_series(1, k % 4 / 3 * 90) n)) END")
+        .edited("CASE WHEN $v ? 'f$k' THEN $v - 'f$k' ELSE $v || '{\"f$k\": true}' END"),
+    column("lexemes", "tsvector", "CASE k WHEN 7 THEN '' ELSE format('w%s:1A w%s:2 a b c d e f', k, k / 2) END")
+        .edited("CASE WHEN $v @@ 'w$k'::tsquery THEN ts_delete($v, 'w$k') ELSE $v || 'w$k'::tsvector END"),
+    column("prose", "text", "CASE k WHEN 7 THEN '' ELSE format('word%s is in a sentence that has word%s', k, k / 2) END")
+        .edited("CASE WHEN $v LIKE '%word$k%' THEN replace($v, 'word$k', 'word') ELSE $v || ' word$k' END"),
+    column("pairs", "contrib.hstore", "CASE k WHEN 7 THEN '' ELSE format('k=>%s, f%s=>NULL, a=>1, b=>2, c=>3', k, k / 2) END")
+        .edited("CASE WHEN contrib.exist($v, 'f$k') THEN contrib.delete($v, 'f$k'::text) ELSE contrib.hs_concat($v, 'f$k=>on') END"),
+    column("amounts", "numeric[]", "ARRAY[k, k / 2 + 100]"),
     column("pad", "text", "repeat('.', k % 8 * 12)"),
 ];
 
@@ -165,6 +194,10 @@ impl Index {
         self.definition.starts_with('(')
     }
 
+    pub fn is_gin(&self) -> bool {
+        self.definition.starts_with("USING gin ")
+    }
+
     pub fn is_drawn(&self) -> bool {
         self.origin != Origin::Listed
     }
@@ -185,6 +218,18 @@ const ON_CHR: Names = &["chr = chr_of($k)", "chr >= ''"];
 /// A deduplicated `bpchar` index can file `'a '` in the posting list of `'a'`, on heap too. Its rows
 /// must all be found, but neither an index-only scan nor amcheck can vouch for their spelling.
 pub const MIXES_SPELLINGS: &str = "padded_merged";
+
+const ON_MARKS: Names = &[
+    "marks @> ARRAY[$k, 20]",
+    "marks && ARRAY[$k, 101]",
+    "marks <@ ARRAY[$k, $k / 2, $k + 100, 20, 21, 22, 23, 24, 25, 26, 27, 28]",
+    "marks = '{}'",
+    "marks = marks_of($k)",
+    "marks @> '{}'",
+];
+
+/// The GIN index that stays ordinary, since equal numbers can differ in bytes.
+pub const UNKNOWN_TERMS: &str = "gin_amounts";
 
 #[rustfmt::skip]
 pub const INDEXES: &[Index] = &[
@@ -247,12 +292,31 @@ pub const INDEXES: &[Index] = &[
     index("user_expression", "(is_small(b))", &["b"], &["is_small(b) = ($k < 4)"]).taking(Path::Ordinary),
     index("composite", "(pair)", &["pair"], &["pair = pair_of($k)", "pair >= pair_of(1)"])
         .sorted(&["pair"], "pair"),
-    index("gin_tags", "USING gin (tags)", &["tags"], &["tags @> ARRAY[$k]", "tags && '{100, 102}'"])
-        .taking(Path::Ordinary),
-    index("gin_documents", "USING gin (doc)", &["doc"], &["doc @> jsonb_set('{}', '{k}', ($k / 2)::text::jsonb)"])
-        .taking(Path::Spared),
+    index("gin_tags", "USING gin (tags)", &["tags"], &["tags @> ARRAY[$k]", "tags && '{100, 102}'"]),
+    index("gin_documents", "USING gin (doc)", &["doc"], &["doc @> jsonb_set('{}', '{k}', ($k / 2)::text::jsonb)"]),
     index("gin_words", "USING gin (words)", &["words"],
-        &["words @@ ($k / 2)::text::tsquery", "words @@ !!($k / 2)::text::tsquery"]).taking(Path::Ordinary),
+        &["words @@ ($k / 2)::text::tsquery", "words @@ !!($k / 2)::text::tsquery"]),
+    index("gin_marks", "USING gin (marks)", &["marks"], ON_MARKS),
+    index("gin_without_list", "USING gin (marks) WITH (fastupdate = off)", &["marks"], ON_MARKS),
+    index("gin_members", "USING gin (members contrib.gin__int_ops)", &["members"], &[
+        "members OPERATOR(contrib.@@) '20 & !$k'", "members OPERATOR(contrib.@@) '!$k'",
+        "members OPERATOR(contrib.@@) '$k | !(1 | 2)'", "members OPERATOR(contrib.<@) '{1, $k, 20, 21, 22, 23}'"]),
+    index("gin_fields", "USING gin (fields)", &["fields"], &[
+        "fields ? 'f$k'", "fields ?& '{k, f$k}'", "fields @> '{\"k\": $k}'", "fields @> '{}'", "fields @@ '$.k != $k'"]),
+    index("gin_paths", "USING gin (fields jsonb_path_ops) WITH (gin_pending_list_limit = 64)", &["fields"], &[
+        "fields @> '{\"f$k\": true}'", "fields @> '{\"list\": [$k]}'", "fields @> '{}'", "fields @? '$.k ? (@ == $k)'"]),
+    index("gin_lexemes", "USING gin (lexemes)", &["lexemes"], &[
+        "lexemes @@ 'a & !w$k'::tsquery", "lexemes @@ '!w$k'::tsquery", "lexemes @@ 'w$k:*'::tsquery",
+        "lexemes @@ '!w1:* | w$k:A'::tsquery", "lexemes @@ 'w$k <-> w1'::tsquery"]),
+    index("gin_trigrams", "USING gin (prose contrib.gin_trgm_ops)", &["prose"], &[
+        "prose LIKE '%word$k%'", "prose ~ 'd[1$k]$'", "prose ILIKE '%D%'", "prose OPERATOR(contrib.%>) 'word$k'"]),
+    index("gin_pairs", "USING gin (pairs)", &["pairs"], &[
+        "pairs OPERATOR(contrib.?) 'f$k'", "pairs OPERATOR(contrib.@>) 'k=>$k'", "pairs OPERATOR(contrib.@>) ''"]),
+    index("gin_two_columns", "USING gin (lexemes, marks)", &["lexemes", "marks"], &[
+        "lexemes @@ '!w$k'::tsquery AND marks && '{1, 2}'", "lexemes @@ 'w$k'::tsquery", "marks @> ARRAY[$k]", "marks @> '{}'"]),
+    index("gin_partial", "USING gin (lexemes) WHERE state <> 'done'", &["lexemes", "state"], &[
+        "state <> 'done' AND lexemes @@ 'w$k'::tsquery", "state <> 'done' AND lexemes @@ '!w$k'::tsquery", "state <> 'done'"]),
+    index(UNKNOWN_TERMS, "USING gin (amounts)", &["amounts"], &["amounts @> ARRAY[$k.0]"]).taking(Path::Ordinary),
     index("gist_ranges", "USING gist (slot)", &["slot"], &["slot && int4range($k, $k + 3)"]).taking(Path::Ordinary),
     index("radix_tree", "USING spgist (txt)", &["txt"], &["txt = txt_of($k)", "txt ^@ 'key'"]).taking(Path::Ordinary),
 ];
@@ -286,7 +350,8 @@ pub fn samples() -> String {
         .collect();
     format!(
         "CREATE TABLE samples (id int, {}) USING warm; ALTER TABLE samples {COLUMN_OPTIONS}; \
-         INSERT INTO samples SELECT k, {} FROM generate_series(0, 7) k; ALTER TABLE samples DROP pair",
+         INSERT INTO samples SELECT k, {} FROM generate_series(0, 7) k; \
+         ALTER TABLE samples DROP pair, DROP pairs",
         column_definitions().join(", "),
         values.join(", ")
     )

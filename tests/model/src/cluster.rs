@@ -10,7 +10,7 @@ use crate::server::{Checked, setting};
 
 /// The kinds of WAL record that the library writes. `all` would not do for `wal_consistency_checking`:
 /// the server's own GiST deletions fail that check.
-pub const OUR_RECORDS: &str = "heap,heap2,btree,hash,generic";
+pub const OUR_RECORDS: &str = "heap,heap2,btree,hash,gin,generic";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Configuration {

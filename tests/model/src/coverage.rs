@@ -6,7 +6,7 @@ use crate::server::{Checked, Connection};
 
 #[derive(Debug, Default)]
 pub struct Coverage {
-    /// The columns of `warm_stat_tables`, summed over the cases.
+    /// The columns of `warm_stat_tables`, and two for the GIN indexes, summed over the cases.
     pub counters: BTreeMap<String, u64>,
     /// The errors that were compared, each by its constraint, or else by its SQLSTATE.
     pub refusals: BTreeSet<String>,
@@ -20,7 +20,10 @@ impl Coverage {
     pub fn add_counters(&mut self, connection: &mut Connection) -> Checked {
         let rows = connection.read(
             "SELECT key, value FROM warm_stat_tables s, json_each_text(to_json(s))
-             WHERE relid = 'warm_twin.t'::regclass AND key ~ '^n_'",
+             WHERE relid = 'warm_twin.t'::regclass AND key ~ '^n_'
+             UNION ALL
+             SELECT 'gin ' || key, value FROM warm_stat_indexes s, json_each_text(to_json(s))
+             WHERE indexrelid::regclass::text ~ '^warm_twin.gin_' AND key IN ('n_writes', 'n_stale_removed')",
         )?;
         for row in rows {
             let (name, count) = row.split_once('|').expect("two columns were selected");

@@ -12,6 +12,11 @@ const SCHEMAS: &str = "
     CREATE EXTENSION IF NOT EXISTS amcheck;
     CREATE EXTENSION IF NOT EXISTS pg_visibility;
     CREATE EXTENSION IF NOT EXISTS pageinspect;
+    -- Off the path, since intarray's operators would hide those of arrays.
+    CREATE SCHEMA contrib; GRANT USAGE ON SCHEMA contrib TO PUBLIC;
+    CREATE EXTENSION hstore SCHEMA contrib;
+    CREATE EXTENSION intarray SCHEMA contrib;
+    CREATE EXTENSION pg_trgm SCHEMA contrib;
     CREATE SCHEMA model; CREATE SCHEMA warm_twin; CREATE SCHEMA heap_twin;
     GRANT ALL ON SCHEMA model, warm_twin, heap_twin TO PUBLIC;
     SET search_path = model, public;
@@ -115,6 +120,7 @@ fn value_function(column: &Column) -> String {
         name,
         sql_type,
         value,
+        ..
     } = column;
     format!(
         "CREATE FUNCTION {name}_of(k int) RETURNS {sql_type} IMMUTABLE LANGUAGE plpgsql \

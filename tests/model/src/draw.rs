@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::strategy::Union;
 
-use crate::catalog::{Constraint, INDEXES, Index, MIXES_SPELLINGS, index_named};
+use crate::catalog::{Constraint, INDEXES, Index, MIXES_SPELLINGS, Path, index_named};
 use crate::cluster::{Configuration, OUR_RECORDS};
 use crate::database::TABLESPACES;
 use crate::history::{
@@ -43,8 +43,11 @@ fn probe() -> impl Strategy<Value = Probe> {
 }
 
 fn assignments() -> impl Strategy<Value = Assignments> {
-    let value =
-        prop_oneof![5 => value_number().prop_map(Value::Numbered), 1 => Just(Value::Rewritten)];
+    let value = prop_oneof![
+        3 => value_number().prop_map(Value::Numbered),
+        2 => value_number().prop_map(Value::Edited),
+        1 => Just(Value::Rewritten),
+    ];
     vec((pick(), value), 1..3)
 }
 
@@ -191,6 +194,11 @@ fn vacuum() -> impl Strategy<Value = Maintenance> {
     select(VACUUMS).prop_map(Maintenance::Vacuum)
 }
 
+fn pending_list() -> impl Strategy<Value = Maintenance> {
+    (pick(), any::<Option<bool>>())
+        .prop_map(|(index, fastupdate)| Maintenance::PendingList { index, fastupdate })
+}
+
 fn maintenance() -> impl Strategy<Value = Maintenance> {
     prop_oneof![
         14 => vacuum(),
@@ -199,6 +207,7 @@ fn maintenance() -> impl Strategy<Value = Maintenance> {
             .prop_map(|(index, concurrently)| Maintenance::ToggleIndex { index, concurrently }),
         3 => any::<bool>().prop_map(|concurrently| Maintenance::Reindex { concurrently }),
         2 => (pick(), any::<bool>()).prop_map(|(index, by_sorting)| Maintenance::Cluster { index, by_sorting }),
+        1 => pending_list(),
         1 => Just(Maintenance::VacuumFull),
         1 => Just(Maintenance::AddColumn),
         1 => Just(Maintenance::Reload),
@@ -267,8 +276,11 @@ fn migration() -> impl Strategy<Value = Migration> {
     })
 }
 
-fn vacuum_beside(actions: impl Strategy<Value = Vec<Action>>) -> impl Strategy<Value = Step> {
-    (select(VACUUM_POINTS), actions)
+fn vacuum_beside(
+    points: &'static [&'static str],
+    actions: impl Strategy<Value = Vec<Action>>,
+) -> impl Strategy<Value = Step> {
+    (select(points), actions)
         .prop_map(|(point, actions)| Step::Maintain(Maintenance::VacuumBeside { point, actions }))
 }
 
@@ -455,7 +467,7 @@ pub fn with_migrations() -> impl Strategy<Value = Case> {
         4 => in_session(update_every(&[3, 7])),
         1 => odd_step(),
         2 => snapshot(),
-        1 => vacuum_beside(vec(write().prop_map(Action::Write), 0..8)),
+        1 => vacuum_beside(VACUUM_POINTS, vec(write().prop_map(Action::Write), 0..8)),
         12 => migration().prop_map(Maintenance::Migrate).prop_map(Step::Maintain),
     ];
     let indexes = joined(subsequence(Vec::from_iter(exposed), 0..3), listed(1..3));
@@ -512,13 +524,45 @@ pub fn with_recovery() -> impl Strategy<Value = Case> {
     )
 }
 
-/// The table fills several short rounds of VACUUM, once most pages have a note.
-pub fn with_rounds() -> impl Strategy<Value = Case> {
+/// GIN indexes that take single terms. VACUUM meets writes, and half the cases end with a recovery.
+pub fn with_documents() -> impl Strategy<Value = Case> {
+    const POINTS: &[&str] = &[
+        "vacuum_after_collect",
+        "vacuum_before_terms",
+        "vacuum_before_free",
+    ];
+    let of_terms = INDEXES
+        .iter()
+        .filter(|index| index.is_gin() && index.path == Path::Written);
+    let indexes = joined(subsequence(Vec::from_iter(of_terms), 1..4), listed(0..4));
+    let update = || (id(), assignments()).prop_map(|(id, set)| Write::Update { id, set });
+    let halfway = (0..SESSIONS, update())
+        .prop_map(|(session, write)| Step::Fail(session, write, Fault::At("update_after_term")));
+    let step = prop_oneof![
+        70 => usual_step(),
+        8 => in_session(update_every(&[1, 3, 7])),
+        5 => in_session(probe().prop_map(Action::Compare)),
+        4 => halfway,
+        2 => snapshot(),
+        3 => pending_list().prop_map(Step::Maintain),
+        3 => vacuum_beside(POINTS, vec(update().prop_map(Action::Write), 0..8)),
+        1 => select(POINTS).prop_map(Maintenance::VacuumFailing).prop_map(Step::Maintain),
+    ];
+    let server = prop_oneof![
+        Just((Configuration::DEFAULT, None)),
+        (configuration(), recovery().prop_map(Some)),
+    ];
+    case_on(server, schema(indexes), vec(step, 0..100))
+}
+
+/// The table fills several short rounds of VACUUM, once most pages have a note. The index `gin` is
+/// written meanwhile.
+pub fn with_rounds(gin: &str) -> impl Strategy<Value = Case> + use<> {
     // The first column of the first index, and of the second.
     const TAGS: Pick = Pick(0);
     const KEY: Pick = Pick(PICKS_PER_COLUMN);
     let indexes = joined(
-        Just(vec![index_named("gin_tags"), index_named("wide")]),
+        Just(vec![index_named(gin), index_named("wide")]),
         listed(0..2),
     );
     let schema = (schema(indexes), 1800..2400u32, select(&[50, 70][..])).prop_map(
@@ -542,7 +586,7 @@ pub fn with_rounds() -> impl Strategy<Value = Case> {
             vec(in_session(update(TAGS, 41)), 1),
         ),
         joined(
-            vec(vacuum_beside(vec(write(), 0..12)), 1),
+            vec(vacuum_beside(VACUUM_POINTS, vec(write(), 0..12)), 1),
             vec(in_session(write()), 0..12),
         ),
     );

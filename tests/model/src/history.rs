@@ -127,6 +127,8 @@ pub struct Probe {
 #[derive(Clone, Copy, Debug)]
 pub enum Value {
     Numbered(u32),
+    /// A document gains or loses the term with this number. Any other column takes that value.
+    Edited(u32),
     /// The present value, in a fresh copy that is not toasted.
     Rewritten,
     /// Too long for a btree. It goes to a column of type `text`.
@@ -236,6 +238,11 @@ pub enum Maintenance {
     Cluster {
         index: Pick,
         by_sorting: bool,
+    },
+    /// Empties a GIN index's pending list, or decides whether it is to use one.
+    PendingList {
+        index: Pick,
+        fastupdate: Option<bool>,
     },
     VacuumFull,
     AddColumn,

@@ -31,7 +31,7 @@ use std::time::UNIX_EPOCH;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
-use catalog::{Constraint, INDEXES, Path};
+use catalog::{Constraint, INDEXES, Path, UNKNOWN_TERMS};
 use cluster::{Configuration, OUR_RECORDS};
 use coverage::Coverage;
 use history::Case;
@@ -139,6 +139,11 @@ fn each_index_alone() {
             missing.extend(unreached(violations, |name| {
                 coverage.refusals.contains(name)
             }));
+            if matches!(index.columns, ["big" | "doc" | "fields"]) {
+                missing.extend(unreached(&["n_toast_kept"], |name| {
+                    coverage.count(name) > 0
+                }));
+            }
             if matches!(index.path, Path::WrittenWith(_))
                 && coverage.count("n_idx_writes") <= coverage.count("n_tup_warm_upd")
             {
@@ -188,6 +193,24 @@ fn indexes_together() {
         missing.extend(unreached(&["40001", "55P03"], |sqlstate| {
             coverage.refusals.contains(sqlstate)
         }));
+        missing
+    });
+    println!("{:#?}", coverage.counters);
+}
+
+#[test]
+fn changes_inside_values() {
+    const COUNTERS: &[&str] = &[
+        "gin n_writes",
+        "gin n_stale_removed",
+        "n_toast_kept",
+        "n_ordinary_no_gain",
+        "n_ordinary_entry_clash",
+    ];
+    let coverage = Model::new().explore(&draw::with_documents(), 10, |coverage| {
+        let mut missing = unreached(COUNTERS, |name| coverage.count(name) > 0);
+        let events = ["failed: update_after_term", "recovered: stale terms"];
+        missing.extend(unreached(&events, |event| coverage.events.contains(event)));
         missing
     });
     println!("{:#?}", coverage.counters);
@@ -327,7 +350,15 @@ fn failures_and_recovery() {
 
 #[test]
 fn vacuum_in_rounds() {
-    Model::new().explore(&draw::with_rounds(), 3, |coverage| {
-        unreached(&["round 2"], |event| coverage.events.contains(event))
-    });
+    let mut model = Model::new();
+    for (gin, cases, counters) in [
+        (UNKNOWN_TERMS, 3, &["n_ordinary_ineligible"]),
+        ("gin_tags", 1, &["gin n_stale_removed"]),
+    ] {
+        model.explore(&draw::with_rounds(gin), cases, |coverage| {
+            let mut missing = unreached(&["round 2"], |event| coverage.events.contains(event));
+            missing.extend(unreached(counters, |name| coverage.count(name) > 0));
+            missing
+        });
+    }
 }

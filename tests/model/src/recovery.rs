@@ -83,11 +83,13 @@ impl Run<'_> {
         if recovery == Recovery::CombineBackups && !self.backups_to_combine {
             recovery = Recovery::RestoreBackup;
         }
-        let stale = "SELECT FROM warm_stale('warm_twin.t') WHERE stale_entries > 0";
-        let has_stale = !self.owner.read(stale)?.is_empty();
+        let stale = "SELECT index FROM warm_stale('warm_twin.t') WHERE stale_entries > 0";
+        let stale = self.owner.read(stale)?;
+        let has_stale_terms = stale.iter().any(|index| index.contains(".gin_"));
         let mut circumstances = self.configuration.settings();
         circumstances.extend(self.circumstances.iter().map(|text| text.to_string()));
-        circumstances.extend(has_stale.then(|| "stale entries".into()));
+        circumstances.extend((!stale.is_empty()).then(|| "stale entries".into()));
+        circumstances.extend(has_stale_terms.then(|| "stale terms".into()));
         let events = &mut self.coverage.events;
         events.extend(
             circumstances

@@ -237,6 +237,7 @@ impl<'a> Run<'a> {
                 );
                 self.exclusively(Blockers::Lockers, &sql)
             }
+            Maintenance::PendingList { index, fastupdate } => self.tend_list(*index, *fastupdate),
             Maintenance::VacuumFull => self.exclusively(Blockers::Lockers, "VACUUM FULL $twin.t"),
             Maintenance::AddColumn => self.exclusively(
                 Blockers::Lockers,
@@ -255,6 +256,22 @@ impl<'a> Run<'a> {
                 self.compare(0, 2)?;
                 self.owner.run("SELECT warm_adopt('warm_twin.t')").map(drop)
             }
+        }
+    }
+
+    fn tend_list(&mut self, pick: Pick, fastupdate: Option<bool>) -> Checked {
+        let indexes = Vec::from_iter(self.table.indexes.iter().filter(|index| index.is_gin()));
+        let Some(name) = pick.of(&indexes).map(|index| index.name) else {
+            return Ok(());
+        };
+        match fastupdate {
+            Some(on) => self.exclusively(
+                Blockers::Lockers,
+                &format!("ALTER INDEX $twin.{name} SET (fastupdate = {on})"),
+            ),
+            None => self.owner.run_on_both(&format!(
+                "SELECT FROM gin_clean_pending_list('$twin.{name}')"
+            )),
         }
     }
 

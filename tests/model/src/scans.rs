@@ -134,6 +134,11 @@ impl<'a> Comparison<'a> {
     pub fn everything(&mut self, indexes: &[&Index], probe: Probe) -> Checked {
         self.rows(Scan::Sequential, "SELECT id, md5(t::text) FROM $twin.t")?;
         self.rows(Scan::Index, "SELECT id, version FROM $twin.t WHERE id > 0")?;
+        if indexes.iter().any(|index| index.columns == ["fields"]) {
+            // These are always toasted, and one that is kept must be compressed as a new one would be.
+            let stored = "SELECT id, pg_column_compression(fields) FROM $twin.t WHERE fields ->> 'essay' > ''";
+            self.rows(Scan::Sequential, stored)?;
+        }
         for index in indexes {
             for condition in index.probes {
                 let condition = with_value(condition, probe.k);

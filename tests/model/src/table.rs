@@ -318,7 +318,11 @@ fn set_clause(assignments: &Assignments, columns: &[&'static str]) -> String {
         if !assigned.contains(&name) {
             assigned.push(name);
             clause += &match value {
-                Value::Numbered(k) => format!(", {name} = {name}_of({k})"),
+                Value::Edited(k) if let Some(edit) = column_named(name).edit => {
+                    let edit = edit.replace("$k", &k.to_string());
+                    format!(", {name} = {}", edit.replace("$v", &format!("t.{name}")))
+                }
+                Value::Numbered(k) | Value::Edited(k) => format!(", {name} = {name}_of({k})"),
                 Value::Oversized => format!(
                     ", {name} = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 100) n)"
                 ),
