@@ -1,4 +1,4 @@
-"""Measure changes inside a value, in a throwaway server of $PG_CONFIG: GIN terms, and kept TOAST."""
+"""Measure edited GIN terms and kept TOAST values, in a throwaway server of $PG_CONFIG."""
 
 from __future__ import annotations
 
@@ -88,7 +88,9 @@ CASES = {
     ),
     "kept": _AGAIN,
     "not-kept": replace(
-        _AGAIN, title="The same, but its end differs", changed="left(v, -8) || left(md5(delta::text), 8)"
+        _AGAIN,
+        title="The same, but its end differs",
+        changed="left(v, -8) || left(md5(delta::text), 8)",
     ),
 }
 
@@ -132,7 +134,9 @@ def _measure(server: Server, case: Case, rows: int, variant: Variant) -> Cost:
         session.run(f"{updates_of(case, rows, 5, 0.1)}; {vacuum}; CHECKPOINT")
         session.run("SELECT pg_create_physical_replication_slot('held', true, true)")
         start = int(session.value(position))
-        session.run(f"{updates_of(case, rows, 10, 0.2)}; CHECKPOINT; {updates_of(case, rows, 10, 0.3)}")
+        session.run(
+            f"{updates_of(case, rows, 10, 0.2)}; CHECKPOINT; {updates_of(case, rows, 10, 0.3)}"
+        )
         updated = int(session.value(position))
         session.run(vacuum)
         wal = int(session.value(position)) - start
@@ -167,7 +171,10 @@ def summary(folder: Path) -> str:
     rows = [
         [
             case.title,
-            *(f"{run['heap'][f] / run['warm'][f]:.2f}×" if run["warm"][f] else NONE for f in fields),
+            *(
+                f"{run['heap'][f] / run['warm'][f]:.2f}×" if run["warm"][f] else NONE
+                for f in fields
+            ),
             f"{run['warm']['size'] / run['heap']['size']:.2f}",
         ]
         for name, case in CASES.items()

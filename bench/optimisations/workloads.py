@@ -155,9 +155,7 @@ def workloads(scale: float) -> dict[str, Workload]:
     return {
         **{work.name: _of_work(work) for work in works(rows)},
         **{name: _of_shape(shape) for name, shape in shapes.items()},
-        **{
-            name: _of_documents(title, name, rows // 10) for name, title in inside_values.items()
-        },
+        **{name: _of_documents(title, name, rows // 10) for name, title in inside_values.items()},
         "queue": replace(
             _of_shape(shapes["oban"]),
             title="A polled job queue",

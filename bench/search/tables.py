@@ -163,8 +163,7 @@ class Table:
         return (
             f"{self.index.title} with {self.keys}, the primary key and {len(self.others)} more"
             f"{changed}; {self.width} rows at fillfactor {self.fillfactor}"
-            + f", in {self.partitions} partitions"
-            * bool(self.partitions)
+            + f", in {self.partitions} partitions" * bool(self.partitions)
             + f"; the toasted value is {self.padding}" * bool(self.padding)
         )
 

@@ -19,7 +19,9 @@ PROBES = [
     ("gin_title", "title LIKE '%no{k}'"),
 ]
 # For rows as they were loaded: a term goes and one comes, and the essays are kept.
-RETAG = "UPDATE documents SET tags[1] = (tags[1] + 1) % 8, body = essay(id, edition) WHERE id % 2 = 0"
+RETAG = (
+    "UPDATE documents SET tags[1] = (tags[1] + 1) % 8, body = essay(id, edition) WHERE id % 2 = 0"
+)
 
 
 def create(cluster: Cluster, access_method: str = "warm", dbname: str = "postgres") -> Session:

@@ -127,11 +127,12 @@ LABELS = replace(
     statements=[Statement(_RESOURCE.format(_LABEL), owner="batch[1]")],
 )
 
+_LENGTH = "CASE n % 3 WHEN 0 THEN 5000 ELSE 600 END"
 _RECORD = {
     "connection_id int": "n / 500",
     "external_id text": "n::text",
     "id uuid": "guid(n)",
-    "payload jsonb": "jsonb_build_object('text', noise(n, CASE n % 3 WHEN 0 THEN 5000 ELSE 600 END))",
+    "payload jsonb": f"jsonb_build_object('text', noise(n, {_LENGTH}))",
     "checksum text": "chars(n, 32)",
     "updated_at timestamptz": "instant(-n)",
     "sync_id uuid": "guid(n / 500)",
@@ -156,8 +157,8 @@ RECORDS = Shape(
         Statement(
             f"INSERT INTO subject SELECT {', '.join(_RECORD.values())}, 1 + step / 5"
             f" FROM generate_series({_FIRST} + 1, {_FIRST} + loaded() / 30) n"
-            " ON CONFLICT (connection_id, external_id) DO UPDATE"
-            " SET payload = excluded.payload, checksum = excluded.checksum, job_id = excluded.job_id",
+            " ON CONFLICT (connection_id, external_id) DO UPDATE SET payload = excluded.payload,"
+            " checksum = excluded.checksum, job_id = excluded.job_id",
             owner="step % 30",
         )
     ],

@@ -34,7 +34,9 @@ def edit_both(session, twin, seed):
 
 def keeps_values(session, twin):
     """By the TOAST table, since a release's views have no such counter."""
-    toast = session.value("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'documents'")
+    toast = session.value(
+        "SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'documents'"
+    )
     ids = f"SELECT DISTINCT chunk_id FROM {toast}"
     before = set(session.run(ids))
     for each in (session, twin):
