@@ -68,7 +68,12 @@ def test_the_release_s_gin_indexes_take_single_terms(server, twin, ending):
     session, twin = Session(server.start()), Session(server, "twin")
     documents.assert_sound(session)
     session.run(UPGRADE)
-    assert_takes_both_shortcuts(session, twin)
+    edit_both(session, twin, 0.3)
+    assert documents.shortcuts(session)[0] > 0
+    assert session.counter("n_ordinary_entry_clash", "documents") > 0  # Of rows that are pending.
+    documents.assert_sound(session)
+    documents.assert_vacuum_cleans(session)
+    assert_takes_both_shortcuts(Session(server), twin)
 
 
 def test_no_term_is_stale_and_no_value_kept_until_the_upgrade_commits(server, twin):
