@@ -46,3 +46,16 @@ warm_index:
     - updates_blocked_total: {usage: COUNTER, description: Updates that this index made ordinary}
     - stale_removed_total: {usage: COUNTER, description: Stale entries removed}
     - stale_entries: {usage: GAUGE, description: An estimate of the stale entries left}
+
+# This one reads only the server's catalogs, so it works with any version of the extension.
+warm_extension:
+  query: |
+    SELECT current_database() AS datname, installed_version, default_version,
+           (installed_version <> default_version)::int AS upgrade_pending
+    FROM pg_available_extensions
+    WHERE name = 'warm_am' AND installed_version IS NOT NULL
+  metrics:
+    - datname: {usage: LABEL, description: The database}
+    - installed_version: {usage: LABEL, description: The extension's version in the database}
+    - default_version: {usage: LABEL, description: The version of the files on the server}
+    - upgrade_pending: {usage: GAUGE, description: Whether the two differ}
