@@ -9,9 +9,8 @@ source "$(dirname "$0")/lib/common.sh"
 major=$1
 home=$WARM_CACHE/assert/pg$major
 
-# The archive is the one that the machine uses, but the sources list is a private one.
-fetch_source() {
-    local suite archive apt
+unpack_source() {
+    local suite
     case $major in
     15) suite=bookworm ;;
     17) suite=trixie ;;
@@ -20,19 +19,10 @@ fetch_source() {
     esac
     suite=${WARM_SOURCE_SUITE:-$suite}
     [[ -n $suite ]] || die "no Debian suite is known to have PostgreSQL $major; set WARM_SOURCE_SUITE"
-    archive=$(cached_apt update --print-uris -q=1 | sed -nE "s|^'(.*/debian)/dists/.*|\1|p" | sed -n 1p)
-    [[ -n $archive ]] || die "found no Debian archive among apt's sources"
-
-    need_packages debian-archive-keyring
-    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $archive $suite main" \
-        >"$home/sources.list"
-    apt=(private_apt "$home/apt" -o Dir::Etc::SourceList="$home/sources.list" -o Dir::Etc::SourceParts=-)
-    say "Fetching the source package postgresql-$major from Debian $suite"
-    quietly "${apt[@]}" --error-on=any update
-    (cd "$home" && quietly "${apt[@]}" source --download-only "postgresql-$major")
+    fetch_source "$home" "$suite" --download-only "postgresql-$major"
     mkdir "$home/source"
     tar -xf "$home"/postgresql-*.orig.tar.bz2 --strip-components=1 --no-same-owner -C "$home/source"
-    rm -r "$home/apt" "$home"/postgresql-*
+    rm "$home"/postgresql-*
 }
 
 if [[ ! -e $home/complete ]]; then
@@ -40,7 +30,7 @@ if [[ ! -e $home/complete ]]; then
     need_packages bison flex bzip2 perl libicu-dev
     rm -rf "$home"
     mkdir -p "$home/build"
-    fetch_source
+    unpack_source
     say "Building PostgreSQL $major with assertions in $home (a few minutes, once)"
     cd "$home/build"
     unset MAKEFLAGS MAKELEVEL DESTDIR # The server's makefiles must take themselves for the top.

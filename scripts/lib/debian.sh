@@ -48,6 +48,25 @@ unpack() {
     done
 }
 
+# fetch_source DIRECTORY SUITE ARGUMENT...: `apt-get source` from a Debian suite, into DIRECTORY.
+# The archive is the one that the machine uses, but the sources list is a private one.
+fetch_source() {
+    local directory=$1 suite=$2 state=$1/apt archive apt
+    shift 2
+    archive=$(cached_apt update --print-uris -q=1 | sed -nE "s|^'(.*/debian)/dists/.*|\1|p" | sed -n 1p)
+    [[ -n $archive ]] || die "found no Debian archive among apt's sources"
+
+    need_packages debian-archive-keyring
+    mkdir -p "$state"
+    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $archive $suite main" \
+        >"$state/sources.list"
+    apt=(private_apt "$state" -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=-)
+    say "Fetching from Debian $suite: apt-get source $*"
+    quietly "${apt[@]}" --error-on=any update
+    (cd "$directory" && quietly "${apt[@]}" source "$@")
+    rm -r "$state"
+}
+
 # Print what `apt-get install PACKAGE...` would add to this machine.
 missing_dependencies() {
     cached_apt install --simulate --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }'
@@ -101,6 +120,17 @@ need_packages() {
         for package in "${missing[@]}"; do touch "$TOOLS/has-$package"; done
         use_unpacked_tools
     fi
+}
+
+# need_installed PACKAGE...: the same, for tools that look for their files under /usr alone.
+need_installed() {
+    local package
+    if ((EUID != 0)) && have dpkg-query; then
+        for package; do
+            is_installed "$package" || die "$package is missing: as root, run 'apt-get install $*'"
+        done
+    fi
+    need_packages "$@"
 }
 
 # need_program PROGRAM [PACKAGE]: get the package unless the program is there already.

@@ -1,6 +1,7 @@
 """Extensions that make, move or swap tables leave no stale entry under a heap one.
 
-Each test is skipped where its extension is not installed for the server.
+Each test is skipped where its extension is not installed for the server. `make test-neighbours`
+brings TimescaleDB and pg_squeeze. Neither Debian nor conda-forge has Citus.
 """
 
 from contextlib import nullcontext
