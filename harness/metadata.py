@@ -1,4 +1,4 @@
-"""Check that META.json, Cargo.toml, the control file and the SQL scripts agree."""
+"""Check that META.json, Cargo.toml, the control file, the SQL scripts and the packages agree."""
 
 from __future__ import annotations
 
@@ -28,13 +28,18 @@ def _unreachable(repo: Path, target: str) -> set[str]:
     return {version for versions in scripts for version in versions} - reaching
 
 
+def _first(pattern: str, file: Path) -> str:
+    return str(re.findall(pattern, file.read_text(), re.MULTILINE)[0])
+
+
 def problems(repo: Path) -> list[str]:
     meta = json.loads((repo / "META.json").read_text())
     provided = meta["provides"]["warm_am"]
-    control = (repo / "warm_am.control").read_text()
     versions = {
         "Cargo.toml": tomllib.loads((repo / "Cargo.toml").read_text())["package"]["version"],
-        "warm_am.control": re.findall(r"^default_version *= *'(.*)'", control, re.MULTILINE)[0],
+        "warm_am.control": _first(r"^default_version *= *'(.*)'", repo / "warm_am.control"),
+        "debian/changelog": _first(r"^warm-am \((.*)-", repo / "debian/changelog"),
+        "warm_am.spec": _first(r"^Version: *(.*)", repo / "packaging/warm_am.spec"),
         "META.json": meta["version"],
         "META.json's provides": provided["version"],
     }

@@ -10,5 +10,5 @@ if [[ ! -f $library || -n $(find src crates build.rs Cargo.toml Cargo.lock -newe
     build_library release
 fi
 install_files "$library" "${DESTDIR:-}"
-say "Installed warm_am $(extension_version) in ${DESTDIR:-}$("$PG_CONFIG" --pkglibdir)" \
-    "and ${DESTDIR:-}$("$PG_CONFIG" --sharedir)/extension"
+say "Installed warm_am $(extension_version) in ${DESTDIR:-}$(library_directory)" \
+    "and ${DESTDIR:-}$(extension_directory)"

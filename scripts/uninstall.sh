@@ -4,5 +4,5 @@
 source "$(dirname "$0")/lib/common.sh"
 
 use_installed_server
-rm -fv "${DESTDIR:-}$("$PG_CONFIG" --pkglibdir)/warm_am.so" \
-    "${DESTDIR:-}$("$PG_CONFIG" --sharedir)"/extension/warm_am{.control,--*.sql}
+rm -fv "${DESTDIR:-}$(library_directory)/warm_am.so" \
+    "${DESTDIR:-}$(extension_directory)"/warm_am{.control,--*.sql}

@@ -8,12 +8,16 @@ put_file() {
     mv -f "$3.$$" "$3"
 }
 
+library_directory() { echo "${WARM_PKGLIBDIR:-$("$PG_CONFIG" --pkglibdir)}"; }
+
+extension_directory() { echo "${WARM_SHAREDIR:-$("$PG_CONFIG" --sharedir)}/extension"; }
+
 # install_files LIBRARY DESTDIR
 install_files() {
     local file
-    put_file 755 "$1" "$2$("$PG_CONFIG" --pkglibdir)/warm_am.so"
+    put_file 755 "$1" "$2$(library_directory)/warm_am.so"
     for file in sql/*.sql warm_am.control; do
-        put_file 644 "$file" "$2$("$PG_CONFIG" --sharedir)/extension/${file##*/}"
+        put_file 644 "$file" "$2$(extension_directory)/${file##*/}"
     done
 }
 

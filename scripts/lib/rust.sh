@@ -40,14 +40,20 @@ prepare_cargo() {
     # the flag, since cargo compiles bindgen anew whenever it changes.
     mkdir -p "$WARM_CACHE/include"
     echo '#include <locale.h>' >"$WARM_CACHE/include/xlocale.h"
-    local flag="-idirafter '$WARM_CACHE/include'" flags=${BINDGEN_EXTRA_CLANG_ARGS:-}
-    [[ $flags == *"$flag"* ]] || export BINDGEN_EXTRA_CLANG_ARGS="$flags $flag"
+    local flag="-idirafter '$WARM_CACHE/include'" given=${BINDGEN_EXTRA_CLANG_ARGS:-}
+    [[ $given == *"$flag"* ]] || export BINDGEN_EXTRA_CLANG_ARGS="$given $flag"
 }
+
+# A source package brings the crates, in vendor/.
+VENDORED=(--offline --config 'source.crates-io.replace-with="vendor"'
+    --config 'source.vendor.directory="vendor"')
 
 # run_cargo COMMAND ARGUMENT...: pgrx declares Rust 1.96, but builds with 1.95.
 run_cargo() {
+    local options=(--locked --ignore-rust-version --no-default-features --features "pg$PG_MAJOR")
+    [[ ! -d vendor ]] || options+=("${VENDORED[@]}")
     prepare_cargo
-    cargo "$1" --locked --ignore-rust-version --no-default-features --features "pg$PG_MAJOR" "${@:2}"
+    cargo "$1" "${options[@]}" "${@:2}"
 }
 
 # library_path KIND: where the library for the chosen server is kept.
