@@ -14,7 +14,8 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 .PHONY: all install uninstall clean package demo bench lint soak test test-unit test-regress \
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
 	bench-shapes bench-instructions bench-optimisations bench-report dev test-dev test-upgrade \
-	test-valgrind bench-search bench-documents
+	test-valgrind bench-search bench-documents package-rpm package-pgxn package-image \
+	test-package-sources test-package-image test-neighbours test-alerts
 
 all:
 	@scripts/build.sh
@@ -32,7 +33,10 @@ clean:
 	rm -rf build dist target tests/model/target
 
 package:
-	@scripts/package.sh
+	@scripts/dist.sh deb
+
+package-rpm package-pgxn package-image: package-%:
+	@scripts/dist.sh $*
 
 demo:
 	@$(RELEASE_BUILD) python3 -m bench.demo $(ARGS)
@@ -89,4 +93,16 @@ test-server:
 	@OLD_PG_CONFIG= scripts/test-server.sh $(SERVER_VERSIONS)
 
 test-package:
-	@scripts/test-package.sh
+	@scripts/test-package.sh binaries
+
+test-package-sources:
+	@scripts/test-package.sh sources
+
+test-package-image:
+	@scripts/test-package.sh image $(ARGS)
+
+test-neighbours:
+	@scripts/test-neighbours.sh $(ARGS)
+
+test-alerts:
+	@scripts/test-alerts.sh
