@@ -327,7 +327,9 @@ def two_versions_with_one_successor(v: Victim) -> None:
     page = v.page("t")
     page.write(v.old(5) + SUCCESSOR, page.read(v.old(4) + SUCCESSOR, 6))
     page.write(v.old(5) + XMAX, page.read(v.old(4) + XMAX, 4))
-    page.put("H", v.old(5) + INFO, page.get("H", v.old(5) + INFO) & ~0x0010)  # Heap would unseal it.
+    page.put(
+        "H", v.old(5) + INFO, page.get("H", v.old(5) + INFO) & ~0x0010
+    )  # Heap would unseal it.
 
 
 @case("not committed", since=16)

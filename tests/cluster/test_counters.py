@@ -1,24 +1,18 @@
 """The counters are true, outlast a clean restart, and reach Prometheus."""
 
 import fcntl
-import shutil
-import socket
-import subprocess
-from pathlib import Path
-from urllib.error import URLError
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from client import Session
 from conftest import Start, Watch
+from exporter import needs_exporter, scrape
 
-from harness.cluster import Cluster, wait_until
+from harness.cluster import Cluster
 
-QUERIES = Path(__file__).parents[2] / "contrib" / "postgres_exporter.yaml"
-EXPORTER = shutil.which("prometheus-postgres-exporter") or shutil.which("postgres_exporter")
 FILE = "pg_stat_tmp/warm_am.counters"
 TABLE = """
-    CREATE TABLE t (id int PRIMARY KEY, a int, b int, tags numeric[]) USING warm WITH (fillfactor = 30);
+    CREATE TABLE t (id int PRIMARY KEY, a int, b int, tags numeric[]) USING warm
+        WITH (fillfactor = 30);
     INSERT INTO t SELECT n, n, n, '{}' FROM generate_series(1, 1000) n;
     CREATE INDEX t_a ON t (a); CREATE INDEX t_b ON t USING hash (b) WITH (fillfactor = 10);
     CREATE INDEX t_low ON t (id) WHERE a > 0; CREATE INDEX t_tags ON t USING gin (tags)
@@ -151,7 +145,7 @@ def test_a_stalled_holder_of_the_file_stops_no_update(start: Start) -> None:
     assert session.counter("n_tup_warm_upd") == 101
 
 
-@pytest.mark.skipif(not EXPORTER, reason="postgres_exporter is not installed")
+@needs_exporter
 @pytest.mark.parametrize("schema", ["public", "warm"])
 def test_postgres_exporter_serves_the_queries(start: Start, schema: str) -> None:
     server = start()
@@ -162,27 +156,7 @@ def test_postgres_exporter_serves_the_queries(start: Start, schema: str) -> None
         f"ALTER ROLE exporter SET search_path = {schema}"
     )
     busy(server)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    exporter = subprocess.Popen(
-        [EXPORTER, f"--web.listen-address={address}", f"--extend.query-path={QUERIES}"],
-        env={"DATA_SOURCE_NAME": f"{server.dsn()} user=exporter sslmode=disable"},
-    )
-    lines = []
-
-    def scrape() -> bool:
-        try:
-            with build_opener(ProxyHandler({})).open(f"http://{address}/metrics") as page:
-                lines.extend(page.read().decode().splitlines())
-        except URLError:
-            assert exporter.poll() is None
-        return bool(lines)
-
-    try:
-        wait_until(scrape, "the exporter")
-    finally:
-        exporter.kill()
-        exporter.wait()
+    lines = scrape(server, "exporter")
 
     def metric(name: str, label: str = "") -> float:
         [line] = [line for line in lines if line.startswith(name + "{") and label in line]

@@ -9,11 +9,13 @@ _TABLE = """
     CREATE FUNCTION noise(n int) RETURNS text
         RETURN (SELECT string_agg(md5(n || '/' || k), '') FROM generate_series(1, 200) k);
     CREATE FUNCTION prose(n int) RETURNS text
-        RETURN (SELECT string_agg(repeat(md5(n || '/' || k), 4), '') FROM generate_series(1, 200) k);
+        RETURN (SELECT string_agg(repeat(md5(n || '/' || k), 4), '')
+            FROM generate_series(1, 200) k);
     CREATE TABLE t (id int PRIMARY KEY, n int, a text, b text); CREATE INDEX ON t (n);
     INSERT INTO t VALUES (1, 0, prose(1), noise(1))"""
 _AGAIN = "UPDATE t SET n = n + 1, a = prose(1), b = noise(1)"
-_STORED = "SELECT n, md5(a), md5(b), pg_column_compression(a), pg_column_size(a), pg_column_size(b) FROM t"
+_STORED = """SELECT n, md5(a), md5(b), pg_column_compression(a),
+    pg_column_size(a), pg_column_size(b) FROM t"""
 
 
 def _value_ids(session: Session) -> set[object]:
@@ -94,8 +96,8 @@ def test_triggers_and_returning_see_the_supplied_row(start: Start) -> None:
             CREATE TRIGGER late AFTER UPDATE OF a ON t FOR EACH ROW EXECUTE FUNCTION tell()"""
         )
         returned = session.run(
-            f"""{_AGAIN} RETURNING pg_column_size(a), pg_column_compression(a), ctid, xmax = xmin, cmin,
-            xmin = pg_current_xact_id()::xid, tableoid = 't'::regclass"""
+            f"""{_AGAIN} RETURNING pg_column_size(a), pg_column_compression(a), ctid, xmax = xmin,
+            cmin, xmin = pg_current_xact_id()::xid, tableoid = 't'::regclass"""
         )
         assert method == "heap" or session.counter("n_toast_kept") == 2
         return returned, session.connection.notices
@@ -173,7 +175,9 @@ def test_a_value_that_has_lost_a_chunk_is_written_anew(start: Start) -> None:
     def scenario(connect, method):
         session = connect()
         session.run(f"{_TABLE}; CREATE EXTENSION IF NOT EXISTS pg_surgery SCHEMA public")
-        toast = session.value("SELECT reltoastrelid::regclass FROM pg_class WHERE oid = 't'::regclass")
+        toast = session.value(
+            "SELECT reltoastrelid::regclass FROM pg_class WHERE oid = 't'::regclass"
+        )
         lost = f"ARRAY(SELECT ctid FROM {toast} WHERE chunk_seq = 1)"
         session.run(f"SELECT heap_force_kill('{toast}'::regclass, {lost})")
         assert outcome(session, _STORED) == "XX001"

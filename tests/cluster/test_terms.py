@@ -162,7 +162,9 @@ def test_random_changes_give_heaps_answers(start: Start, name: str) -> None:
         on_both(server, scenario)
 
 
-def _warm(server: Cluster, name: str = "tsvector", index: str = "(v {})", rows: int = 60) -> Session:
+def _warm(
+    server: Cluster, name: str = "tsvector", index: str = "(v {})", rows: int = 60
+) -> Session:
     session = Session(server)
     session.run("SET default_table_access_method = warm")
     _create(session, CLASSES[name], index, rows)
@@ -326,7 +328,9 @@ def test_a_stale_term_runs_no_condition_outside_its_index(start: Start) -> None:
         session.run("CREATE INDEX ratio ON t ((100 / (id - 1))) WHERE is_open IS NULL")
         session.run(_change("'{3}'::int[]", "id = 1"))
         assert method == "heap" or _terms(session, "stale_entries") == 1
-        query = "SELECT id FROM t WHERE 100 / (id - 1) = 5 AND is_open IS NULL OR v @@ 'w1'::tsquery"
+        query = (
+            "SELECT id FROM t WHERE 100 / (id - 1) = 5 AND is_open IS NULL OR v @@ 'w1'::tsquery"
+        )
         with session.snapshot():
             force(session, "Bitmap Heap Scan")
             assert "ratio" in session.plan(query)
@@ -375,7 +379,9 @@ def test_a_stale_term_is_no_serializable_read(start: Start) -> None:
         session.run("BEGIN ISOLATION LEVEL SERIALIZABLE")
         force(session, "Bitmap Heap Scan")
         assert session.run("SELECT id FROM t WHERE v @@ 'w1'::tsquery") == [(1,)]
-        locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'tuple' AND relation = 't'::regclass"
+        locks = (
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'tuple' AND relation = 't'::regclass"
+        )
         return session.value(locks)
 
     assert on_both(start(), scenario) == 1
