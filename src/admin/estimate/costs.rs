@@ -11,7 +11,7 @@ use warm_format::Xid;
 
 /// Fewer updates say too little.
 pub const ENOUGH: usize = 30;
-/// By so much heap's WAL must exceed warm's. The estimate is good to about a tenth, and this lies
+/// By so much heap's WAL must exceed warm's. It lies halfway
 /// between a gain that is not worth having, 1.1, and one that is, 1.25.
 const WORTHWHILE: f64 = 1.175;
 
@@ -84,7 +84,7 @@ impl Sums {
 pub struct Observed {
     by_path: [Sums; 4],
     blockers: Vec<Oid>,
-    /// The WAL for new rows and external values, on heap and on warm.
+    /// The WAL for new rows, rows' images and external values, on heap and on warm.
     rest: [f64; 2],
     inserts: usize,
     transactions: HashSet<Xid>,
@@ -116,9 +116,10 @@ impl Observed {
             sums.updates += 1.0;
             sums.all += effect.all;
             sums.changed += effect.changed;
+            let image = if update.is_first { update.size } else { 0 };
             for at in 0..2 {
                 sums.row[at] += effect.row[at];
-                self.rest[at] += effect.toast[at];
+                self.rest[at] += image as f64 + effect.toast[at];
             }
             self.blockers.extend(&effect.blockers);
             self.transactions.insert(update.by);

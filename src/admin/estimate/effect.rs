@@ -100,15 +100,15 @@ impl Index<'_> {
             (Some(Some(given)), Some(postings)) => {
                 let all =
                     Difference::between(&**postings, [None, Some(&given)], 0..given.len(), scratch);
-                Load::one(bytes::entry(0) + bytes::LISTED_TERM * all.added.len() as f64)
+                Load::one(bytes::terms(all.added.len()))
             }
             _ if self.facts.kind.summarises() => Load::one(0.0),
+            _ if self.facts.kind.terms().is_some() => Load::one(bytes::unknown_terms(size)),
             // An expression mostly takes a small part of a large value.
             _ if self.facts.kind.stale().is_some() && self.facts.has_expressions() => {
                 Load::one(bytes::entry(size.min(32)))
             }
-            _ if self.facts.kind.stale().is_some() => Load::one(bytes::entry(size)),
-            _ => Load::one(bytes::opaque(size)),
+            _ => Load::one(bytes::entry(size)),
         }
     }
 
@@ -136,9 +136,10 @@ impl Index<'_> {
             let is_settled =
                 |old: &Values<'_>| postings.is_settled(root, old.get(old.len() - 1), scratch);
             return (!difference.is_empty()).then(|| Change {
-                written: Load::one(
-                    bytes::SINGLE_TERM * (1 + difference.added.len() + difference.lost / 2) as f64,
-                ),
+                written: Load::one(bytes::changed_terms(
+                    difference.added.len(),
+                    difference.lost,
+                )),
                 path: match difference.is_affordable(postings, others) {
                     false => Path::Ordinary,
                     true if old.as_ref().is_none_or(is_settled) => Path::Warm,
