@@ -54,8 +54,7 @@ fn warm_estimate(relation: Option<Oid>, watch: Option<Interval>, call: pg_sys::F
     });
     let (members, mut costs) = (history.clone(), Costs::default());
     watch::watch(length, history, |burst| {
-        let mut changed = burst.drawn.tables();
-        changed.retain(|table| members.contains_key(table));
+        let changed = burst.drawn.tables(|table| members.contains_key(&table));
         for (done, &table) in changed.iter().enumerate() {
             releasing_locks(|| burst.add(table, changed.len() - done, &mut costs));
         }
@@ -70,15 +69,15 @@ fn warm_estimate_database(watch: Option<Interval>, call: pg_sys::FunctionCallInf
     let results = unsafe { Results::of(call) };
     let (mut by_table, mut wal) = (HashMap::<Oid, Costs>::new(), WalShares::from_now());
     watch::watch(duration_of(watch, "watch"), HashMap::new(), |burst| {
-        let mut changed = burst.drawn.tables();
-        changed.retain(|&table| may_monitor(table));
+        let changed = burst.drawn.tables(may_monitor);
         for (done, &table) in changed.iter().enumerate() {
             let costs = by_table.entry(table).or_default();
             releasing_locks(|| burst.add(table, changed.len() - done, costs));
         }
         wal.read_on(Instant::now() + WAL_READING);
     });
-    let updated = by_table.iter().filter(|(_, costs)| costs.updates > 0);
+    // A table may have been dropped since it was seen.
+    let updated = (by_table.iter()).filter(|&(&table, it)| it.updates > 0 && may_monitor(table));
     let mut rows =
         Vec::from_iter(updated.map(|(&table, it)| (wal.of(&it.files) * it.saving(), table, it)));
     rows.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.to_u32().cmp(&b.1.to_u32())));

@@ -10,6 +10,8 @@ use std::collections::{BinaryHeap, HashMap};
 use warm_format::{Block, POINTER_SIZE, Tid, Version, Xid};
 
 const MOST_PAGES: usize = 2048;
+/// A burst has no time for more.
+const MOST_TABLES: usize = 256;
 
 /// For each of this database's files, some of its changed blocks by lot, and how many there were.
 pub struct Drawn(HashMap<File, (BinaryHeap<(usize, Block)>, usize)>);
@@ -28,14 +30,13 @@ pub fn draw(since: u64) -> Drawn {
 }
 
 impl Drawn {
-    /// The heap and warm tables among them, those with few pages first.
-    pub fn tables(&self) -> Vec<Oid> {
+    /// The busiest of the heap and warm tables among them that are `wanted`, those with few pages first.
+    pub fn tables(&self, wanted: impl Fn(Oid) -> bool) -> Vec<Oid> {
         let mut files = Vec::from_iter(&self.0);
         files.sort_by_key(|(_, (_, changed))| changed);
-        files
-            .into_iter()
-            .filter_map(|(&file, _)| table_in(file))
-            .collect()
+        let tables = files.into_iter().filter_map(|(&file, _)| table_in(file));
+        let mut tables = Vec::from_iter(tables.filter(|&table| wanted(table)));
+        tables.split_off(tables.len().saturating_sub(MOST_TABLES))
     }
 
     /// Those of one table, so that the first few are a fair sample too, and how many have changed.

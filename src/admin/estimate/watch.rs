@@ -14,7 +14,11 @@ use crate::admin::server::{
 use crate::index::TableFacts;
 use crate::pg::{Open, Rel, as_owner, next_xid, raise, with_latest};
 use crate::{kinds, testing};
-use pgrx::PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
+use pgrx::PgLogLevel;
+use pgrx::PgSqlErrorCode::{
+    ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, ERRCODE_SUCCESSFUL_COMPLETION,
+};
+use pgrx::pg_sys::panic::ErrorReport;
 use pgrx::pg_sys::{AccessShareLock, Oid};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -63,31 +67,39 @@ pub fn watch(
         with_latest(|| {
             let first = next_xid();
             Patience::new(left.min(slowness * WAIT), Wait::EstimateWatch).wait_until(|| false);
+            testing::reach("estimate_before_look");
             look(&mut Burst {
                 watched: first..next_xid(),
-                deadline: Instant::now() + slowness * LOOK,
                 drawn: sample::draw(since),
+                deadline: Instant::now() + slowness * LOOK,
                 history: &mut history,
             });
         });
         match &snapshot {
             _ if began.elapsed() >= length => return,
             Some(snapshot) => snapshot.renew(),
-            None => {
-                return pgrx::notice!(
-                    "the watch has ended after {WAIT:?}, since this statement's snapshot holds back \
-                     VACUUM. To watch for longer, call the function in a SELECT that reads no table, \
-                     outside any transaction"
-                );
-            }
+            None => return mention_early_end(),
         }
     }
+}
+
+fn mention_early_end() {
+    let message = "the watch has ended early, because this statement's snapshot holds back VACUUM";
+    ErrorReport::new(ERRCODE_SUCCESSFUL_COMPLETION, message, "warm_am")
+        .set_hint(
+            "To watch for longer, call the function in a SELECT that reads no table, \
+             outside any transaction.",
+        )
+        .report(PgLogLevel::NOTICE);
 }
 
 impl Burst<'_> {
     /// Adds the updates of a table to `costs`, in its part of the time that is left for so many `tables`.
     pub fn add(&mut self, table: Oid, tables: usize, costs: &mut Costs) {
         let now = Instant::now();
+        if now > self.deadline {
+            return;
+        }
         let deadline = now + self.deadline.saturating_duration_since(now) / tables as u32;
         let lock = || {
             let table = Open::locked(table, AccessShareLock);

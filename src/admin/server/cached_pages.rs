@@ -13,7 +13,7 @@ pub fn wal_position() -> Option<u64> {
 }
 
 /// Shows `found` the file and the block of each of this database's pages in the shared cache that has
-/// changed `since` that position. Of an unlogged table it shows the dirty pages.
+/// changed `since` that position, and is still dirty. Of an unlogged table it shows all dirty pages.
 ///
 /// Nothing is locked, so now and then a page is missed, or is none of that file's.
 pub fn changed_since(since: u64, mut found: impl FnMut(File, Block)) {
@@ -36,10 +36,9 @@ pub fn changed_since(since: u64, mut found: impl FnMut(File, Block)) {
         if file[1] == database
             && tag.forkNum == pg_sys::ForkNumber::MAIN_FORKNUM
             && state & pg_sys::BM_VALID != 0
-            && match state & pg_sys::BM_PERMANENT != 0 {
-                true => lsn() > since,
-                false => state & pg_sys::BM_DIRTY != 0,
-            }
+            // Touching every page of a large cache would take seconds.
+            && state & pg_sys::BM_DIRTY != 0
+            && (state & pg_sys::BM_PERMANENT == 0 || lsn() > since)
         {
             found(file, tag.blockNum);
         }

@@ -41,6 +41,8 @@ impl Renewable {
         // at most. Emptying the stack has the server work out anew what this backend holds back.
         unsafe {
             assert!(pg_sys::GetActiveSnapshot() == self.0);
+            // The registered snapshots are ordered by `xmin`, so ours must be the only one.
+            pg_sys::InvalidateCatalogSnapshot();
             let (latest, own) = (&*pg_sys::GetLatestSnapshot(), &mut *self.0);
             let copy = |ids: *mut pg_sys::TransactionId, count: usize| {
                 let copy =
@@ -53,7 +55,6 @@ impl Renewable {
             (own.xip, own.xcnt) = (copy(latest.xip, latest.xcnt as usize), latest.xcnt);
             (own.subxip, own.subxcnt) =
                 (copy(latest.subxip, latest.subxcnt as usize), latest.subxcnt);
-            pg_sys::InvalidateCatalogSnapshot();
             pg_sys::PopActiveSnapshot();
             pg_sys::PushActiveSnapshot(self.0);
         }
