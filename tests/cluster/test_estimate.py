@@ -1,39 +1,19 @@
 """warm_estimate and warm_advise, beside updates and locks."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from client import Session
 from conftest import Start, Watch
 from psycopg2 import errors
+from watching import COLUMNS, FILL, ROWS, create, new_watcher, one_by_one, watched
 
 from harness.cluster import Cluster
 
-ROWS = 4000
-COLUMNS = "id int, a int, b int, c int, plain int, tags int[], pad char(60) DEFAULT ''"
-FILL = f"""
-    INSERT INTO t SELECT n, n, n, n, 0, ARRAY[n] FROM generate_series(1, {ROWS}) n;
-    CREATE UNIQUE INDEX t_id ON t (id); CREATE INDEX t_a ON t (a); CREATE INDEX t_b ON t (b);
-    CREATE INDEX t_c ON t (abs(c)) INCLUDE (b); CREATE INDEX t_tags ON t USING gin (tags);
-    CREATE INDEX t_few ON t (id) WHERE a < 0
-"""
-IS_WATCHING = "SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'Extension'"
+MANY_TAGS = "tags = ARRAY(SELECT generate_series(-id - 20, -id))"
 ESTIMATE = """
     SELECT updates_seen, cheap_share, idx_writes_heap, idx_writes_warm, blockers::text::text[],
            verdict
-    FROM warm_estimate('t', '2 s')
+    FROM warm_estimate('t', '0 s')
 """
-
-
-def create(server: Cluster, how: str = "TABLE", options: str = "") -> Session:
-    session = Session(server)
-    session.run(f"CREATE {how} t ({COLUMNS}) {options}; {FILL}")
-    return session
-
-
-def one_by_one(change: str, count: int = 300) -> str:
-    update = f"UPDATE t SET {change} WHERE id = n * 13 % {ROWS} + 1"
-    return f"DO $$BEGIN FOR n IN 1..{count} LOOP {update}; COMMIT; END LOOP; END$$"
 
 
 def in_batches(change: str, count: int = 4) -> str:
@@ -42,14 +22,7 @@ def in_batches(change: str, count: int = 4) -> str:
 
 
 def estimate(server: Cluster, *work: str) -> tuple:
-    session = Session(server)
-    with ThreadPoolExecutor() as pool:
-        result = pool.submit(Session(server).run, ESTIMATE)
-        while not (result.done() or session.value(IS_WATCHING)):
-            pass
-        for statement in work:
-            session.run(statement)
-        [row] = result.result()
+    [row] = watched(server, ESTIMATE, *work)
     return row
 
 
@@ -60,7 +33,9 @@ def estimate(server: Cluster, *work: str) -> tuple:
         ("a = -a", 1, 6, 2, [], "adopt"),
         ("c = -c", 1, 5, 0, [], "adopt"),
         ("plain = 1", 1, 0, 0, [], "no gain"),
-        ("a = a + 1, tags = '{}'", 0, 5, 5, ["t_tags"], "no gain"),
+        ("tags = tags || tags", 1, 5, 0, [], "adopt"),
+        ("a = a + 1, tags = '{}'", 1, 5, 2, [], "no gain"),
+        (f"a = a + 1, {MANY_TAGS}", 0, 5, 5, ["t_tags"], "no gain"),
         ("b = b + 1", 0, 5, 5, ["t_c"], "no gain"),
     ],
 )
@@ -210,14 +185,12 @@ def test_a_compressed_key_that_is_written_back_is_no_hot_update(start: Start) ->
 
 def test_an_older_snapshot_does_not_lengthen_the_watch(start: Start) -> None:
     server = start()
-    session, watcher = create(server), Session(server)
-    with watcher.snapshot(), ThreadPoolExecutor() as pool:
+    session, watcher = create(server), new_watcher(server)
+    with watcher.snapshot():
         watcher.run("SELECT 1")
         session.run(one_by_one("a = a + 1"))
-        result = pool.submit(watcher.run, ESTIMATE)
-        server.wait_for(IS_WATCHING)
-        session.run("UPDATE t SET a = 0 WHERE id = 7")
-        assert result.result()[0][0] == 1
+        [row] = watched(server, ESTIMATE, "UPDATE t SET a = 0 WHERE id = 7", watcher=watcher)
+    assert row[0] == 1
 
 
 def test_few_updates_give_no_verdict(start: Start) -> None:
@@ -239,16 +212,13 @@ def test_no_lock_is_held_while_watching_and_no_users_code_is_run(start: Start) -
 
 
 def test_only_changed_pages_are_read_and_none_is_written(start: Start) -> None:
-    session = Session(server := start())
+    session = new_watcher(server := start())
     session.run("CREATE TABLE t AS SELECT n AS id, n AS a FROM generate_series(1, 300000) n")
     session.run("CREATE INDEX ON t (id); SET stats_fetch_consistency = none")
     reads = "SELECT pg_stat_get_xact_blocks_fetched('t'::regclass)"
-    with ThreadPoolExecutor() as pool:
-        before = session.value(f"BEGIN; {reads}")
-        result = pool.submit(session.run, ESTIMATE)
-        server.wait_for(IS_WATCHING)
-        Session(server).run("UPDATE t SET a = 0 WHERE id = 7")
-        assert result.result()[0][0] == 1
+    before = session.value(f"BEGIN; {reads}")
+    [row] = watched(server, ESTIMATE, "UPDATE t SET a = 0 WHERE id = 7", watcher=session)
+    assert row[0] == 1
     assert session.value(reads) - before < 10
     assert session.value("SELECT pg_current_xact_id_if_assigned()") is None
 
@@ -290,7 +260,7 @@ def test_advice_learns_from_a_warm_table(start: Start) -> None:
     [(_, promised, caveat)] = session.run(ADVICE)
     assert promised == 300 * 5 and "warm_estimate()" in caveat
     session.run("SELECT warm_adopt('t')")
-    session.run(one_by_one("tags = '{1}'", 100))
+    session.run(one_by_one(MANY_TAGS, 100))
     [(_, promised, caveat)] = session.run(ADVICE)
     assert promised == 0 and "warm_stat_indexes" in caveat
     session.run("SET warm.enabled = off; UPDATE t SET a = 0 WHERE id = 1")
@@ -317,3 +287,11 @@ def test_advice_survives_a_dropped_table(start: Start) -> None:
         Session(server).run("SET lock_timeout = '20s'; DROP TABLE t")
         assert session.value("SELECT count(*) FROM pg_class WHERE relname = 't'") == 1
         assert session.run(ADVICE) == []
+
+
+def test_advice_takes_a_gin_index_for_cheap_unless_its_terms_are_unknown(start: Start) -> None:
+    session = create_busy(start())
+    session.run("CREATE INDEX t_words ON t USING gin (to_tsvector('simple', pad))")
+    session.run("DROP INDEX t_id, t_a, t_b, t_c, t_few")
+    [([blocker], sql)] = session.run("SELECT blockers, sql FROM warm_advise()")
+    assert blocker.startswith("public.t_words: ") and "warm_adopt" in sql
