@@ -14,7 +14,7 @@ from bench.results import DEFAULT_FOLDER, times
 from bench.server import throwaway_server
 from bench.shapes import results, tables
 from bench.shapes.catalog import SHAPES
-from bench.shapes.runner import compare
+from bench.shapes.runner import compare, estimate
 from bench.shapes.shape import Shape
 from bench.workload import Profile
 
@@ -24,6 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("shapes", nargs="*", metavar="SHAPE", help=f"any of {', '.join(SHAPES)} (default: all)")
     add("--quick", action="store_true", help="check on tiny tables that every shape runs")
+    add("--estimate", action="store_true", help="also print what warm_estimate_database foresees")
     add(
         "--clients",
         type=positive_integer,
@@ -40,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(shapes: Sequence[Shape], clients: Sequence[int], folder: Path) -> list[results.Comparison]:
+def _run(
+    shapes: Sequence[Shape], clients: Sequence[int], folder: Path, *, estimates: bool
+) -> list[results.Comparison]:
     folder.mkdir(parents=True, exist_ok=True)
     measured = []
     with throwaway_server(Profile.SHAPES) as server:
@@ -55,6 +58,8 @@ def _run(shapes: Sequence[Shape], clients: Sequence[int], folder: Path) -> list[
             measured += runs
             savings = " / ".join(times(run.wal_saving) for run in runs)
             print(f"  {savings} less WAL; took {time.monotonic() - started:.0f} s", flush=True)
+            if estimates:
+                print(f"  estimated: {estimate(server, shape)}", flush=True)
     return measured
 
 
@@ -69,7 +74,7 @@ def main() -> None:
     clients = sorted(set(args.clients or tables.PUBLISHED_CLIENTS))
     with tempfile.TemporaryDirectory(prefix="warm-shapes-") as scratch:
         folder = args.output or (Path(scratch) if args.quick else DEFAULT_FOLDER)
-        measured = _run(shapes, clients, folder)
+        measured = _run(shapes, clients, folder, estimates=args.estimate)
         if measured:
             print(f"\n{tables.details_table(measured, clients)}\n")
         if args.quick:  # Show that the results can be published.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 
+from bench.results import times
 from bench.server import Server, hardware
 from bench.shapes import sql, verify
 from bench.shapes.clients import Clients
@@ -75,6 +77,26 @@ def _run_copy(
         clients.run_round()
         problems = list(verify.problems(session, shape)) if adopt else []
         return cost, verify.contents(session), problems
+
+
+def estimate(server: Server, shape: Shape) -> str:
+    """What `warm_estimate_database` says of the heap table, when its twin would be adopted."""
+    query = "SELECT wal_ratio, verdict FROM warm_estimate_database('1.5 s')"
+    is_watching = "SELECT bool_or(wait_event_type = 'Extension') FROM pg_stat_activity"
+    with (
+        server.copy_of(server.load(sql.script(shape, ROUNDS))) as dbname,
+        server.cluster.connect(dbname) as session,
+        closing(Clients(server.cluster, dbname, 1)) as clients,
+        ThreadPoolExecutor() as pool,
+    ):
+        clients.run_round()
+        session.run("VACUUM ANALYZE subject")
+        rows = pool.submit(session.run, query)
+        while not (rows.done() or server.control.value(is_watching)):
+            pass
+        clients.run_round()
+        said = [f"{times(ratio)}, {verdict}" for ratio, verdict in rows.result()]
+    return said[0] if said else "no update was seen"
 
 
 def compare(server: Server, shape: Shape, clients: int) -> Comparison:
