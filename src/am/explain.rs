@@ -26,10 +26,10 @@ pub unsafe fn on_start(query: *mut pg_sys::QueryDesc) {
     unsafe {
         if (*query).instrument_options != 0 {
             let state = &*(*query).estate;
-            let command = state.es_output_cid;
+            let (address, command) = ((*query).estate.addr(), state.es_output_cid);
             guarded(|| {
-                on_reset(state.es_query_cxt, move || explain::end(command));
-                explain::begin(command);
+                on_reset(state.es_query_cxt, move || explain::end(address));
+                explain::begin(address, command);
             });
         }
     }
@@ -94,7 +94,7 @@ unsafe fn show(node: *mut PlanState, output: *mut ExplainState) {
             _ => return,
         };
         if is_warm(Rel::from_raw((*scan).ss_currentRelation)) {
-            let rechecks = explain::of_scan(state);
+            let rechecks = explain::of_scan((*node).state.addr(), state);
             count(c"Rechecked Rows", rechecks.rows);
             knows_entries.then(|| count(c"Stale Entries", rechecks.stale));
         }

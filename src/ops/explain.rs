@@ -29,18 +29,23 @@ pub struct Updates {
     pub rows: usize,
 }
 
-struct Tallies {
-    /// Those of the statements that are being explained.
-    commands: Vec<CommandId>,
-    /// Each running scan's, by the address of its state.
+/// A statement that is being explained.
+struct Statement {
+    /// The address of its state.
+    state: usize,
+    command: CommandId,
+    /// The scans that have run while it was the latest, by the address of their state.
     scans: BTreeMap<usize, Rechecks>,
+}
+
+struct Tallies {
+    statements: Vec<Statement>,
     updates: Vec<Updates>,
 }
 
 static IS_ON: Local<Cell<bool>> = Local::new(Cell::new(false));
 static TALLIES: Local<RefCell<Tallies>> = Local::new(RefCell::new(Tallies {
-    commands: Vec::new(),
-    scans: BTreeMap::new(),
+    statements: Vec::new(),
     updates: Vec::new(),
 }));
 
@@ -50,21 +55,24 @@ pub fn is_on() -> bool {
     cfg!(since_pg18) && IS_ON.get()
 }
 
-pub fn begin(command: CommandId) {
-    TALLIES.borrow_mut().commands.push(command);
+pub fn begin(state: usize, command: CommandId) {
+    let scans = BTreeMap::new();
+    (TALLIES.borrow_mut().statements).push(Statement {
+        state,
+        command,
+        scans,
+    });
     IS_ON.set(true);
 }
 
-pub fn end(command: CommandId) {
-    let tallies = &mut *TALLIES.borrow_mut();
-    if let Some(at) = tallies.commands.iter().position(|&each| each == command) {
-        tallies.commands.remove(at);
-    }
-    (tallies.updates).retain(|each| tallies.commands.contains(&each.command));
-    if tallies.commands.is_empty() {
-        tallies.scans.clear();
-        IS_ON.set(false);
-    }
+pub fn end(state: usize) {
+    let Tallies {
+        statements,
+        updates,
+    } = &mut *TALLIES.borrow_mut();
+    statements.retain(|each| each.state != state);
+    updates.retain(|each| statements.iter().any(|it| it.command == each.command));
+    IS_ON.set(!statements.is_empty());
 }
 
 #[cold]
@@ -74,7 +82,7 @@ pub fn count_update(command: CommandId, table: Oid, reason: Option<Reason>) {
         |it: &&mut Updates| (it.command, it.table, it.reason) == (command, table, reason);
     if let Some(alike) = tallies.updates.iter_mut().rfind(is_alike) {
         alike.rows += 1;
-    } else if tallies.commands.contains(&command) {
+    } else if tallies.statements.iter().any(|it| it.command == command) {
         let rows = 1;
         (tallies.updates).push(Updates {
             command,
@@ -87,19 +95,27 @@ pub fn count_update(command: CommandId, table: Oid, reason: Option<Reason>) {
 
 #[cold]
 pub fn count_rechecks(scan: usize, rows: usize, stale: usize) {
-    let mut tallies = TALLIES.borrow_mut();
-    let own = tallies.scans.entry(scan).or_default();
-    (own.rows, own.stale) = (own.rows + rows, own.stale + stale);
+    if let Some(statement) = TALLIES.borrow_mut().statements.last_mut() {
+        let own = statement.scans.entry(scan).or_default();
+        (own.rows, own.stale) = (own.rows + rows, own.stale + stale);
+    }
 }
 
 /// Another scan may get its address.
 #[cold]
 pub fn forget_scan(scan: usize) {
-    TALLIES.borrow_mut().scans.remove(&scan);
+    for statement in &mut TALLIES.borrow_mut().statements {
+        statement.scans.remove(&scan);
+    }
 }
 
-pub fn of_scan(scan: usize) -> Rechecks {
-    (TALLIES.borrow().scans.get(&scan).copied()).unwrap_or_default()
+pub fn of_scan(state: usize, scan: usize) -> Rechecks {
+    let statements = &TALLIES.borrow().statements;
+    let own = statements
+        .iter()
+        .find(|it| it.state == state)
+        .and_then(|it| it.scans.get(&scan));
+    own.copied().unwrap_or_default()
 }
 
 pub fn of_command(command: CommandId) -> Vec<Updates> {

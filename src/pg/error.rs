@@ -44,6 +44,8 @@ pub enum Harmless {
     NoRoom,
     LockTimeout,
     MissingFile,
+    /// A value in memory can't be decompressed.
+    DamagedValue,
 }
 
 impl Harmless {
@@ -64,6 +66,7 @@ impl Harmless {
                 code,
                 ERRCODE_OUT_OF_MEMORY | ERRCODE_DISK_FULL | ERRCODE_INSUFFICIENT_RESOURCES
             ),
+            Self::DamagedValue => code == ERRCODE_DATA_CORRUPTED,
             Self::MissingFile => code == ERRCODE_UNDEFINED_FILE,
             Self::LockTimeout => code == ERRCODE_LOCK_NOT_AVAILABLE,
         }

@@ -92,11 +92,15 @@ impl<'a> IndexScan<'a> {
 
     /// Whether the operators of its keys are true of what the index is `given` for a row. They must
     /// be strict, and have plain arguments.
-    pub fn is_met_by<'v>(self, given: impl Fn(usize) -> Option<Value<'v>>, _: &Scratch) -> bool {
+    pub fn is_met_by<'v>(
+        self,
+        given: impl Fn(&pg_sys::ScanKeyData) -> Option<Value<'v>>,
+        _: &Scratch,
+    ) -> bool {
         #[repr(C)]
         struct Call(pg_sys::FunctionCallInfoBaseData, [pg_sys::NullableDatum; 2]);
         self.keys().iter().all(|key| {
-            given(key.sk_attno as usize - 1).is_some_and(|value| {
+            given(key).is_some_and(|value| {
                 let function = &raw const key.sk_func;
                 let arguments = [value.datum(), key.sk_argument];
                 let mut call = Call(

@@ -108,3 +108,18 @@ def test_other_plans_are_unchanged(session: Session) -> None:
     assert _ours(session, "UPDATE h SET n = 0 WHERE n = 1") == []
     for options in ("ANALYZE", "VERBOSE"):
         assert _ours(session, "UPDATE t SET n = 0 WHERE n = 1", options) == []
+
+
+def test_a_failed_scan_leaves_no_counts_to_the_next(session: Session) -> None:
+    session.run(
+        """LOAD 'auto_explain'; SET auto_explain.log_min_duration = '1h';
+        SET auto_explain.log_analyze = on;
+        BEGIN; UPDATE t SET n = n + 100 WHERE id <= 3; DECLARE c CURSOR FOR SELECT 1"""
+    )
+    force(session, "Index Scan")
+    session.run("SAVEPOINT before")
+    query = "SELECT 1 / (id - {}) FROM t WHERE n > 0"
+    for _ in range(5):
+        assert outcome(session, f"EXPLAIN (ANALYZE, VERBOSE) {query.format(10)}") == "22012"
+        session.run("ROLLBACK TO before")
+        assert _ours(session, query.format(50)) == [(6, 3)]

@@ -186,3 +186,19 @@ def test_a_value_that_has_lost_a_chunk_is_written_anew(start: Start) -> None:
         return session.run(_STORED)
 
     on_both(start(), scenario)
+
+
+def test_a_value_that_no_longer_decompresses_is_written_anew(start: Start) -> None:
+    server = start(default_table_access_method="warm")
+    server.psql(f"{_TABLE}; TRUNCATE t; INSERT INTO t VALUES (1, 0, prose(1))")
+    expected = Session(server).run(_STORED)
+    path = "SELECT pg_relation_filepath(reltoastrelid) FROM pg_class WHERE relname = 't'"
+    path = server.datadir / server.psql(path)
+    server.stop()
+    with path.open("r+b") as file:
+        file.seek(8192 - 1900)  # Within the first chunk.
+        file.write(b"\xff" * 200)
+    session = Session(server.start({"ignore_checksum_failure": "on", "log_min_messages": "error"}))
+    assert outcome(session, _STORED) == "XX001"
+    session.run("UPDATE t SET a = prose(1)")
+    assert session.run(_STORED) == expected and session.counter("n_toast_kept") == 0

@@ -483,11 +483,33 @@ def test_intarray_never_sees_a_null_element_that_heap_would_hide_from_it(start: 
         session = connect()
         _create(session, CLASSES["intarray"], "(v {})")
         session.run("UPDATE t SET v = array_append(v, NULL) WHERE id % 2 = 0")
-        session.run("UPDATE t SET v = v[2:] WHERE id % 3 = 0")
+        session.run("UPDATE t SET v = v[2:] WHERE id % 3 = 0; UPDATE t SET v[0] = 9 WHERE id = 1")
         assert method == "heap" or _terms(session, "n_writes") > 40
         with session.snapshot():
             force(session, "Bitmap Heap Scan")
             conditions = ("v && '{1}'", "v @> '{1,2}'", "v @@ '1&!2'", "v @@ '!1'")
+            conditions += ("v = '[0:2]={9,1,1}'",)
             return [sorted(session.run(f"SELECT id FROM t WHERE {it}")) for it in conditions]
 
     assert all(on_both(start(), scenario))
+
+
+@pytest.mark.parametrize("condition", ["v @@ '1&!2'", "v && '{0}' OR ts @@ 'a & !b'::tsquery"])
+def test_a_doubted_row_brings_no_recheck_upon_intarray(start: Start, condition: str) -> None:
+    def scenario(connect, method):
+        session = connect()
+        session.run(
+            """CREATE EXTENSION IF NOT EXISTS intarray SCHEMA public;
+            CREATE TABLE t (id int PRIMARY KEY, v int[], ts tsvector, pad text)
+                WITH (fillfactor = 10);
+            INSERT INTO t SELECT id, '{1,2,3,NULL}', 'a b', repeat('x', 600)
+                FROM generate_series(1, 3000) id;
+            CREATE INDEX ON t USING gin (v gin__int_ops); CREATE INDEX ON t USING gin (ts);
+            UPDATE t SET v[3] = 9; UPDATE t SET v[2] = 10, ts = 'a' WHERE id = 1;
+            BEGIN; SET work_mem = '64kB'"""
+        )
+        assert method == "heap" or session.counter("n_tup_warm_upd") == 3001
+        force(session, "Bitmap Heap Scan")
+        return session.run(f"SELECT id FROM t WHERE {condition}")
+
+    assert on_both(start(), scenario) == [(1,)]

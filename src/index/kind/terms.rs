@@ -4,6 +4,7 @@ use crate::index::Refusal;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{Growing, IndexScan, Rel, Scratch, Value};
 use crate::untrusted::Term;
+use pgrx::pg_sys::ScanKeyData;
 use warm_format::Tid;
 
 pub trait HoldsTerms {
@@ -21,17 +22,23 @@ pub trait HoldsTerms {
     /// Whether a term too many could make this scan miss a row.
     fn may_negate(&self, scan: IndexScan<'_>) -> bool;
 
-    /// The `value` of column `at` without what its operators fail on, and its terms don't rest on.
-    fn as_listed<'s>(&self, rel: Rel<'_>, at: usize, value: Value<'s>, _: &'s Scratch)
-    -> Value<'s>;
+    /// What the operator of a `key` is to see of a `value`: nothing that it fails on, and that the
+    /// index overlooks.
+    fn as_listed<'s>(
+        &self,
+        rel: Rel<'_>,
+        key: &ScanKeyData,
+        value: Value<'s>,
+        _: &'s Scratch,
+    ) -> Value<'s>;
 
-    /// While `fill` runs, the scan keeps such a root unless it `is_believed`, and asks for a recheck
-    /// unless the caller `will_judge` it.
+    /// While `fill` runs, the scan keeps such a root unless it `is_believed` not to match. It asks for
+    /// a recheck unless the caller has `judged` that it does.
     fn doubting(
         &self,
         scan: IndexScan<'_>,
         is_believed: &mut dyn FnMut(Tid) -> bool,
-        will_judge: bool,
+        judged: bool,
         fill: &mut dyn FnMut(),
     );
 }

@@ -80,14 +80,17 @@ pub fn is_intarray(index: Rel<'_>, column: Column) -> bool {
     consistent.is_some_and(|it| it.is_among(&["ginint4_consistent"]))
 }
 
-/// Drops the null elements of a `value` in such a column. Any other value stays as it is.
+/// Drops the null elements of a `value` that one of those operators is to see. Any other stays as it is.
 pub fn without_nulls<'s>(
     index: Rel<'_>,
-    at: usize,
+    key: &pg_sys::ScanKeyData,
     value: Value<'s>,
     scratch: &'s Scratch,
 ) -> Value<'s> {
-    if !is_intarray(index, at as u16 + 1) {
+    // The class borrows the equality of all arrays.
+    if u32::from(key.sk_strategy) == pg_sys::RTSameStrategyNumber
+        || !is_intarray(index, key.sk_attno as u16)
+    {
         return value;
     }
     let (mut elements, mut nulls, mut count) = (null_mut(), null_mut(), 0);

@@ -12,7 +12,7 @@ use crate::index::{HoldsTerms, Kind, Postings, Refusal, Thin, Upkeep};
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{Growing, IndexScan, Rel, Scratch, Server, Value};
 use crate::untrusted::{Contents, Term};
-use pgrx::pg_sys::GIN_METAPAGE_BLKNO;
+use pgrx::pg_sys::{GIN_METAPAGE_BLKNO, ScanKeyData};
 use server::OpenGin;
 use warm_format::Tid;
 use warm_protocol::terms;
@@ -59,21 +59,21 @@ impl HoldsTerms for Gin {
     fn as_listed<'s>(
         &self,
         rel: Rel<'_>,
-        at: usize,
+        key: &ScanKeyData,
         value: Value<'s>,
         scratch: &'s Scratch,
     ) -> Value<'s> {
-        class::without_nulls(rel, at, value, scratch)
+        class::without_nulls(rel, key, value, scratch)
     }
 
     fn doubting(
         &self,
         scan: IndexScan<'_>,
         is_believed: &mut dyn FnMut(Tid) -> bool,
-        will_judge: bool,
+        judged: bool,
         fill: &mut dyn FnMut(),
     ) {
-        scan::doubting(scan, is_believed, will_judge, fill);
+        scan::doubting(scan, is_believed, judged, fill);
     }
 }
 

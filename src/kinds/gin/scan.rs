@@ -84,7 +84,7 @@ struct Doubts<'d> {
 pub fn doubting(
     scan: IndexScan<'_>,
     is_believed: &mut dyn FnMut(Tid) -> bool,
-    will_judge: bool,
+    judged: bool,
     fill: &mut dyn FnMut(),
 ) {
     let columns = 0..usize::from(scan.index().column_count());
@@ -108,7 +108,7 @@ pub fn doubting(
             scan,
             originals: originals.clone(),
             is_believed,
-            doubtful: if will_judge { TRUE } else { MAYBE },
+            doubtful: if judged { TRUE } else { MAYBE },
             relaxed: Vec::new(),
         };
         let ours = FmgrInfo {

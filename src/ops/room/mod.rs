@@ -118,23 +118,18 @@ pub fn after_update(table: Rel<'_>, facts: &TableFacts, old: Tid, event: Event) 
 }
 
 /// Whether the page can afford to make a chain of the row whose only version is `old`.
-///
-/// Once its first version is pruned, a chain takes two line pointers. So a page of very narrow rows
-/// keeps enough of them for seven eighths of the rows that it would have on heap.
 #[inline]
 pub fn has_pointer_for(table: Rel<'_>, page: Page<'_>, old: Version<'_>) -> bool {
     let filled = PAGE_SIZE * Placement(table).fillfactor() as usize / 100;
-    let rows = filled / (old.bytes.len().next_multiple_of(8) + POINTER_SIZE) * 7 / 8;
-    let affordable = usize::from(MAX_POINTERS).saturating_sub(rows);
-    old.is_heap_only()
-        || affordable >= rows
-        || usize::from(page.last_offset()) < usize::from(MAX_POINTERS) - affordable / 2
-        || is_disabled("room_pointers")
-        || (page
+    price::affordable_chains(filled, old.bytes.len()).is_none_or(|affordable| {
+        let chains = page
             .pointers()
-            .filter(|it| matches!(it.1, Pointer::Redirect(_)))
-            .count())
-            < affordable
+            .filter(|it| matches!(it.1, Pointer::Redirect(_)));
+        old.is_heap_only()
+            || usize::from(page.last_offset()) < usize::from(MAX_POINTERS) - affordable / 2
+            || is_disabled("room_pointers")
+            || chains.count() < affordable
+    })
 }
 
 /// The fillfactor at which the updates of the page that the row at `old` has just left would have fitted.

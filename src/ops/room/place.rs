@@ -154,7 +154,12 @@ pub fn place(
     }
     let start = facts.batch(|batch| _ = batch.blocks_at_start.get_or_insert(blocks));
     let cost = state[Tuning::CostOfMoves].load(Relaxed);
-    let allowed = spare_allowed(cost, start.blocks_at_start.unwrap_or(blocks), blocks);
+    let allowed = spare_allowed(
+        cost,
+        size.unwrap_or(PAGE_SIZE),
+        start.blocks_at_start.unwrap_or(blocks),
+        blocks,
+    );
     if search.recent_spare(state, blocks, allowed) <= allowed && !is_disabled("room_growth") {
         return aim(pages.extend(), wanted);
     }

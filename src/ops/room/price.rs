@@ -4,7 +4,7 @@
 //! in bytes. The table makes room while they are a noticeable part of what its updates cost, and its
 //! file may hold as many spare bytes as they have added up to, within the promised size.
 
-use warm_format::{Block, PAGE_SIZE};
+use warm_format::{Block, MAX_POINTERS, PAGE_SIZE, POINTER_SIZE};
 
 /// What a write to an index adds to the WAL at least.
 const WRITE: u64 = 64;
@@ -36,15 +36,30 @@ impl Price {
     }
 }
 
+/// How many rows of that `size` may become chains, on a page with so many bytes `filled`. `None` if all.
+///
+/// Once its first version is pruned, a chain takes two line pointers. So a page of very narrow rows
+/// keeps enough of them for seven eighths of the rows that it would have on heap.
+#[inline]
+pub fn affordable_chains(filled: usize, size: usize) -> Option<usize> {
+    let rows = filled / (size.next_multiple_of(8) + POINTER_SIZE) * 7 / 8;
+    Some(usize::from(MAX_POINTERS).saturating_sub(rows)).filter(|&chains| chains < rows)
+}
+
 /// The percentage of a file of so many `blocks` that may be spare, once moves have `cost` so much.
 ///
 /// A transaction that has grown the file from its size at the `start` may be the only one of its kind.
 /// Its share falls with the square of that growth, so that one update of every row ends within a tenth.
-pub fn spare_allowed(cost: u64, start: Block, blocks: Block) -> usize {
+/// The second line pointers of rows of that `size` count as spare too.
+pub fn spare_allowed(cost: u64, size: usize, start: Block, blocks: Block) -> usize {
+    let most = match affordable_chains(PAGE_SIZE, size) {
+        Some(_) => 0,
+        None => MOST_SPARE - (100 * POINTER_SIZE / (size + POINTER_SIZE)) as u64,
+    };
     let blocks = u64::from(blocks.max(1));
     let kept = (u64::from(start) as f64 / blocks as f64).min(1.0).powi(2);
     let earned = cost / (PAGE_SIZE as u64 / 100) / blocks;
-    (earned.min((MOST_SPARE as f64 * kept) as u64)).max(100 * TRIFLE / blocks) as usize
+    (earned.min((most as f64 * kept) as u64)).max(100 * TRIFLE / blocks) as usize
 }
 
 #[cfg(test)]
@@ -56,7 +71,7 @@ mod tests {
         let [cheap, dear] = [3, 25].map(Price::of);
         assert!(!cheap.is_noticeable(5, 100) && cheap.is_noticeable(6, 100));
         assert!(!dear.is_noticeable(4, 1000) && dear.is_noticeable(5, 1000));
-        let allowed = |price: Price, start| spare_allowed(price.bytes(3000), start, 1000);
+        let allowed = |price: Price, start| spare_allowed(price.bytes(3000), 500, start, 1000);
         assert_eq!(
             [
                 allowed(cheap, 1000),
@@ -65,6 +80,8 @@ mod tests {
             ],
             [4, 22, 5]
         );
-        assert_eq!(spare_allowed(0, 16, 16), 50);
+        assert_eq!(spare_allowed(0, 500, 16, 16), 50);
+        let narrow = |size| spare_allowed(dear.bytes(3000), size, 1000, 1000);
+        assert_eq!([32, 64].map(narrow), [0, 17]);
     }
 }

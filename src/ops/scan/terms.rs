@@ -10,8 +10,7 @@ use crate::pg::{
     serializable,
 };
 use crate::signals::Watch;
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use pgrx::pg_sys::ScanKeyData;
 use warm_format::{Block, Mask, Tid};
 use warm_protocol::terms;
 
@@ -72,42 +71,41 @@ pub fn fill(
     );
     (filters || negates).then_some(())?;
     let [mut doubted, mut filtered] = [(); 2].map(|()| Roots::new(index, scan.may_meet_replay()));
-    // The executor rechecks whole pages, and so would run the operators on rows that heap spares them.
-    let will_judge = prefilters && index.facts.kind.has_failing_operators;
-    let (mut size, unjudged) = (0, RefCell::new(BTreeSet::new()));
+    let mut size = 0;
     let mut fill = || {
         size = match filters {
             true => {
                 let mut examiner = Examiner::new(index);
                 bitmap.add_own_where(|root| {
-                    !unjudged.borrow_mut().remove(&root) && filtered.is_believed(root)
-                        || is_wanted(&mut examiner, kind, scan, root)
+                    filtered.is_believed(root)
+                        || is_wanted(&mut examiner, kind, scan, root) != Some(false)
                 })
             }
             false => bitmap.add_own(),
         };
     };
-    let mut is_believed = |root| {
-        let is_believed = doubted.is_believed(root);
-        if will_judge && !is_believed {
-            unjudged.borrow_mut().insert(root);
-        }
-        is_believed
+    // A recheck would run all of the query's conditions on the root's whole page.
+    let mut judge = (prefilters && negates).then(|| Examiner::new(index));
+    let mut is_ruled_out = |root| {
+        // A serializable reader must meet a row that it can't see.
+        let is_unwanted =
+            |judge| !is_wanted(judge, kind, scan, root).unwrap_or_else(serializable::is_running);
+        doubted.is_believed(root) || judge.as_mut().is_some_and(is_unwanted)
     };
     match negates {
-        true => kind.doubting(scan, &mut is_believed, will_judge, &mut fill),
+        true => kind.doubting(scan, &mut is_ruled_out, prefilters, &mut fill),
         false => fill(),
     }
     Some(size)
 }
 
-/// False if the scan sees a version at `root` that does not meet its conditions, or the predicate.
+/// Whether the version at `root` that the scan sees meets its conditions, and the predicate.
 fn is_wanted(
     examiner: &mut Examiner<'_>,
     kind: &dyn HoldsTerms,
     scan: IndexScan<'_>,
     root: Tid,
-) -> bool {
+) -> Option<bool> {
     let (table, snapshot) = (examiner.maker.table, scan.snapshot());
     let may_fail = examiner.maker.facts.kind.has_failing_operators;
     let page = table.pin(root.block);
@@ -117,11 +115,11 @@ fn is_wanted(
         let seen = chain.find(|&version| snapshot.sees(table, &lock, root.block, version));
         seen.and_then(|version| lock.keep(version.offset))
     };
-    seen.is_none_or(|seen| {
+    seen.map(|seen| {
         let meets = |_: &_, given: &[Values<'_>], scratch: &_| {
             given.iter().any(|given| {
-                let listed = |at| match given.get(at)? {
-                    value if may_fail => Some(kind.as_listed(scan.index(), at, value, scratch)),
+                let listed = |key: &ScanKeyData| match given.get(key.sk_attno as usize - 1)? {
+                    value if may_fail => Some(kind.as_listed(scan.index(), key, value, scratch)),
                     value => Some(value),
                 };
                 scan.is_met_by(listed, scratch)

@@ -7,7 +7,7 @@ use super::path::check_table;
 use crate::index::TableFacts;
 use crate::ops::scan;
 use crate::pg::{
-    Rel, Row, Scratch, Substitute, Value, fetch_if_present, identical, is_decoded,
+    Harmless, Rel, Row, Scratch, Substitute, Value, attempt, fetch_if_present, is_decoded,
     would_store_alike,
 };
 use crate::testing;
@@ -42,12 +42,18 @@ pub fn substitute(
             let old = old.get(column).filter(|old| old.is_toasted_for(table))?;
             (old.raw_size() == new.raw_size() && backoff.is_due()).then_some(())?;
             let is_kept = would_store_alike(table, column, old, new, &scratch)
-                // Writing it anew repairs one that has lost a chunk.
-                && fetch_if_present(old, &scratch)
-                    .is_some_and(|old| identical(Some(old), Some(new), usize::MAX));
+                && is_sound_copy(old, new, &scratch);
             backoff.record(is_kept);
             is_kept.then_some((column, old))
         }));
     let make = || scratch.outside(|| Substitute::new(table, new, &kept));
     (!kept.is_empty()).then(|| (make(), kept.len()))
+}
+
+/// Writing the value anew repairs an `old` one that has lost a chunk, or is damaged.
+fn is_sound_copy(old: Value<'_>, new: Value<'_>, scratch: &Scratch) -> bool {
+    fetch_if_present(old, scratch).is_some_and(|old| {
+        attempt(Harmless::DamagedValue, || old.content(scratch))
+            .is_some_and(|old| old == new.content(scratch))
+    })
 }

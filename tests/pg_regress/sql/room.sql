@@ -90,6 +90,13 @@ CALL twins($$INSERT INTO t SELECT i, i, i, repeat('x', CASE i % 10 WHEN 0 THEN 4
              UPDATE t SET a = -a WHERE id >= $1 * 100$$, times => 150);
 CALL size_within(1.3);
 
+-- Rows so narrow that their chains' line pointers take all that a table may spare.
+CALL twins('DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, a int); CREATE INDEX ON t (a); CREATE INDEX ON t ((id + 0));
+            INSERT INTO t SELECT i, i FROM generate_series(1, 12000) i');
+\set round 'CALL twins($$UPDATE t SET a = a + 1 WHERE id = ANY (ARRAY(SELECT generate_series($1, 12000, 40)))$$, times => 40); VACUUM warm.t, heap.t;'
+:round :round :round :round
+CALL size_within(1.3);
+
 -- One batch under an old snapshot.
 CALL load();
 SELECT dblink_connect(format('host=%L port=%s dbname=%L user=%L', current_setting('unix_socket_directories'),
