@@ -28,6 +28,16 @@ struct Search<'a, 'j> {
 }
 
 impl Search<'_, '_> {
+    /// Examines a sample of the `entries`, and the rest if that had so many `stale` ones.
+    fn examine_if_sample_has(&mut self, stale: usize, entries: &[Entry<'_>], seed: usize) {
+        let (count, found) = (entries.len(), self.stale.len());
+        let mut shuffled = (0..count).map(|n| entries[(seed + n * STRIDE) % count]);
+        self.examine(shuffled.by_ref().take(SAMPLE));
+        if self.stale.len() >= found + stale {
+            self.examine(shuffled);
+        }
+    }
+
     fn examine<'k>(&mut self, entries: impl Iterator<Item = Entry<'k>>) {
         for (key, root) in entries {
             if self.uncached > MOST_UNCACHED + self.stale.len() {
@@ -78,7 +88,8 @@ pub fn make_room(
         stale: Purge::default(),
         uncached: 0,
     };
-    search.examine(likely.iter().copied());
+    // An old snapshot may need them all, and their chains are then long.
+    search.examine_if_sample_has(1, &likely, seed);
     let found = search.stale.len();
     if found < enough {
         let mut examined = likely.iter().peekable();
@@ -90,11 +101,7 @@ pub fn make_room(
                 others.push(entry);
             }
         });
-        let mut shuffled = (0..others.len()).map(|n| others[(seed + n * STRIDE) % others.len()]);
-        search.examine(shuffled.by_ref().take(SAMPLE));
-        if search.stale.len() >= found + ENOUGH_IN_SAMPLE {
-            search.examine(shuffled);
-        }
+        search.examine_if_sample_has(ENOUGH_IN_SAMPLE, &others, seed);
     }
     if search.stale.len() < enough {
         return 0;
