@@ -43,6 +43,8 @@ pub enum Harmless {
     /// There is no shared memory to be had.
     NoRoom,
     LockTimeout,
+    /// That, a deadlock or a serialization failure. Only for [`attempt_undoing`].
+    Conflict,
     MissingFile,
     /// A value in memory can't be decompressed.
     DamagedValue,
@@ -69,6 +71,12 @@ impl Harmless {
             Self::DamagedValue => code == ERRCODE_DATA_CORRUPTED,
             Self::MissingFile => code == ERRCODE_UNDEFINED_FILE,
             Self::LockTimeout => code == ERRCODE_LOCK_NOT_AVAILABLE,
+            Self::Conflict => matches!(
+                code,
+                ERRCODE_LOCK_NOT_AVAILABLE
+                    | ERRCODE_T_R_DEADLOCK_DETECTED
+                    | ERRCODE_T_R_SERIALIZATION_FAILURE
+            ),
         }
     }
 }
@@ -81,21 +89,27 @@ pub fn attempt<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
     super::scoped::with_own_resources(|| catch(expected, work), Option::is_some)
 }
 
-/// The same for any code, in a subtransaction. Another error passes with that still open, so the
-/// caller must have none of its own.
+/// The same for any code, in a subtransaction, which any error rolls back.
 pub fn attempt_undoing<R>(expected: Harmless, work: impl FnOnce() -> R) -> Option<R> {
-    // SAFETY: the subtransaction ends here, or with the whole transaction. We go back to the
-    // caller's memory context and resource owner, which outlive it.
+    // SAFETY: the subtransaction ends here, and leaves an error that is under way as it is. We go back to
+    // the caller's memory context and resource owner, which outlive it.
     unsafe {
-        assert!(!pg_sys::IsSubTransaction());
         let (owner, context) = (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext);
+        let end = |commits| {
+            match commits {
+                true => pg_sys::ReleaseCurrentSubTransaction(),
+                false => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
+            }
+            (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext) = (owner, context);
+        };
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
-        let result = catch(expected, work);
-        match result {
-            Some(_) => pg_sys::ReleaseCurrentSubTransaction(),
-            None => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
-        }
-        (pg_sys::CurrentResourceOwner, pg_sys::CurrentMemoryContext) = (owner, context);
+        let result = PgTryBuilder::new(AssertUnwindSafe(|| catch(expected, work)))
+            .catch_others(|caught| {
+                end(false);
+                caught.rethrow()
+            })
+            .execute();
+        end(result.is_some());
         result
     }
 }

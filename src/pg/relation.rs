@@ -59,7 +59,6 @@ impl Rel<'_> {
     }
 
     /// In the database's encoding.
-    #[cfg(since_pg18)]
     pub fn name(self) -> Vec<u8> {
         self.class(|class| {
             // SAFETY: a name ends in a zero byte.

@@ -1,141 +1,160 @@
 //! The statements of a backfill. All go through the table that the caller named, so its privileges,
-//! policies and triggers apply. Each gives rows as [`Found`] has them.
+//! policies and triggers apply. [`find`] says what their parameters stand for.
 
-use crate::admin::server::{Found, Need, analyse, find, is_bare_update, partition_condition};
+use crate::admin::server::{
+    Found, Need, analyse, execute, find, is_bare_update, partition_condition,
+};
 use crate::pg::{Growing, Open, raise, with_setting};
-use pgrx::PgSqlErrorCode::{ERRCODE_INVALID_PARAMETER_VALUE, ERRCODE_SYNTAX_ERROR};
+use pgrx::PgSqlErrorCode::ERRCODE_SYNTAX_ERROR;
 use pgrx::pg_sys::{AccessShareLock, Oid};
 use std::ops::Range;
-use warm_format::{Block, Tid};
+use warm_format::{Block, Xid};
 
-/// The subquery hides the number of rows from the planner, which might prefer to read the table.
-const AT_GIVEN_ROWS: &[u8] =
-    b" AND ctid OPERATOR(pg_catalog.=) ANY ((SELECT $1)::pg_catalog.tid[])";
+/// The subquery and `coalesce` spare the planner an estimate for each element.
+const AT_ADDRESSES: &[u8] = b" AND $2 OPERATOR(pg_catalog.=) ANY ((SELECT $5)::pg_catalog.tid[])";
+/// An address may have gone to another row since it was noted.
+const OF_SAME_ORIGIN: &[u8] = b" AND coalesce($3 OPERATOR(pg_catalog.=) ANY ($6), false)";
+
+/// Which of the rows that meet the condition a statement is for.
+#[derive(Clone, Copy)]
+pub enum Rows<'a> {
+    All,
+    /// Just these versions, of one table.
+    Listed(&'a [Found]),
+}
 
 pub struct Statements {
     pub root: Oid,
+    /// Versions from before this transaction are passed over.
+    pub since: Option<Xid>,
     /// Each ends its last line, in case that has a comment.
     assignments: Vec<u8>,
     condition: Vec<u8>,
 }
 
 impl Statements {
-    /// Raises an error unless each text is what its name says, and no more.
+    /// Raises an error unless each text is what its name says and no more, and the caller may run the
+    /// plain `UPDATE`.
     pub fn new(root: Oid, assignments: &[u8], condition: &[u8]) -> Self {
         let [assignments, condition] = [assignments, condition].map(|text| [text, b"\n"].concat());
-        for (before, text, flaw, example) in [
-            (
-                "",
-                &assignments,
-                "assignments must be what follows SET",
-                "a = 1, b = b + 1",
-            ),
-            (
-                "a = 1 WHERE ",
-                &condition,
-                "condition must be one expression",
-                "a IS NULL",
-            ),
-        ] {
-            let sql = [b"UPDATE t SET ", before.as_bytes(), text].concat();
-            if !is_bare_update(&sql, !before.is_empty()) {
+        let this = Self {
+            root,
+            since: None,
+            assignments,
+            condition: [b"(", &condition[..], b")"].concat(),
+        };
+        let verify = |sql: &[u8], has_condition, flaw: &str, example| {
+            analyse(sql);
+            if !is_bare_update(sql, has_condition) {
                 let hint =
                     format!("Write it like \"{example}\", with no further clause or semicolon.");
                 raise(ERRCODE_SYNTAX_ERROR, flaw.to_owned(), &hint);
             }
-        }
-        let this = Self {
-            root,
-            assignments,
-            condition: [b"(", &condition[..], b")"].concat(),
         };
-        analyse(&this.update(b""));
+        let head = this.update_head();
+        verify(
+            &head,
+            false,
+            "assignments must be what follows SET",
+            "a = 1, b = b + 1",
+        );
+        let plain = [&head[..], b" WHERE ", &condition].concat();
+        verify(
+            &plain,
+            true,
+            "condition must be one expression",
+            "a IS NULL",
+        );
+        execute(&[b"EXPLAIN ", &plain[..]].concat());
         this
     }
 
     /// The table may have been renamed since the last transaction.
-    pub fn open(&self) -> Open {
-        Open::named(self.root, Need::Updating, AccessShareLock)
+    pub fn open(&self, lock: u32) -> Open {
+        Open::named(self.root, Need::Updating, lock)
     }
 
-    fn select(&self, more: &[u8], tids: &[Tid]) -> Growing<Found> {
-        let head = b"SELECT tableoid, ctid, true FROM ";
-        let name = self.open().quoted_name();
+    fn name(&self) -> Vec<u8> {
+        self.open(AccessShareLock).quoted_name()
+    }
+
+    fn update_head(&self) -> Vec<u8> {
+        [b"UPDATE ", &self.name()[..], b" SET ", &self.assignments].concat()
+    }
+
+    fn select(&self, more: &[&[u8]], given: &[Found]) -> Growing<Found> {
+        let (head, name) = (b"SELECT $1, $2, $3, $4 FROM ", self.name());
         find(
-            &[head, &name[..], b" WHERE ", &self.condition, more].concat(),
-            tids,
+            &[head, &name[..], b" WHERE ", &self.condition, &more.concat()].concat(),
+            given,
         )
     }
 
-    fn update(&self, more: &[u8]) -> Vec<u8> {
-        let (name, condition) = (self.open().quoted_name(), &self.condition[..]);
-        let parts: [&[u8]; 8] = [
-            b"UPDATE ",
-            &name,
-            b" SET ",
-            &self.assignments,
-            b" WHERE ",
-            condition,
-            more,
-            b" RETURNING tableoid, ctid, ",
-        ];
-        [&parts.concat(), condition, b" IS TRUE"].concat()
-    }
-
-    /// A partition's own condition lets the planner pass the others over.
+    /// A partition's own condition spares the planner even a look at the others.
     fn within(&self, table: Oid) -> Vec<u8> {
         let own = format!(
-            " AND tableoid OPERATOR(pg_catalog.=) {}::pg_catalog.oid",
+            " AND $1 OPERATOR(pg_catalog.=) {}::pg_catalog.oid",
             table.to_u32()
         );
-        match (table != self.root)
-            .then(|| partition_condition(table))
-            .flatten()
-        {
+        match partition_condition(self.root, table) {
             Some(condition) => [own.as_bytes(), b" AND ", &condition].concat(),
             None => own.into_bytes(),
         }
     }
 
-    /// At most so many of the rows that meet the condition, in order.
+    fn recent(&self) -> Vec<u8> {
+        let test = |xid| {
+            format!(
+                " AND pg_catalog.age($3) OPERATOR(pg_catalog.<=) \
+                 pg_catalog.age('{xid}'::pg_catalog.xid)"
+            )
+        };
+        self.since.map(test).unwrap_or_default().into_bytes()
+    }
+
+    /// At most so many of the rows that meet the condition.
     pub fn due_anywhere(&self, most: usize) -> Growing<Found> {
-        let mut found = self.select(format!(" LIMIT {most}").as_bytes(), &[]);
-        found.sort_unstable();
-        found
+        self.select(&[&self.recent(), format!(" LIMIT {most}").as_bytes()], &[])
     }
 
     pub fn due_in(&self, table: Oid, Range { start, end }: Range<Block>) -> Growing<Found> {
         let bound = |sign, block| {
-            format!(" AND ctid OPERATOR(pg_catalog.{sign}) (SELECT '({block},0)'::pg_catalog.tid)")
+            format!(" AND $2 OPERATOR(pg_catalog.{sign}) '({block},0)'::pg_catalog.tid")
         };
         let bounds = bound(">", start) + &bound("<", end);
-        let mut found = self.select(&[&self.within(table), bounds.as_bytes()].concat(), &[]);
-        found.sort_unstable();
-        found
+        self.select(
+            &[&self.recent(), &self.within(table), bounds.as_bytes()],
+            &[],
+        )
     }
 
-    /// Changes these rows of a table, or all, if they meet the condition. Returns the new versions.
-    pub fn change(&self, rows: Option<(Oid, &[Tid])>) -> Growing<Found> {
-        let at = |table| [&self.within(table), AT_GIVEN_ROWS].concat();
-        let (more, tids) = rows.map_or((Vec::new(), &[][..]), |(table, tids)| (at(table), tids));
-        // A row that moves is done with, and needs no room.
-        let changed = with_setting(c"warm.auto_room", c"off", || {
-            find(&self.update(&more), tids)
-        });
-        // A subquery in RETURNING does not see what the statement and its triggers have done.
-        let doubted = Vec::from_iter(changed.iter().filter(|row| row.is_due));
-        for rows in doubted.chunk_by(|a, b| a.table == b.table) {
-            let tids = Vec::from_iter(rows.iter().map(|row| row.tid));
-            if !self.select(&at(rows[0].table.into()), &tids).is_empty() {
-                raise(
-                    ERRCODE_INVALID_PARAMETER_VALUE,
-                    "the condition of a backfill is still true of a row that it has changed"
-                        .to_owned(),
-                    "Write a condition that the assignments make false, such as \"a IS NULL\" for \
-                     \"a = 0\". Otherwise a row could be changed twice.",
-                );
+    /// Whether a row at any of these addresses of one table meets the condition.
+    pub fn is_any_due(&self, rows: &[Found]) -> bool {
+        let within = self.within(rows[0].table.into());
+        !self.select(&[&within, AT_ADDRESSES], rows).is_empty()
+    }
+
+    /// Returns the addresses of the new versions. Nothing is left for the commit to do or wait for.
+    pub fn change(&self, rows: Rows<'_>) -> Growing<Found> {
+        let (more, given) = match rows {
+            Rows::All => (self.recent(), &[][..]),
+            Rows::Listed(rows) => {
+                let within = self.within(rows[0].table.into());
+                ([&within, AT_ADDRESSES, OF_SAME_ORIGIN].concat(), rows)
             }
-        }
+        };
+        let head = self.update_head();
+        let sql = [
+            &head[..],
+            b" WHERE ",
+            &self.condition,
+            &more,
+            b" RETURNING $1, $2",
+        ]
+        .concat();
+        // A row that moves is done with, and needs no room.
+        let changed = with_setting(c"warm.auto_room", c"off", || find(&sql, given));
+        execute(b"SET CONSTRAINTS ALL IMMEDIATE");
         changed
     }
 }

@@ -7,6 +7,7 @@ mod cached_pages;
 mod compat;
 mod conversion;
 mod inspect;
+mod planning;
 mod procedure;
 mod renewal;
 mod results;

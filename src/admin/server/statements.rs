@@ -1,11 +1,12 @@
 //! Statements that contain a caller's SQL. They are bytes, in whatever encoding the database has.
 
-use crate::pg::{Growing, Scratch, ServerTid, list_cells, with_latest};
-use pgrx::Spi;
-use pgrx::pg_sys::{self, NodeTag, Oid};
-use std::ffi::{CStr, CString};
-use std::ptr::null;
-use warm_format::Tid;
+use super::planning::planning_by_address;
+use crate::pg::{Growing, Scratch, ServerTid, list_cells};
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{null, null_mut};
+use warm_format::{Tid, Xid};
 
 fn terminated(sql: &[u8]) -> CString {
     CString::new(sql).expect("text has no zero byte")
@@ -33,72 +34,146 @@ pub fn is_bare_update(sql: &[u8], has_condition: bool) -> bool {
     }
 }
 
-/// Raises whatever error a name or a type in `sql` would, with no parameter given.
-pub fn analyse(sql: &[u8]) {
-    let sql = terminated(sql);
-    // SAFETY: the plan goes with the connection.
-    let prepare = || unsafe { _ = pg_sys::SPI_prepare(sql.as_ptr(), 0, std::ptr::null_mut()) };
-    Spi::connect(|_| with_latest(prepare));
+/// After an error the connection is left to the abort, since those of triggers may lie on top of it.
+fn connected(work: impl FnOnce()) {
+    // SAFETY: the connection is ours, and ends with all that was made in it.
+    unsafe {
+        pg_sys::SPI_connect();
+        work();
+        pg_sys::SPI_finish();
+    }
 }
 
-/// A row of a table, and whether it meets a condition.
+/// Raises whatever error the syntax, a name or a type in `sql` would, with no parameter given.
+pub fn analyse(sql: &[u8]) {
+    let sql = terminated(sql);
+    // SAFETY: we are connected.
+    connected(|| unsafe { _ = pg_sys::SPI_prepare(sql.as_ptr(), 0, null_mut()) });
+}
+
+pub fn execute(sql: &[u8]) {
+    let sql = terminated(sql);
+    // SAFETY: we are connected.
+    connected(|| unsafe { _ = pg_sys::SPI_execute(sql.as_ptr(), false, 0) });
+}
+
+/// A version of a row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Found {
     pub table: u32,
     pub tid: Tid,
-    pub is_due: bool,
+    pub xmin: Xid,
+    pub cmin: u32,
 }
 
-/// Runs `sql`, whose `$1` is the array of `tids`, and whose result has the columns of [`Found`].
-pub fn find(sql: &[u8], tids: &[Tid]) -> Growing<Found> {
-    let (sql, mut found) = (terminated(sql), Growing::new());
-    let raw = Vec::from_iter(tids.iter().map(|tid| tid.raw()));
-    let mut datums = Vec::from_iter(raw.iter().map(|tid| pg_sys::Datum::from(&raw const *tid)));
-    // SAFETY: the array is a copy, and it and the result last as long as the connection.
-    let run = || unsafe {
-        let (count, aligned) = (datums.len() as i32, pg_sys::TYPALIGN_SHORT as _);
-        let array = pg_sys::construct_array(
-            datums.as_mut_ptr(),
+/// What `$1` to `$4` stand for, in the first table of a statement. So written, they need no privilege.
+const SYSTEM_COLUMNS: [(i32, Oid); 4] = [
+    (pg_sys::TableOidAttributeNumber, pg_sys::OIDOID),
+    (pg_sys::SelfItemPointerAttributeNumber, pg_sys::TIDOID),
+    (pg_sys::MinTransactionIdAttributeNumber, pg_sys::XIDOID),
+    (pg_sys::MinCommandIdAttributeNumber, pg_sys::CIDOID),
+];
+
+/// What `$5` and `$6` stand for, and their types.
+type Arrays = [(Datum, Oid); 2];
+
+#[pg_guard]
+unsafe extern "C-unwind" fn set_up_parser(state: *mut pg_sys::ParseState, arrays: *mut c_void) {
+    // SAFETY: the parser's own state.
+    unsafe {
+        (*state).p_paramref_hook = Some(parameter);
+        (*state).p_ref_hook_state = arrays;
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn parameter(
+    state: *mut pg_sys::ParseState,
+    reference: *mut pg_sys::ParamRef,
+) -> *mut pg_sys::Node {
+    // SAFETY: `find` has given the arrays, which outlast the plan, and vouches for the columns' place.
+    unsafe {
+        let (at, none) = ((*reference).number as usize - 1, Oid::INVALID);
+        if let Some(&(column, of_type)) = SYSTEM_COLUMNS.get(at) {
+            return pg_sys::makeVar(1, column as _, of_type, -1, none, 0).cast();
+        }
+        let arrays = &*(*state).p_ref_hook_state.cast::<Arrays>();
+        let (array, of_type) = arrays[at - SYSTEM_COLUMNS.len()];
+        pg_sys::makeConst(of_type, -1, none, -1, array, false, false).cast()
+    }
+}
+
+/// The addresses of `rows`, and the transactions that made them, in the current memory context.
+fn arrays_of(rows: &[Found]) -> Arrays {
+    let raw = Vec::from_iter(rows.iter().map(|row| row.tid.raw()));
+    let mut tids = Vec::from_iter(raw.iter().map(|tid| Datum::from(&raw const *tid)));
+    let mut xids = Vec::from_iter(rows.iter().map(|row| Datum::from(row.xmin)));
+    xids.sort_unstable_by_key(|xid| xid.value());
+    xids.dedup();
+    // SAFETY: each kind of element is described as the catalog has it, and is copied.
+    let array = |all: &mut [Datum], of_type, length, alignment: u8| unsafe {
+        let (count, is_value) = (all.len() as i32, length == 4);
+        pg_sys::construct_array(
+            all.as_mut_ptr(),
             count,
-            pg_sys::TIDOID,
-            6,
-            false,
-            aligned,
-        );
-        let (types, values) = (&mut { pg_sys::TIDARRAYOID }, &mut array.into());
-        pg_sys::SPI_execute_with_args(sql.as_ptr(), 1, types, values, null(), false, 0);
+            of_type,
+            length,
+            is_value,
+            alignment as _,
+        )
+    };
+    let tids = array(&mut tids, pg_sys::TIDOID, 6, pg_sys::TYPALIGN_SHORT);
+    let xids = array(&mut xids, pg_sys::XIDOID, 4, pg_sys::TYPALIGN_INT);
+    [
+        (tids.into(), pg_sys::TIDARRAYOID),
+        (xids.into(), pg_sys::XIDARRAYOID),
+    ]
+}
+
+/// Runs `sql`, a `SELECT` or `UPDATE` of one table, and gives its result in order. That has the first two
+/// of the [`SYSTEM_COLUMNS`], or all; no subquery may name them. `$5` is an array of the addresses of the
+/// `given` rows, and `$6` one of their `xmin`.
+pub fn find(sql: &[u8], given: &[Found]) -> Growing<Found> {
+    let (sql, mut found) = (terminated(sql), Growing::<Found>::new());
+    // SAFETY: the arrays, the plan and the result last as long as the connection.
+    connected(|| unsafe {
+        let mut arrays = arrays_of(given);
+        let arrays = (&raw mut arrays).cast();
+        let plan = pg_sys::SPI_prepare_params(sql.as_ptr(), Some(set_up_parser), arrays, 0);
+        planning_by_address(|| pg_sys::SPI_execute_plan(plan, null_mut(), null(), false, 0));
         let Some(rows) = pg_sys::SPI_tuptable.as_ref() else {
             return;
         };
-        let (mut columns, mut nulls) = ([pg_sys::Datum::null(); 3], [true; 3]);
-        assert_eq!((*rows.tupdesc).natts, 3);
+        let (mut columns, mut nulls) = ([Datum::null(); 4], [true; 4]);
+        assert!((*rows.tupdesc).natts as usize <= columns.len());
         for &row in std::slice::from_raw_parts(rows.vals, rows.numvals as usize) {
             pg_sys::heap_deform_tuple(row, rows.tupdesc, columns.as_mut_ptr(), nulls.as_mut_ptr());
             found.extend((!nulls[0] && !nulls[1]).then(|| Found {
                 table: columns[0].value() as u32,
                 tid: Tid::of(*columns[1].cast_mut_ptr()),
-                is_due: !nulls[2] && columns[2].value() != 0,
+                xmin: columns[2].value() as u32,
+                cmin: columns[3].value() as u32,
             }));
         }
-    };
-    Spi::connect(|_| with_latest(run));
+    });
+    found.sort_unstable();
     found
 }
 
-/// The condition that the rows of a partition meet, as SQL; `None` for any other table.
-pub fn partition_condition(table: Oid) -> Option<Vec<u8>> {
+/// The condition that the rows of a partition of `root` meet, as SQL. `None` for any other table, and
+/// unless the user may read all columns.
+pub fn partition_condition(root: Oid, table: Oid) -> Option<Vec<u8>> {
     let _scratch = Scratch::enter();
-    // SAFETY: the function takes an oid, and gives null or a text.
+    // SAFETY: both tables are locked. The function takes an oid, and gives null or a text.
     unsafe {
+        let verdict = pg_sys::pg_class_aclcheck(root, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _);
+        (table != root && verdict == pg_sys::AclResult::ACLCHECK_OK).then_some(())?;
         let arguments = [Some(table.into())];
         let text = pgrx::direct_function_call_as_datum(
             pg_sys::pg_get_partition_constraintdef,
             &arguments,
         )?;
-        Some(
-            CStr::from_ptr(pg_sys::text_to_cstring(text.cast_mut_ptr()))
-                .to_bytes()
-                .to_vec(),
-        )
+        let text = CStr::from_ptr(pg_sys::text_to_cstring(text.cast_mut_ptr()));
+        Some(text.to_bytes().to_vec())
     }
 }

@@ -119,9 +119,10 @@ pub fn locks_within(limit: Duration, lock: impl FnOnce()) -> bool {
     with_lock_timeout(limit, || attempt(Harmless::LockTimeout, lock)).is_some()
 }
 
-/// The same for any `work` in a step of a procedure, which is undone.
+/// The same for any `work` in a step of a procedure, which is undone. It also gives way in a deadlock, and
+/// to a concurrent update that it cannot follow.
 pub fn unless_blocked<R>(limit: Duration, work: impl FnOnce() -> R) -> Option<R> {
-    with_lock_timeout(limit, || attempt_undoing(Harmless::LockTimeout, work))
+    with_lock_timeout(limit, || attempt_undoing(Harmless::Conflict, work))
 }
 
 fn with_lock_timeout<R>(limit: Duration, work: impl FnOnce() -> R) -> R {
@@ -134,6 +135,12 @@ fn with_lock_timeout<R>(limit: Duration, work: impl FnOnce() -> R) -> R {
 pub fn after_ended_transactions() -> Xid {
     // SAFETY: the snapshot is read before another can replace it.
     unsafe { (*pg_sys::GetLatestSnapshot()).xmax.into() }
+}
+
+/// Every transaction before this one has ended.
+pub fn first_running_transaction() -> Xid {
+    // SAFETY: the snapshot is read before another can replace it.
+    unsafe { (*pg_sys::GetLatestSnapshot()).xmin.into() }
 }
 
 /// Whether every snapshot that may read `table`, a replication slot's included,
