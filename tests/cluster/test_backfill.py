@@ -16,7 +16,9 @@ from harness.cluster import Cluster, wait_until
 
 SET, DUE = "v = id, n = n + 1", "v IS NULL"
 COLUMNS = "id int, v int, n int DEFAULT 0, pad text DEFAULT repeat('x', 150)"
-PLAIN = f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id)); CREATE INDEX ON t (v); CREATE INDEX ON t (pad)"
+PLAIN = (
+    f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id)); CREATE INDEX ON t (v); CREATE INDEX ON t (pad)"
+)
 # More than a call lists at once.
 MANY = 21_000
 _NUMBERS = count()
@@ -252,6 +254,13 @@ def test_rows_stay_on_their_pages(server: Cluster, rows: int) -> None:
     assert place.session.run("SELECT * FROM warm_check('t')") == []
 
 
+def test_rows_for_which_there_is_no_line_pointer_leave_at_once(server: Cluster) -> None:
+    place = Place(server, f"{PLAIN}; ALTER TABLE t ALTER pad DROP DEFAULT; {load()}")
+    place.call()
+    assert place.session.value("SELECT count(DISTINCT xmin::text) FROM t") <= 8
+    assert place.session.counter("n_tup_warm_upd") > 300
+
+
 def test_a_heap_table_gets_hot_updates(server: Cluster) -> None:
     place = Place(server, f"{PLAIN}; {load()}", "heap")
     place.call("n = n + 1", "n = 0")
@@ -321,7 +330,9 @@ def test_odd_names_in_another_encoding(server: Cluster) -> None:
         INSERT INTO {table} SELECT 'ß''' FROM generate_series(1, {MANY});
         SET warm.test_mode = constant_notices"""
     )
-    session.run("CALL warm_backfill(%s, %s, %s)", table, "\"select\" = ascii('å')", '"select" ISNULL')
+    session.run(
+        "CALL warm_backfill(%s, %s, %s)", table, "\"select\" = ascii('å')", '"select" ISNULL'
+    )
     assert session.run(f"SELECT DISTINCT * FROM {table}") == [("ß'", 229)]
     assert any("in the table with OID" in notice for notice in session.connection.notices)
 
@@ -355,15 +366,29 @@ def test_a_condition_that_stays_true_commits_nothing(
 
 
 def test_a_condition_that_comes_true_again_changes_no_row_twice(server: Cluster) -> None:
-    place = Place(server, f"{PLAIN}; ALTER TABLE t ADD at timestamptz DEFAULT 'epoch'; {load(MANY)}")
+    place = Place(
+        server, f"{PLAIN}; ALTER TABLE t ADD at timestamptz DEFAULT 'epoch'; {load(MANY)}"
+    )
     assert place.refusal("n = n + 1, at = now()", "at <> now()").sqlstate == "22023"
     assert max(place.changes()) == 1
 
 
 def test_a_trigger_that_keeps_adding_rows_ends_the_call(server: Cluster) -> None:
     copying = trigger("AFTER", "INSERT INTO t VALUES (0); RETURN NULL")
-    place = Place(server, f"CREATE TABLE t (id int, v int, n int DEFAULT 0); {load(MANY)}; {copying}")
+    place = Place(
+        server, f"CREATE TABLE t (id int, v int, n int DEFAULT 0); {load(MANY)}; {copying}"
+    )
     assert place.refusal().sqlstate == "55000"
+
+
+@pytest.mark.parametrize("rows", [1500, MANY])
+def test_ends_though_skipped_rows_look_recent(server: Cluster, rows: int) -> None:
+    older = Session(server)
+    older.run("BEGIN; SELECT pg_current_xact_id()")
+    skipping = trigger("BEFORE", "RETURN CASE WHEN NEW.id <= 10 THEN NEW END")
+    place = Place(server, f"{PLAIN}; {load(rows)}; {skipping}")
+    place.call(SET, DUE, ", max_wait => '0'")
+    assert place.changes() == {0: rows - 10, 1: 10}
 
 
 @pytest.mark.parametrize("rows", [1500, MANY])
@@ -380,7 +405,9 @@ def test_a_trigger_that_keeps_adding_rows_ends_the_call(server: Cluster) -> None
 def test_a_locked_row_is_waited_for_last_and_alone(
     server: Cluster, rows: int, isolation: str, lock: str
 ) -> None:
-    place = Place(server, f"{RANGED}; {load(rows)}; SET default_transaction_isolation = '{isolation}'")
+    place = Place(
+        server, f"{RANGED}; {load(rows)}; SET default_transaction_isolation = '{isolation}'"
+    )
     other = place.connect()
     other.run(f"BEGIN; {lock}")
     with place.calling(SET, DUE, ", max_wait => '0'") as call:
@@ -401,8 +428,9 @@ def test_no_row_is_held_during_a_wait_for_another_table(server: Cluster) -> None
     other, third = place.connect(), place.connect()
     other.run("BEGIN; SELECT FROM parent WHERE id = 100 FOR UPDATE")
     with place.calling(SET, DUE, ", max_wait => '0'") as call:
+        free = "SELECT id FROM t FOR UPDATE SKIP LOCKED"
         place.await_blocked_by(other)
-        third.run("SELECT FROM t WHERE id <> 100 FOR UPDATE")
+        wait_until(lambda: len(third.run(free)) == 199, "one row to be held")
         other.run("COMMIT")
     call.result()
     assert place.changes() == {1: 200}
@@ -445,9 +473,8 @@ def test_each_row_is_changed_once_beside_writers(server: Cluster) -> None:
     def write(session: Session, first: int) -> None:
         for step in count():
             row = first + 2 * (step * 37 % 300)
-            session.run(
-                f"UPDATE t SET id = -id, pad = repeat('y', {step % 500}) WHERE id IN ({row}, -{row})"
-            )
+            change = f"id = -id, pad = repeat('y', {step % 500})"
+            session.run(f"UPDATE t SET {change} WHERE id IN ({row}, -{row})")
             if call.done():
                 return
 

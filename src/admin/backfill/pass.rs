@@ -5,25 +5,25 @@ use crate::kinds;
 use crate::ops::dead_count::{self, Before};
 use crate::pg::{Fate, Growing, Horizon, Open, Pinned, Rel, free_on, prune_now};
 use std::cmp::Reverse;
-use warm_format::{MAX_POINTERS, POINTER_SIZE, Version};
+use warm_format::{MAX_POINTERS, POINTER_SIZE, Pointer, Version};
 
 /// The rows of one page that are yet to be changed.
-pub struct Page {
-    pub rows: Vec<Found>,
-    /// So many are taken in a pass even if they must move. That makes room for as many in the next.
-    fewest: usize,
-}
+pub struct Page(pub Vec<Found>);
 
 /// A row, and the bytes that its version takes.
 #[derive(Clone, Copy)]
 pub struct Taken {
     pub row: Found,
     pub size: usize,
+    /// If it stays, it takes another line pointer for good.
+    is_root: bool,
 }
 
 /// What the passes so far have shown.
 #[derive(Clone, Copy)]
 pub struct Outlook {
+    /// See [`writes_of`].
+    pub writes: usize,
     /// By how many bytes a row is expected to grow.
     pub growth: usize,
     /// The room of old versions does not come back.
@@ -58,19 +58,6 @@ pub fn writes_of(table: Rel<'_>) -> usize {
 }
 
 impl Page {
-    /// Moving `k` of `n` rows costs `k` times the `writes`, and leaves `n / k` prunings, each about as
-    /// dear as one write. The sum is least at the root of `n / writes`.
-    pub fn new(rows: &[Found], writes: usize) -> Self {
-        let fewest = match writes {
-            0 => rows.len(),
-            _ => (rows.len().div_ceil(writes) - 1).isqrt() + 1,
-        };
-        Self {
-            rows: rows.to_vec(),
-            fewest,
-        }
-    }
-
     /// Takes the next rows off the page's list. Those that somebody has locked go to `busy`, if given.
     pub fn take(
         &mut self,
@@ -79,12 +66,12 @@ impl Page {
         taken: &mut Growing<Taken>,
         mut busy: Option<&mut Growing<Found>>,
     ) {
-        let block = self.rows[0].tid.block;
+        let block = self.0[0].tid.block;
         let pinned = table.pin(block);
-        let mut rows = Vec::with_capacity(self.rows.len());
-        let pointers = {
+        let mut rows = Vec::with_capacity(self.0.len());
+        {
             let (lock, horizon) = (pinned.share(), Horizon::of(table));
-            for row in self.rows.drain(..) {
+            for row in self.0.drain(..) {
                 let Some(version) = lock.page().version(row.tid.offset) else {
                     continue;
                 };
@@ -93,22 +80,25 @@ impl Page {
                     Fate::Deleting => true,
                     _ => continue,
                 };
+                let (size, is_root) = (size_of(version), !version.is_heap_only());
                 match busy.as_mut().filter(|_| is_locked) {
-                    Some(busy) => busy.extend([row]),
-                    None => rows.push(Taken {
-                        row,
-                        size: size_of(version),
-                    }),
+                    Some(busy) => busy.push(row),
+                    None => rows.push(Taken { row, size, is_root }),
                 }
             }
-            usize::from(lock.page().last_offset())
-        };
-        // A row that stays takes another line pointer for good.
-        if outlook.is_hopeless || pointers + self.fewest >= MAX_POINTERS.into() {
+        }
+        if outlook.is_hopeless || outlook.writes == 0 || rows.is_empty() {
             return taken.extend(rows);
         }
         let needed = |row: &Taken| row.size + outlook.growth + POINTER_SIZE;
-        let mut free = room_on(table, &pinned, rows.iter().map(needed).sum());
+        let wanted: usize = rows.iter().map(needed).sum();
+        let (mut free, pointers) = room_on(table, &pinned, wanted);
+
+        // Those for which the page will lack bytes or pointers in the end had best leave now.
+        let (count, roots) = (rows.len(), rows.iter().filter(|row| row.is_root).count());
+        let lacking = (count * outlook.growth + roots * POINTER_SIZE).saturating_sub(free);
+        let surplus = (lacking * count / wanted).max(roots.saturating_sub(pointers));
+
         // The largest go first, and leave room that any other fits into.
         rows.sort_by_key(|row| Reverse(row.size));
         let before = taken.len();
@@ -117,14 +107,23 @@ impl Page {
             free -= if fits { needed(row) } else { 0 };
             fits
         }));
-        let moving = self.fewest.saturating_sub(taken.len() - before);
-        taken.extend(rows.drain(..moving.min(rows.len())));
-        self.rows.extend(rows.iter().map(|it| it.row));
+        let moving = fewest(count, outlook.writes).saturating_sub(taken.len() - before);
+        taken.extend(rows.drain(..moving.max(surplus).min(rows.len())));
+        self.0.extend(rows.iter().map(|it| it.row));
     }
 }
 
-/// The page's free bytes, once it has been pruned if they were fewer than `wanted`.
-fn room_on(table: Rel<'_>, page: &Pinned, wanted: usize) -> usize {
+/// How many of a page's `rows` a pass takes even if they must move, which makes room for as many in the
+/// next. One more than `k` costs the `writes` of a move, and spares `rows / k - rows / (k + 1)` prunings,
+/// each about as dear as one write.
+fn fewest(rows: usize, writes: usize) -> usize {
+    (1..rows)
+        .find(|k| k * (k + 1) * writes >= rows)
+        .unwrap_or(rows)
+}
+
+/// The page's free bytes and line pointers, once it has been pruned if the bytes were fewer than `wanted`.
+fn room_on(table: Rel<'_>, page: &Pinned, wanted: usize) -> (usize, usize) {
     if free_on(page) < wanted {
         let before = Before::scan_of(table);
         prune_now(table, page);
@@ -132,5 +131,10 @@ fn room_on(table: Rel<'_>, page: &Pinned, wanted: usize) -> usize {
             dead_count::restore(table, pruned);
         }
     }
-    free_on(page) + POINTER_SIZE
+    let is_used = |(_, pointer): &(_, Pointer)| !matches!(pointer, Pointer::Unused);
+    let used = page.share().page().pointers().filter(is_used).count();
+    (
+        free_on(page) + POINTER_SIZE,
+        usize::from(MAX_POINTERS).saturating_sub(used),
+    )
 }

@@ -70,9 +70,8 @@ impl<'a> Writer<'a> {
         let mut busy = Growing::<Found>::new();
         for rows in rows.chunk_by(|a, b| a.table == b.table) {
             let table = rows[0].table.into();
-            let writes = self.with(table, pass::writes_of).unwrap_or(0);
             let by_page = rows.chunk_by(|a, b| a.tid.block == b.tid.block);
-            let mut all = by_page.map(|rows| Page::new(rows, writes));
+            let mut all = by_page.map(|rows| Page(rows.to_vec()));
             while let mut pages = Vec::from_iter(all.by_ref().take(RANGE as usize))
                 && !pages.is_empty()
             {
@@ -100,18 +99,19 @@ impl<'a> Writer<'a> {
         let held_at = self.with(table, |table| {
             let held_at = (self.held_at).filter(|&xid| !snapshots_have_reached(table, xid));
             let outlook = Outlook {
+                writes: pass::writes_of(table),
                 growth: self.growth,
                 is_hopeless: held_at.is_some(),
             };
             // The table may have been rewritten.
             let blocks = table.blocks();
-            pages.retain(|page| page.rows[0].tid.block < blocks);
+            pages.retain(|page| page.0[0].tid.block < blocks);
             for page in pages.iter_mut() {
                 page.take(table, outlook, &mut taken, busy.as_deref_mut());
             }
             held_at
         });
-        pages.retain(|page| held_at.is_some() && !page.rows.is_empty());
+        pages.retain(|page| held_at.is_some() && !page.0.is_empty());
         self.held_at = held_at.flatten();
         taken
     }
