@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bench import documents, headlines, tables
+from bench import backfill, documents, headlines, tables
 from bench.instructions import results as instruction_results
 from bench.instructions.catalog import ROWS, works
 from bench.optimisations import results as optimisation_results
@@ -111,6 +111,7 @@ def rewrite(folder: Path, readme: Path, page: Path) -> None:
     findings = search_results.worst_first(search_results.load(folder))
     blocks = {"gains": gains, "losses": losses, "optimisations": savings}
     blocks["documents"] = documents.summary(folder)
+    blocks["backfill"] = backfill.summary(folder)
     _fill(page, {**blocks, "search": search_results.summary(findings)})
     figures = f"{headlines.readme_table(results)}\n\n{search_results.worst_loss(findings)}"
     _fill(readme, {"figures": figures, "shapes": shape_tables.summary_table(shapes)})
