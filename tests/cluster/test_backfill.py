@@ -121,6 +121,14 @@ def partitions(method: str, *bounds: str) -> str:
 
 HASHED = partitions("hash (id)", *(f"FOR VALUES WITH (MODULUS 8, REMAINDER {n})" for n in range(8)))
 RANGED = partitions("range (id)", "FOR VALUES FROM (1) TO (700)", "DEFAULT")
+
+
+def split_at(column: str, bound: str) -> str:
+    """All rows are in the upper partition if the further column's default is at least `bound`."""
+    return f"""CREATE TABLE t ({COLUMNS}, k {column}) PARTITION BY range (k);
+        CREATE TABLE p PARTITION OF t FOR VALUES FROM ({bound}) TO (MAXVALUE); {load(100)}"""
+
+
 LOG = "CREATE TABLE log (id int)"
 SKIPPING = trigger(
     "BEFORE", "INSERT INTO log VALUES (NEW.id); RETURN CASE WHEN NEW.id % 30 = 0 THEN NEW END"
@@ -148,6 +156,13 @@ CASES: dict[str, tuple[str, ...]] = {
         ALTER TABLE odd DROP gone; ALTER TABLE t ATTACH PARTITION odd FOR VALUES FROM (-900) TO (0);
         CREATE INDEX ON t (id); {load()}""",
         f"{SET}, id = 900 - id",
+    ),
+    "rounded bound": (
+        split_at("float8 DEFAULT 0.196", "0.196") + "; SET extra_float_digits = -13",
+    ),
+    "bound in an ambiguous zone": (
+        split_at("timestamptz DEFAULT '2020-01-01 +0'", "'2020-01-01 +0'")
+        + "; SET datestyle = SQL; SET timezone = 'Asia/Shanghai'",
     ),
     "inheritance": (
         f"""{PLAIN}; {load()}; CREATE TABLE child (more int) INHERITS (t);

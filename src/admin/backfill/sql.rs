@@ -24,7 +24,7 @@ pub enum Rows<'a> {
 }
 
 pub struct Statements {
-    pub root: Oid,
+    root: Oid,
     /// Versions from before this transaction are passed over.
     pub since: Option<Xid>,
     /// Each ends its last line, in case that has a comment.
@@ -96,7 +96,7 @@ impl Statements {
             " AND $1 OPERATOR(pg_catalog.=) {}::pg_catalog.oid",
             table.to_u32()
         );
-        match partition_condition(self.root, table) {
+        match partition_condition(self.open(AccessShareLock).rel(), table) {
             Some(condition) => [own.as_bytes(), b" AND ", &condition].concat(),
             None => own.into_bytes(),
         }

@@ -1,7 +1,7 @@
 //! Statements that contain a caller's SQL. They are bytes, in whatever encoding the database has.
 
 use super::planning::planning_by_address;
-use crate::pg::{Growing, Scratch, ServerTid, list_cells};
+use crate::pg::{Growing, Rel, Scratch, ServerTid, list_cells, with_setting};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
 use std::ffi::{CStr, CString, c_void};
@@ -160,19 +160,40 @@ pub fn find(sql: &[u8], given: &[Found]) -> Growing<Found> {
     found
 }
 
-/// The condition that the rows of a partition of `root` meet, as SQL. `None` for any other table, and
-/// unless the user may read all columns.
-pub fn partition_condition(root: Oid, table: Oid) -> Option<Vec<u8>> {
+/// The condition that the rows of a partition of `root` meet, as SQL that means the same under any
+/// settings. `None` for any other table, and unless the user may read all columns.
+pub fn partition_condition(root: Rel<'_>, table: Oid) -> Option<Vec<u8>> {
     let _scratch = Scratch::enter();
-    // SAFETY: both tables are locked. The function takes an oid, and gives null or a text.
+    // SAFETY: both tables are locked, and the columns exist. The function takes an oid, and gives null
+    // or a text.
     unsafe {
-        let verdict = pg_sys::pg_class_aclcheck(root, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _);
-        (table != root && verdict == pg_sys::AclResult::ACLCHECK_OK).then_some(())?;
+        let (user, select) = (pg_sys::GetUserId(), pg_sys::ACL_SELECT as _);
+        let may_read = || {
+            pg_sys::pg_class_aclcheck(root.oid(), user, select) == pg_sys::AclResult::ACLCHECK_OK
+        };
+        // The text would not say that a key has the default collation in place of its column's.
+        let has_own_collation = |column| {
+            let (mut of_type, mut modifier, mut collation) = (Oid::INVALID, 0, Oid::INVALID);
+            pg_sys::get_atttypetypmodcoll(
+                root.oid(),
+                column,
+                &mut of_type,
+                &mut modifier,
+                &mut collation,
+            );
+            ![Oid::INVALID, pg_sys::DEFAULT_COLLATION_OID].contains(&collation)
+        };
+        let mut columns = 1..=root.class(|class| class.relnatts);
+        if table == root.oid() || !may_read() || columns.any(has_own_collation) {
+            return None;
+        }
         let arguments = [Some(table.into())];
-        let text = pgrx::direct_function_call_as_datum(
-            pg_sys::pg_get_partition_constraintdef,
-            &arguments,
-        )?;
+        let print = || {
+            pgrx::direct_function_call_as_datum(pg_sys::pg_get_partition_constraintdef, &arguments)
+        };
+        let print = || with_setting(c"datestyle", c"ISO", print);
+        let print = || with_setting(c"intervalstyle", c"postgres", print);
+        let text = with_setting(c"extra_float_digits", c"3", print)?;
         let text = CStr::from_ptr(pg_sys::text_to_cstring(text.cast_mut_ptr()));
         Some(text.to_bytes().to_vec())
     }
