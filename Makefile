@@ -15,7 +15,7 @@ PYTEST := $(TEST_BUILD) -r tests/cluster/requirements.txt python3 -m pytest
 	test-isolation test-readme test-model test-cluster test-server test-mutations test-package \
 	bench-shapes bench-instructions bench-optimisations bench-report dev test-dev test-upgrade \
 	test-valgrind bench-search bench-documents package-rpm package-pgxn package-image \
-	test-package-sources test-package-image test-neighbours test-alerts
+	test-package-sources test-package-image test-neighbours test-alerts bench-backfill
 
 all:
 	@scripts/build.sh
@@ -58,6 +58,9 @@ bench-search:
 
 bench-documents:
 	@scripts/with-valgrind.sh $(RELEASE_BUILD) python3 -m bench.documents $(ARGS)
+
+bench-backfill:
+	@$(RELEASE_BUILD) python3 -m bench.backfill $(ARGS)
 
 bench-report:
 	@scripts/bench-report.sh $(ARGS)
