@@ -513,3 +513,24 @@ def test_a_doubted_row_brings_no_recheck_upon_intarray(start: Start, condition: 
         return session.run(f"SELECT id FROM t WHERE {condition}")
 
     assert on_both(start(), scenario) == [(1,)]
+
+
+def test_a_root_is_spliced_into_a_long_list_with_little_wal(start: Start) -> None:
+    session = _warm(start(full_page_writes="off", wal_consistency_checking=""), "array", rows=0)
+    session.run(
+        """INSERT INTO t (id, v) SELECT n, ARRAY[n % 2] FROM generate_series(1, 3000) n;
+        REINDEX INDEX terms; CREATE EXTENSION pg_walinspect"""
+    )
+    position = "SELECT pg_current_wal_flush_lsn()"
+    first = session.value(position)
+    for n in range(300):
+        session.run(f"UPDATE t SET v = v || 0 WHERE id = {n * 389 % 1500 * 2 + 1}")
+    logged = session.value(
+        f"""SELECT sum(record_length) FROM pg_get_wal_records_info('{first}', ({position}))
+        WHERE block_ref ~ ('/' || pg_relation_filenode('terms') || ' ')"""
+    )
+    # The list has over 2 kB, of which half would move each time if it had no pads.
+    assert _terms(session, "n_writes") == 300
+    assert logged < 300 * 500
+    assert len(_agree(session, ("v @> '{0}'",))[0]) == 1800
+    assert _is_sound(session)

@@ -3,7 +3,8 @@
 //! Entries move only from the list into the trees, and from a leaf to the right. So one that
 //! exists all the while is met.
 
-use super::postings::{self, DATA_AT, HAS_TREE, IS_PACKED, SPECIAL, read_plain, read_segment};
+use super::lists::{read_plain, read_segment};
+use super::postings::{self, DATA_AT, HAS_TREE, IS_PACKED, SPECIAL};
 use super::server::OpenGin;
 use crate::pg::inspect::alignment;
 use crate::pg::{Growing, Rel, Scratch, Value, Values};

@@ -2,6 +2,7 @@
 
 mod check;
 mod class;
+mod lists;
 mod postings;
 mod scan;
 mod server;

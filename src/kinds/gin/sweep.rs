@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
+use super::lists;
 use super::postings::{self, Entry, Postings, first_child, is_leaf, right_of};
 use super::server::{OpenGin, mark_of};
 use crate::index::Thin;
@@ -88,10 +89,10 @@ impl Sweep<'_> {
                 _ if !is_due(term) => {}
                 Postings::Tree(_) => trees.extend(entry.0.bytes()),
                 Postings::Inline(list) => {
-                    postings::unpack_into(list, &mut roots);
+                    lists::unpack_into(list, &mut roots);
                     (self.thin)(term, &mut roots);
                     if roots.len() < entry.count() {
-                        let shorter = entry.with_list(&postings::pack(&roots), roots.len(), false);
+                        let shorter = entry.with_roots(&roots, false);
                         thinned.push((offset, shorter.expect("a list shrinks with its roots")));
                     }
                 }
@@ -148,7 +149,7 @@ impl Sweep<'_> {
                 continue;
             }
             next = right_of(page.bytes());
-            postings::unpack_into(postings::on_leaf(page.bytes()), &mut roots);
+            lists::unpack_into(postings::on_leaf(page.bytes()), &mut roots);
             let before = roots.len();
             (self.thin)(term, &mut roots);
             if roots.len() < before {

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code, reason = "it calls the server")]
 
+use super::lists;
 use super::postings::{self, Entry, Postings};
 use super::server::{OpenGin, mark_of};
 use crate::pg::{
@@ -114,7 +115,7 @@ impl OpenGin<'_> {
         let found =
             leaf.with_page(
                 |page| match Entry::on(page.bytes(), leaf.offset()).postings() {
-                    Postings::Inline(list) => Ok(postings::next_from(list, from)),
+                    Postings::Inline(list) => Ok(lists::next_from(list, from)),
                     Postings::Tree(root) => Err(root),
                 },
             );
@@ -123,7 +124,7 @@ impl OpenGin<'_> {
             let leaf = Descent::among_postings(self, root, from);
             loop {
                 let (found, right) = leaf.with_page(|page| {
-                    let found = postings::next_from(postings::on_leaf(page.bytes()), from);
+                    let found = lists::next_from(postings::on_leaf(page.bytes()), from);
                     (found, postings::right_of(page.bytes()))
                 });
                 if !found.is_empty() || right.is_none() {
@@ -141,13 +142,12 @@ impl OpenGin<'_> {
     /// False if the root is seen to be there already. In a posting tree the server finds that out.
     pub fn add_posting(&self, term: Term<'_>, root: Tid) -> bool {
         let ((column, key, category), raw) = (parts(term), &mut root.raw());
-        // SAFETY: the term is one of this index's.
-        let mut by_server = || unsafe {
-            pg_sys::ginEntryInsert(self.state, column, key, category, raw, 1, null_mut());
-            true
-        };
         if testing::is_disabled("spliced_postings") {
-            return by_server();
+            // SAFETY: the term is one of this index's.
+            unsafe {
+                pg_sys::ginEntryInsert(self.state, column, key, category, raw, 1, null_mut())
+            };
+            return true;
         }
         let (leaf, has_entry) = self.descend(term, false);
         let step = leaf.with_page(|page| {
@@ -165,37 +165,33 @@ impl OpenGin<'_> {
                 Postings::Tree(tree) => return Step::IntoTree(tree),
                 Postings::Inline(list) => list,
             };
-            let Some((list, changed)) = postings::with_added(list, root) else {
+            let Some(added) = lists::with_added(list, root) else {
                 return Step::Done(false);
             };
-            if let Some(edit) = entry.grown_in_place(page.bytes(), &list, changed) {
+            if let Some(edit) = entry.grown_in_place(page.bytes(), &added) {
                 page.overwrite(self.rel, &edit);
-                Step::Done(true)
-            } else if term.is(mark_of(self.rel)) && list.len() > LONGEST_MARK_LIST {
-                Step::Put(entry.with_tree(self.plant(&list, page.pinned())))
-            } else {
-                (entry.with_list(&list, entry.count() + 1, true)).map_or(Step::TooLong, Step::Put)
+                return Step::Done(true);
             }
+            let roots = lists::unpack(&added.list);
+            let is_long_mark = term.is(mark_of(self.rel)) && added.list.len() > LONGEST_MARK_LIST;
+            let longer = entry.with_roots(&roots, true).filter(|_| !is_long_mark);
+            Step::Put(longer.unwrap_or_else(|| entry.with_tree(self.plant(&roots, page.pinned()))))
         });
         match step {
             Step::Done(is_added) => return is_added,
             Step::Put(entry) => leaf.put(&entry, has_entry),
-            Step::TooLong => {
-                drop(leaf);
-                by_server();
-            }
             // SAFETY: a posting tree's root stays one.
             Step::IntoTree(tree) => unsafe {
                 drop(leaf);
-                pg_sys::ginInsertItemPointers(self.rel.raw(), tree, &mut root.raw(), 1, null_mut());
+                pg_sys::ginInsertItemPointers(self.rel.raw(), tree, raw, 1, null_mut());
             },
         }
         true
     }
 
-    /// Makes a posting tree of the `list` of an entry on that locked `leaf`.
-    fn plant(&self, list: &[u8], leaf: &Pinned) -> Block {
-        let mut roots = Vec::from_iter(postings::unpack(list).iter().map(|root| root.raw()));
+    /// Makes a posting tree of the `roots` of an entry on that locked `leaf`.
+    fn plant(&self, roots: &[Tid], leaf: &Pinned) -> Block {
+        let mut roots = Vec::from_iter(roots.iter().map(|root| root.raw()));
         let (start, count) = (roots.as_mut_ptr(), roots.len() as u32);
         // SAFETY: the addresses ascend.
         unsafe { pg_sys::createPostingTree(self.rel.raw(), start, count, null_mut(), leaf.raw()) }
@@ -207,6 +203,4 @@ enum Step {
     Done(bool),
     Put(Vec<u8>),
     IntoTree(Block),
-    /// The server will make a tree of the list.
-    TooLong,
 }
