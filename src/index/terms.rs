@@ -46,29 +46,27 @@ impl<'s> Difference<'s> {
         self.added.len() <= 1 + postings.affordable(self.all) + others / 2
     }
 
-    /// An edit leaves most terms at the two ends, and those need no sorting.
+    /// An edit leaves most terms in the same order, and those need no sorting.
     fn add(&mut self, old: &[Term<'s>], new: &[Term<'s>], scratch: &'s Scratch) {
-        let is_same = |(a, b): &(&Term<'_>, &Term<'_>)| {
-            a.category == b.category && identical(a.value, b.value, usize::MAX)
-        };
-        let front = old.iter().zip(new).take_while(is_same).count();
-        let (old_rest, new_rest) = (old[front..].iter().rev(), new[front..].iter().rev());
-        let back = old_rest.zip(new_rest).take_while(is_same).count();
-
         const OLD: u8 = 1;
         const NEW: u8 = 2;
-        let mut middle = Growing::new();
-        for (side, terms) in [(OLD, old), (NEW, new)] {
-            let own = terms[front..terms.len() - back].iter();
-            middle.extend(own.map(|&term| (term.content(scratch), side, term)));
-        }
+        let (mut shared, mut middle) = (Growing::new(), Growing::new());
+        let is_same = |a: &Term<'_>, b: &Term<'_>| {
+            a.category == b.category && identical(a.value, b.value, usize::MAX)
+        };
+        align(old, new, is_same, |run, old, new| {
+            shared.push(run);
+            for (side, own) in [(OLD, old), (NEW, new)] {
+                middle.extend(own.iter().map(|&term| (term.content(scratch), side, term)));
+            }
+        });
         middle.sort_unstable_by_key(|each| each.0);
         middle.with_room(0).dedup_by(|later, first| {
             let is_same = later.0 == first.0;
             first.1 |= if is_same { later.1 } else { 0 };
             is_same
         });
-        for term in new[..front].iter().chain(&new[new.len() - back..]) {
+        for term in shared.iter().copied().flatten() {
             if let Ok(at) = middle.binary_search_by_key(&term.content(scratch), |each| each.0) {
                 middle[at].1 = OLD | NEW;
             }
@@ -78,6 +76,33 @@ impl<'s> Difference<'s> {
         self.lost += only(OLD).count();
         self.all += new.len();
     }
+}
+
+/// Cuts two sequences into pieces: a run that they share, and then what only the `old` and only the
+/// `new` have there. It gives up at a long difference, so it may miss some runs.
+fn align<'t, T>(
+    old: &'t [T],
+    new: &'t [T],
+    is_same: impl Fn(&T, &T) -> bool,
+    mut piece: impl FnMut(&'t [T], &'t [T], &'t [T]),
+) {
+    /// The search for the next run costs the square of this.
+    const LONGEST_DIFFERENCE: usize = 8;
+    let ends = old.iter().rev().zip(new.iter().rev());
+    let back = ends.take_while(|(a, b)| is_same(a, b)).count();
+    let (mut old, (mut new, last)) = (&old[..old.len() - back], new.split_at(new.len() - back));
+    while !(old.is_empty() && new.is_empty()) {
+        let pairs = old.iter().zip(new);
+        let (run, rest) = new.split_at(pairs.take_while(|(a, b)| is_same(a, b)).count());
+        (old, new) = (&old[run.len()..], rest);
+        let (a, b) = (1..=LONGEST_DIFFERENCE)
+            .flat_map(|both| (0..=both).map(move |a| (a, both - a)))
+            .find(|&(a, b)| (old.get(a).zip(new.get(b))).is_some_and(|(a, b)| is_same(a, b)))
+            .unwrap_or((old.len(), new.len()));
+        piece(run, &old[..a], &new[..b]);
+        (old, new) = (&old[a..], &new[b..]);
+    }
+    piece(last, &[], &[]);
 }
 
 /// Gives terms their fingerprints, which are too long to collide.
@@ -119,5 +144,32 @@ impl TermHasher {
             fingerprints
         };
         examiner.with_entries_of(block, version, Some(fate), HeldLocks::None, hash)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::align;
+
+    /// What only one side has, after a check that the pieces make up both.
+    fn unshared(old: &str, new: &str) -> String {
+        let mut parts = [const { Vec::new() }; 3];
+        align(old.as_bytes(), new.as_bytes(), u8::eq, |run, old, new| {
+            parts[0].extend([run, old].concat());
+            parts[1].extend([run, new].concat());
+            parts[2].extend([old, new].concat());
+        });
+        let [whole_old, whole_new, rest] = parts.map(|it| String::from_utf8(it).unwrap());
+        assert_eq!((&*whole_old, &*whole_new), (old, new));
+        rest
+    }
+
+    #[test]
+    fn scattered_edits_leave_only_themselves_to_sort() {
+        assert_eq!(unshared("abcdefghij", "aXcdfghYZij"), "bXeYZ");
+        assert_eq!(unshared("aaa", "aaaa"), "a");
+        assert_eq!(unshared("", "ab"), "ab");
+        assert_eq!(unshared("ab", "ab"), "");
+        assert_eq!(unshared("a0123456789bXc", "abYc"), "0123456789bXbY");
     }
 }
