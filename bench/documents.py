@@ -54,10 +54,21 @@ _FIELD = Case(
     "v || jsonb_build_object('f' || draw(delta, 60), 'new-' || delta)",
     query="""v @> '{"f4": "4-1"}'""",
 )
+# The table's own record then has only that field, and not all that follows it.
+_IN_PLACE = replace(
+    _FIELD,
+    title="A field that keeps its length, `jsonb_ops`",
+    changed="v || jsonb_build_object('f' || draw(delta, 60),"
+    " left(md5(delta::text), length(v ->> ('f' || draw(delta, 60)))))",
+)
 _AGAIN = Case("An 8 kB value is supplied again", "text", "large(i)", "v || ''", None)
 CASES = {
     "jsonb": _FIELD,
     "jsonb-path": replace(_FIELD, title="The same, `jsonb_path_ops`", opclass="jsonb_path_ops"),
+    "in-place": _IN_PLACE,
+    "in-place-path": replace(
+        _IN_PLACE, title="The same, `jsonb_path_ops`", opclass="jsonb_path_ops"
+    ),
     "all-fields": replace(
         _FIELD,
         title="All 60 fields, `jsonb_ops`",
