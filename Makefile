@@ -79,8 +79,9 @@ test-unit:
 test-regress test-isolation test-readme test-model test-mutations: test-%:
 	@$(SUITE) $* $(ARGS)
 
+# Each test has servers of its own, and mostly waits for them.
 test-cluster:
-	@$(PYTEST) $(ARGS)
+	@$(PYTEST) --numprocesses=3 --dist=loadfile $(ARGS)
 
 test-upgrade:
 	@WARM_RELEASED=$$(scripts/released-build.sh) && export WARM_RELEASED && OLD_PG_CONFIG= \
