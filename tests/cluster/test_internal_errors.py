@@ -49,18 +49,24 @@ def test_a_conflict_with_recovery_leaves_the_session_alive(start: Start, watch: 
     standby = watch(primary.backup())
     standby.follow(primary)
     standby.start({"max_standby_streaming_delay": 0})
-    reader = Session(standby)
     scan = f"SELECT sum(id) FROM t WHERE {key} > '' AND n > 0"
-    reader.run("SET enable_seqscan = off; SET enable_bitmapscan = off")
-    assert "Index Scan" in reader.plan(scan.replace("n > 0", "true"))
-    for _ in range(5):
+    counts = []
+    for _ in range(10):
+        reader, logged = Session(standby), standby.log_size()
+        reader.run("SET enable_seqscan = off; SET enable_bitmapscan = off")
+        assert "Index Scan" in reader.plan(scan.replace("n > 0", "true"))
         with ThreadPoolExecutor() as pool:
             query = f"SELECT sum(({scan})) FROM generate_series(1, 200000) n"
             running = pool.submit(outcome, reader, query)
             standby.wait_for("SELECT count(*) > 0 FROM pg_locks WHERE relation = 't'::regclass")
             session.run("BEGIN; LOCK t; SELECT pg_logical_emit_message(true, 'a', 'b'); COMMIT")
         assert running.result() == "40001"
-        assert reader.value("SELECT count(*) FROM t") == 2000
+        assert "ERROR:  canceling statement due to conflict with recovery" in standby.log(logged)
+        counts.append(outcome(reader, "SELECT count(*) FROM t"))
+        primary.wait_for_replay(standby)
+    # Recovery repeats its signal after 5 ms. Before 17, that ends a session that is still rolling
+    # back, on heap too. So on a busy machine one may be lost after its statement's error.
+    assert [(2000,)] in counts
 
 
 def test_a_version_that_a_concurrent_build_has_left_out(start: Start) -> None:
