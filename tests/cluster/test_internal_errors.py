@@ -36,7 +36,10 @@ def test_a_version_that_is_older_than_the_index(
     assert on_both(start(), scenario) == [[(1,)]]
 
 
-def test_a_conflict_with_recovery_leaves_the_session_alive(start: Start, watch: Watch) -> None:
+@pytest.mark.parametrize("work", ["scan", "stale"])
+def test_a_conflict_with_recovery_leaves_the_session_alive(
+    start: Start, watch: Watch, work: str
+) -> None:
     primary, key = start(), "regexp_replace(b, '[0-9]+', '#', 'g')"
     session = Session(primary)
     session.run(
@@ -46,17 +49,21 @@ def test_a_conflict_with_recovery_leaves_the_session_alive(start: Start, watch: 
     session.run("UPDATE t SET b = b || 'x'")
     assert session.counter("n_tup_warm_upd") > 0
     session.run(f"CREATE INDEX ON t ({key})")
+    if work == "stale":  # On a primary, these versions' keys are formed in subtransactions.
+        session.run("BEGIN; UPDATE t SET b = b || 'y'; ROLLBACK")
     standby = watch(primary.backup())
     standby.follow(primary)
     standby.start({"max_standby_streaming_delay": 0})
     scan = f"SELECT sum(id) FROM t WHERE {key} > '' AND n > 0"
+    stale = "SELECT count(*) FROM warm_stale(o.tableoid) WHERE n > 0"
+    repeated = scan if work == "scan" else stale
+    query = f"SELECT sum(({repeated})) FROM t o, generate_series(1, 1000) n"
     counts = []
     for _ in range(10):
         reader, logged = Session(standby), standby.log_size()
         reader.run("SET enable_seqscan = off; SET enable_bitmapscan = off")
         assert "Index Scan" in reader.plan(scan.replace("n > 0", "true"))
         with ThreadPoolExecutor() as pool:
-            query = f"SELECT sum(({scan})) FROM generate_series(1, 200000) n"
             running = pool.submit(outcome, reader, query)
             standby.wait_for("SELECT count(*) > 0 FROM pg_locks WHERE relation = 't'::regclass")
             session.run("BEGIN; LOCK t; SELECT pg_logical_emit_message(true, 'a', 'b'); COMMIT")
