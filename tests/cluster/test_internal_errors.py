@@ -73,7 +73,8 @@ def test_a_conflict_with_recovery_leaves_the_session_alive(
         primary.wait_for_replay(standby)
     # Recovery repeats its signal after 5 ms. Before 17, that ends a session that is still rolling
     # back, on heap too. So on a busy machine one may be lost after its statement's error.
-    assert [(2000,)] in counts
+    survived = any if standby.installation.major < 17 else all
+    assert survived(count == [(2000,)] for count in counts), counts
 
 
 def test_a_version_that_a_concurrent_build_has_left_out(start: Start) -> None:
