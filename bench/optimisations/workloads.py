@@ -252,6 +252,13 @@ def workloads(scale: float) -> dict[str, Workload]:
         "vacuum-small": Workload(
             "VACUUM of a small table, after a fifth changed", changed, "VACUUM pgbench_accounts"
         ),
+        "vacuum-held": Workload(
+            "VACUUM, while a snapshot needs every old version",
+            small.script(Variant.WARM),
+            "VACUUM pgbench_accounts",
+            warm_up=loop(balance, small.rows, small.rows // 5),
+            holds_snapshot=True,
+        ),
         "vacuum-large": _vacuum(
             "VACUUM of a table beyond the cache, after 2% changed",
             sixteen,

@@ -26,6 +26,14 @@ unsafe extern "C-unwind" {
         nulls: *mut bool,
     );
     pub fn hash_bytes_extended(bytes: *const u8, len: c_int, seed: u64) -> u64;
+    pub fn pgstat_progress_update_param(counter: c_int, value: i64);
+    /// Only for a block whose page of the map is pinned.
+    pub fn visibilitymap_get_status(
+        table: pg_sys::Relation,
+        block: pg_sys::BlockNumber,
+        map: *mut Buffer,
+    ) -> u8;
+    pub fn visibilitymap_pin_ok(block: pg_sys::BlockNumber, map: Buffer) -> bool;
     pub fn XLogBeginInsert();
     pub fn XLogRegisterData(data: *const u8, len: u32);
     pub fn XLogRegisterBuffer(id: u8, buffer: Buffer, flags: u8);

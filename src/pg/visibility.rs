@@ -20,10 +20,15 @@ impl<'a> Horizon<'a> {
     pub fn fixed(table: Rel<'a>) -> Self {
         // SAFETY: the table is open.
         let oldest = unsafe { pg_sys::GetOldestNonRemovableTransactionId(table.raw()) };
-        Self(table, Some(oldest.into()))
+        Self::at(table, oldest.into())
+    }
+
+    pub(super) fn at(table: Rel<'a>, oldest: Xid) -> Self {
+        Self(table, Some(oldest))
     }
 
     /// Whether `xid` had ended for every snapshot.
+    #[inline]
     pub fn has_passed(self, xid: Xid) -> bool {
         match self.1 {
             _ if xid < FIRST_NORMAL_XID => true,
@@ -41,20 +46,25 @@ impl<'a> Horizon<'a> {
     /// The fate of a version on the locked `page`, which is `block` of the table.
     #[inline]
     pub fn fate<Mode>(self, page: &Locked<'_, Mode>, block: Block, version: Version<'_>) -> Fate {
-        match version.is_hinted_live() {
-            true => Fate::Live,
-            false => self.judge(page.pinned(), block, version),
+        if version.is_hinted_live() {
+            return Fate::Live;
+        }
+        match version.hinted_deleter() {
+            Some(deleter) => self.after(deleter),
+            None => self.judge(page.pinned(), block, version),
         }
     }
 
-    fn judge(self, locked: &Pinned, block: Block, version: Version<'_>) -> Fate {
-        let after = |deleter| match self.has_passed(deleter) {
+    #[inline]
+    fn after(self, deleter: Xid) -> Fate {
+        match self.has_passed(deleter) {
             true => Fate::Dead,
             false => Fate::RecentlyDead,
-        };
-        if let Some(deleter) = version.hinted_deleter() {
-            return after(deleter);
         }
+    }
+
+    #[inline(never)]
+    fn judge(self, locked: &Pinned, block: Block, version: Version<'_>) -> Fate {
         let mut tuple = heap_tuple(self.0.oid(), block, version);
         let mut deleter = pg_sys::TransactionId::INVALID;
         // SAFETY: the version is on the page, whose lock allows setting hint bits.
@@ -64,7 +74,7 @@ impl<'a> Horizon<'a> {
             HTSV_Result::HEAPTUPLE_INSERT_IN_PROGRESS => Fate::Inserting,
             HTSV_Result::HEAPTUPLE_LIVE => Fate::Live,
             HTSV_Result::HEAPTUPLE_DELETE_IN_PROGRESS => Fate::Deleting,
-            HTSV_Result::HEAPTUPLE_RECENTLY_DEAD => after(deleter.into()),
+            HTSV_Result::HEAPTUPLE_RECENTLY_DEAD => self.after(deleter.into()),
             _ => Fate::Dead,
         }
     }
@@ -144,7 +154,12 @@ impl VisibilityMap {
 
     pub fn is_frozen_if_visible(&mut self, table: Rel<'_>, block: Block) -> Option<bool> {
         // SAFETY: the buffer is invalid or our pin, which the server swaps.
-        let status = unsafe { pg_sys::visibilitymap_get_status(table.raw(), block, &mut self.0) };
+        let status = unsafe {
+            match unguarded::visibilitymap_pin_ok(block, self.0) {
+                true => unguarded::visibilitymap_get_status(table.raw(), block, &mut self.0),
+                false => pg_sys::visibilitymap_get_status(table.raw(), block, &mut self.0),
+            }
+        };
         let has = |bit| u32::from(status) & bit != 0;
         has(pg_sys::VISIBILITYMAP_ALL_VISIBLE).then(|| has(pg_sys::VISIBILITYMAP_ALL_FROZEN))
     }

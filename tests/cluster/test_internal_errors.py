@@ -97,7 +97,8 @@ def test_a_version_that_a_concurrent_build_has_left_out(start: Start) -> None:
 def test_vacuum_goes_on_reporting_after_a_failure(start: Start) -> None:
     server = start()
     session, old = Session(server), Session(server)
-    session.run("CREATE TABLE t (v text) USING warm; INSERT INTO t VALUES ('word')")
+    session.run("CREATE TABLE t (v text) USING warm; INSERT INTO t VALUES ('word'), ('0')")
+    session.run("DELETE FROM t WHERE v = '0'")  # Its dead pointer calls for a sweep.
     old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_advisory_lock(4242)")
     for sql in ("UPDATE t SET v = '1'", "CREATE INDEX ON t ((v::int))", "UPDATE t SET v = '2'"):
         session.run(sql)

@@ -36,8 +36,10 @@ def test_a_new_row_takes_the_pointer_of_a_version_that_was_not_yet_linked(start:
     cleaner = pausing_at(server, "vacuum_after_collect")
     session.run(
         "CREATE TABLE t (id int PRIMARY KEY, a int) USING warm; CREATE INDEX ON t (a);"
-        "INSERT INTO t SELECT n, n FROM generate_series(1, 5) n"
+        "INSERT INTO t SELECT n, n FROM generate_series(1, 6) n"
     )
+    session.run("DELETE FROM t WHERE id = 6")
+    session.run("VACUUM (INDEX_CLEANUP off) t")  # Its dead pointer calls for a sweep.
     session.run("UPDATE t SET a = 20 WHERE id = 2")
     session.run(CLOSE_GATE)
     with ThreadPoolExecutor() as pool:

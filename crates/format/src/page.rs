@@ -138,6 +138,7 @@ pub struct VersionId {
 }
 
 impl Version<'_> {
+    #[inline]
     fn info(&self) -> u16 {
         read_u16(self.bytes, INFO_AT)
     }
@@ -180,6 +181,7 @@ impl Version<'_> {
     }
 
     /// The inserting transaction, or the frozen id.
+    #[inline]
     pub fn xmin(&self) -> Xid {
         if self.info() & XMIN_FROZEN == XMIN_FROZEN {
             FROZEN_XID
@@ -220,6 +222,7 @@ impl Version<'_> {
     }
 
     /// Whether this version, which is in `block`, has an updater and points to another.
+    #[inline]
     pub fn may_be_updated(&self, block: u32) -> bool {
         let offset = self.offset;
         self.info() & (XMAX_INVALID | XMAX_LOCK_ONLY) == 0
@@ -234,6 +237,7 @@ impl Version<'_> {
 
     /// The chain goes on, unless the update is known to have been rolled back.
     /// Freezing then leaves only the lockers, and the flag.
+    #[inline]
     pub fn is_hot_updated(&self) -> bool {
         self.bytes[CHAIN_FLAGS_AT] & HOT_UPDATED != 0
             && self.info() & (XMAX_INVALID | XMAX_LOCK_ONLY) == 0
@@ -256,6 +260,7 @@ impl Version<'_> {
     }
 
     /// The version that replaced this one, or this one's own address.
+    #[inline]
     pub fn successor(&self) -> Tid {
         Tid::read(&self.bytes[12..18])
     }
@@ -319,14 +324,16 @@ impl<'a> Page<'a> {
         Pointer::decode(read_u32(self.bytes, pointer_at(offset)))
     }
 
+    #[inline]
     fn raw_pointers(self) -> impl Iterator<Item = u32> + 'a {
         let array = &self.bytes[POINTERS_AT..pointer_at(self.last_offset() + 1)];
         let (pointers, _) = array.as_chunks::<POINTER_SIZE>();
         pointers.iter().map(|raw| u32::from_le_bytes(*raw))
     }
 
+    #[inline]
     pub fn pointers(self) -> impl Iterator<Item = (Offset, Pointer)> + 'a {
-        (1..).zip(self.raw_pointers().map(Pointer::decode))
+        (self.raw_pointers().enumerate()).map(|(at, raw)| (at as Offset + 1, Pointer::decode(raw)))
     }
 
     /// The columns that this page's note names; empty if it has none.
@@ -337,7 +344,13 @@ impl<'a> Page<'a> {
     /// The version at `offset`, if one stands there within the page's bounds.
     #[inline]
     pub fn version(self, offset: Offset) -> Option<Version<'a>> {
-        let Pointer::Normal { start, len } = self.pointer(offset) else {
+        self.version_at(offset, self.pointer(offset))
+    }
+
+    /// The same, given that offset's `pointer`.
+    #[inline]
+    pub fn version_at(self, offset: Offset, pointer: Pointer) -> Option<Version<'a>> {
+        let Pointer::Normal { start, len } = pointer else {
             return None;
         };
         let bytes = self.bytes.get(start..start + len)?;
@@ -348,8 +361,9 @@ impl<'a> Page<'a> {
         })
     }
 
+    #[inline]
     pub fn versions(self) -> impl Iterator<Item = Version<'a>> {
-        (1..self.last_offset() + 1).filter_map(move |offset| self.version(offset))
+        (self.pointers()).filter_map(move |(offset, pointer)| self.version_at(offset, pointer))
     }
 
     /// The transaction that updated or deleted `version`.
@@ -362,10 +376,12 @@ impl<'a> Page<'a> {
     }
 
     /// The next version in the chain of `version`.
+    #[inline]
     pub fn next(self, version: Version<'_>) -> Option<Version<'a>> {
-        if !version.is_hot_updated() {
-            return None;
-        }
+        version.is_hot_updated().then(|| self.after(version))?
+    }
+
+    fn after(self, version: Version<'_>) -> Option<Version<'a>> {
         // After a rollback and pruning, the offset may hold a stranger.
         self.version(version.successor().offset)
             .filter(|next| next.xmin() == self.updater(version))
@@ -380,19 +396,25 @@ impl<'a> Page<'a> {
     /// The first of them.
     #[inline]
     pub fn head(self, root: Offset) -> Option<Version<'a>> {
-        match self.pointer(root) {
+        self.head_at(root, self.pointer(root))
+    }
+
+    #[inline]
+    fn head_at(self, root: Offset, pointer: Pointer) -> Option<Version<'a>> {
+        match pointer {
             Pointer::Redirect(target) => self.version(target),
-            _ => self.version(root).filter(|first| !first.is_heap_only()),
+            _ => (self.version_at(root, pointer)).filter(|first| !first.is_heap_only()),
         }
     }
 
     /// Each root, with its chain's first version.
     #[inline]
     pub fn heads(self) -> impl Iterator<Item = (Offset, Version<'a>)> {
-        (1..self.last_offset() + 1).filter_map(move |root| Some((root, self.head(root)?)))
+        (self.pointers()).filter_map(move |(root, it)| Some((root, self.head_at(root, it)?)))
     }
 
     /// `first`, and the versions that follow it in its chain.
+    #[inline]
     pub fn chain_from(self, first: Option<Version<'a>>) -> impl Iterator<Item = Version<'a>> {
         std::iter::successors(first, move |version| self.next(*version))
             .take(usize::from(MAX_POINTERS))

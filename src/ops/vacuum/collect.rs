@@ -1,10 +1,10 @@
 //! The start of a round: pruning the table's pages, and remembering what the sweep must know.
 
 use super::Round;
+use super::census::Census;
 use super::map::offer_to_map;
 use super::work::Work;
-use crate::pg::vacuum::Vacuum;
-use crate::pg::{Fate, Pinned, VisibilityMap, notices, unsettled_among};
+use crate::pg::{Pinned, VisibilityMap, notices, unsettled_among};
 use std::ops::{ControlFlow, Range};
 use warm_format::{Block, Pointer};
 use warm_protocol::vacuum::Member;
@@ -12,13 +12,41 @@ use warm_protocol::vacuum::Member;
 /// How many pages are read between two looks at the failsafe.
 const FAILSAFE_INTERVAL: Block = 1 << 16;
 
-/// Reads the pages among `blocks` that are not all-visible, until the round has `limit` bytes.
-/// Returns the block at which to go on; `None` if the failsafe stopped it.
+/// Prunes and counts the table's pages for as long as nothing speaks for a sweep, as under an old
+/// snapshot. Fingerprints would be wasted then. Returns the block at which the rounds are to begin,
+/// which is the table's end if none is due; `None` if the failsafe stopped it.
+pub fn look_ahead(work: &mut Work<'_>) -> Option<Block> {
+    let (pages, mut first, mut is_due) = (work.report.pages, None, false);
+    visit_pages(work, 0..pages, |work, block, _, has_pruned| {
+        first.get_or_insert(block);
+        is_due = has_pruned || work.expects_sweep(block + 1);
+        is_due
+    })?;
+    let is_due = is_due || work.expects_sweep(pages);
+    Some(first.filter(|_| is_due).unwrap_or(pages))
+}
+
+/// Reads the pages among `blocks` until the round has `limit` bytes. Returns the block at which to
+/// go on; `None` if the failsafe stopped it.
 pub fn collect(
     work: &mut Work<'_>,
     round: &mut Round,
     blocks: Range<Block>,
     limit: usize,
+) -> Option<Block> {
+    visit_pages(work, blocks, |work, block, pinned, _| {
+        remember(work, round, block, pinned);
+        round.bytes() >= limit
+    })
+}
+
+/// Reads the pages among `blocks` that are not all-visible. Those with a note or a dead pointer are
+/// shown to `is_last`, which also hears whether a noted one has just been pruned. Returns the block
+/// at which to go on; `None` if the failsafe stopped it.
+fn visit_pages(
+    work: &mut Work<'_>,
+    blocks: Range<Block>,
+    mut is_last: impl FnMut(&mut Work<'_>, Block, &Pinned, bool) -> bool,
 ) -> Option<Block> {
     let (vacuum, mut map) = (work.vacuum, VisibilityMap::default());
     let mut next = Some(blocks.end);
@@ -27,22 +55,14 @@ pub fn collect(
             next = None;
             return ControlFlow::Break(());
         }
-        if round.bytes() >= limit {
-            next = Some(block);
+        let pruned_before = work.report.pruned;
+        let census = prune_and_count(work, block, pinned);
+        let has_pruned = census.noted_pages > 0 && work.report.pruned > pruned_before;
+        if census.needs_round() && is_last(work, block, pinned, has_pruned) {
+            next = Some(block + 1);
             return ControlFlow::Break(());
         }
-        work.report.pages_scanned += 1;
-        work.progress.scanned(block + 1);
-        notices::tell(|| {
-            format!(
-                "reading page {block} of {} in \"{}\"",
-                work.report.pages, vacuum.table
-            )
-        });
-        if !work.plan.server_goes_first && has_dead_version(vacuum, block, pinned) {
-            work.report.pruned += vacuum.prune(pinned);
-        }
-        if !remember(work, round, block, pinned) && work.plan.map_ages.is_some() {
+        if !census.needs_round() && census.dead == 0 && work.plan.map_ages.is_some() {
             map.pin(vacuum.table, block);
             offer_to_map(work, &map, block, pinned.exclusive());
         }
@@ -51,32 +71,43 @@ pub fn collect(
     next
 }
 
-/// Asking costs a fraction of a pruning that finds nothing, as under an old snapshot.
-fn has_dead_version(vacuum: &Vacuum<'_>, block: Block, pinned: &Pinned) -> bool {
-    let lock = pinned.share();
-    (lock.page().versions()).any(|version| vacuum.fate(&lock, block, version) == Fate::Dead)
+/// A page that is read a second time is not counted again.
+fn prune_and_count(work: &mut Work<'_>, block: Block, pinned: &mut Pinned) -> Census {
+    let (vacuum, report) = (work.vacuum, &mut *work.report);
+    // Asking costs a fraction of a pruning that finds nothing.
+    let unpruned = Census::of(vacuum, &pinned.share(), block, !work.plan.server_goes_first);
+    let census = unpruned.unwrap_or_else(|| {
+        report.pruned += vacuum.prune(pinned);
+        Census::whole(vacuum, &pinned.share(), block)
+    });
+    if block >= work.counted_to {
+        work.counted_to = block + 1;
+        report.census += census;
+        report.pages_scanned += 1;
+        work.progress.scanned(block + 1);
+        let (pages, table) = (report.pages, vacuum.table);
+        notices::tell(|| format!("reading page {block} of {pages} in \"{table}\""));
+    }
+    census
 }
 
-/// False if the page has neither a note nor a dead pointer.
-fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinned) -> bool {
-    let lock = pinned.share();
-    work.report.census.add(work.vacuum, &lock, block);
+fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinned) {
+    let (lock, horizon) = (pinned.share(), work.vacuum.horizon());
     let (page, note) = (lock.page(), lock.page().note());
     let is_dead = |(offset, pointer)| (pointer == Pointer::Dead).then_some(offset);
     let dead = Vec::from_iter(page.pointers().filter_map(is_dead));
-    if note.is_empty() && dead.is_empty() {
-        return false;
-    }
-    let mut members = Vec::with_capacity(page.last_offset().into());
-    let wants_chains = round.wants_chains(note);
-    for (root, head) in (page.heads()).filter(|(_, head)| wants_chains && !head.is_sealed()) {
-        for version in page.chain_from(Some(head)) {
-            let fate = work.vacuum.fate(&lock, block, version);
-            members.extend(lock.keep(version.offset).map(|version| Member {
-                root,
-                version,
-                fate,
-            }));
+    let mut members = Vec::new();
+    if round.wants_chains(note) {
+        members.reserve(page.last_offset().into());
+        for (root, head) in page.heads().filter(|(_, head)| !head.is_sealed()) {
+            for version in page.chain_from(Some(head)) {
+                let fate = horizon.fate(&lock, block, version);
+                members.extend(lock.keep(version.offset).map(|version| Member {
+                    root,
+                    version,
+                    fate,
+                }));
+            }
         }
     }
     // Read last: setting hint bits above may have logged the page.
@@ -84,5 +115,4 @@ fn remember(work: &mut Work<'_>, round: &mut Round, block: Block, pinned: &Pinne
     drop(lock);
     let indexes = work.targets.iter_mut().map(|it| it.fingerprinter.as_mut());
     round.collect((block, lsn, note), &dead, &members, indexes);
-    true
 }

@@ -33,7 +33,7 @@ fn all_visible(
     block: Block,
     ages: Ages,
 ) -> Option<AllVisible> {
-    let page = lock.page();
+    let (page, horizon) = (lock.page(), vacuum.horizon());
     // A page that has never had a row may be absent from the WAL.
     if page.last_offset() == 0 || page.flags() & ALL_VISIBLE != 0 {
         return None;
@@ -47,7 +47,7 @@ fn all_visible(
             continue;
         }
         // A dead pointer or a note has no version.
-        let is_live = |version: &Version<'_>| vacuum.fate(lock, block, *version) == Fate::Live;
+        let is_live = |version: &Version<'_>| horizon.fate(lock, block, *version) == Fate::Live;
         page.version(offset).filter(is_live)?;
         // Judging it may have set hint bits.
         let version = (lock.page().version(offset)).filter(Version::is_hinted_committed)?;

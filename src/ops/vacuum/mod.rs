@@ -1,6 +1,7 @@
 //! VACUUM. The index work is ours, because the server would free the notes. The server
 //! freezes and truncates, and reads whatever we leave outside the visibility map.
 
+mod census;
 mod collect;
 mod fingerprints;
 mod free;

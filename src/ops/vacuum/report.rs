@@ -1,41 +1,13 @@
 //! What our part of a VACUUM has done, and its entry in the log.
 
+use super::census::Census;
+use crate::pg::Rel;
 use crate::pg::vacuum::Vacuum;
-use crate::pg::{Fate, Locked, Rel};
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::IndexBulkDeleteResult;
 use pgrx::pg_sys::panic::ErrorReport;
 use std::time::Instant;
-use warm_format::{Block, Pointer};
-
-/// The versions on some pages, counted as the statistics count them.
-#[derive(Default)]
-pub struct Census {
-    pub live: usize,
-    /// Those that are yet to be pruned.
-    pub dead: usize,
-    /// Those with a successor on a noted page, whether or not that has committed.
-    pub linked: usize,
-    /// The noted pages on which a chain has lost its first version.
-    pub pruned_pages: usize,
-}
-
-impl Census {
-    /// Adds the versions of a page.
-    pub fn add<Mode>(&mut self, vacuum: &Vacuum<'_>, lock: &Locked<'_, Mode>, block: Block) {
-        let is_noted = !lock.page().note().is_empty();
-        let is_redirect = |(_, pointer)| matches!(pointer, Pointer::Redirect(_));
-        self.pruned_pages += usize::from(is_noted && lock.page().pointers().any(is_redirect));
-        for version in lock.page().versions() {
-            self.linked += usize::from(is_noted && version.is_hot_updated());
-            match vacuum.fate(lock, block, version) {
-                Fate::Live | Fate::Deleting => self.live += 1,
-                Fate::RecentlyDead | Fate::Dead => self.dead += 1,
-                Fate::Inserting => {}
-            }
-        }
-    }
-}
+use warm_format::Block;
 
 #[derive(Default)]
 pub struct Report {

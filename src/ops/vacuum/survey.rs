@@ -3,7 +3,7 @@
 //! It skips them only in long runs, and counts the rows of the others. We skip them all, and so
 //! count a sample: the pages that change are often denser than their neighbours.
 
-use super::report::Census;
+use super::census::Census;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{Rel, VisibilityMap};
 use std::ops::{ControlFlow, Range};
@@ -70,8 +70,8 @@ pub fn survey(vacuum: &Vacuum<'_>) -> Survey {
         .filter(|(at, _)| *at < IN_FULL || (at + 1 - IN_FULL).is_multiple_of(STRIDE));
     vacuum.read_each(sample.map(|(_, block)| block), |block, page| {
         let stands_alone = read < IN_FULL || block == last;
-        let (weight, mut census) = (if stands_alone { 1 } else { STRIDE }, Census::default());
-        census.add(vacuum, &page.share(), block);
+        let weight = if stands_alone { 1 } else { STRIDE };
+        let census = Census::whole(vacuum, &page.share(), block);
         read += 1;
         survey.pages += weight as Block;
         survey.live += weight * census.live;

@@ -1,11 +1,14 @@
 //! The bulk deletions of one index, whose entries the round judges.
 
 use super::Round;
+use super::fingerprints::Fingerprinter;
 use super::work::Target;
-use crate::index::Scanned;
-use crate::pg::vacuum::{IndexStats, Vacuum};
+use crate::index::{Deleter, OpenIndex, Scanned};
+use crate::pg::Server;
+use crate::pg::vacuum::{Candidate, IndexStats, Judge, Vacuum};
 use crate::testing;
-use warm_protocol::vacuum::Verdict;
+use warm_format::Tid;
+use warm_protocol::vacuum::{Sweep, Verdict};
 
 /// Vacuums target number `at`, and returns how many stale entries went.
 pub fn sweep(
@@ -21,30 +24,52 @@ pub fn sweep(
         if !sweep.is_first_pass {
             testing::reach("vacuum_between_passes");
         }
-        // An expression can't be evaluated under the leaf's lock. Entries of rows that
-        // keep changing get their turn afterwards, or they would never go.
-        let mut deferred = kind.and_then(|kind| kind.purge());
         // Our later rounds have dead pointers that are newer than the first.
         if kind.is_none() {
             *stats = IndexStats::NONE;
         }
+        let pass = Pass {
+            sweep,
+            index,
+            deferred: kind.and_then(|kind| kind.purge()),
+            spare_bytes,
+        };
         let read_page = kind.map(|kind| kind.page_reader());
-        vacuum.bulk_delete(index.rel, stats, read_page, |mut candidate| {
-            let root = candidate.tid;
-            sweep.goes(root, |entry| {
-                candidate.with_key(|key, leaf| {
-                    let verdict = entry.judge(key);
-                    if verdict == Verdict::Doubt
-                        && let Some(deferred) = &mut deferred
-                        && deferred.bytes() < spare_bytes
-                    {
-                        deferred.add(index, Scanned::Key(key, leaf.block()), root, None);
-                    }
-                    verdict
-                })
-            })
-        });
+        let Pass { deferred, .. } = vacuum.bulk_delete(index.rel, stats, read_page, pass);
         removed_later += deferred.map_or(0, |mut deferred| deferred.run(index));
     });
     removed + removed_later
+}
+
+struct Pass<'p, 's, 'a> {
+    sweep: &'p mut Sweep<'s, Server, Fingerprinter<'a>>,
+    index: OpenIndex<'a>,
+    /// An expression can't be evaluated under the leaf's lock. Entries of rows that keep changing
+    /// get their turn afterwards, or they would never go.
+    deferred: Option<Box<dyn Deleter>>,
+    spare_bytes: usize,
+}
+
+impl Judge for Pass<'_, '_, '_> {
+    #[inline(always)]
+    fn glance(&self, root: Tid) -> Option<bool> {
+        self.sweep.glance(root).ok()
+    }
+
+    #[inline]
+    fn goes(&mut self, mut candidate: Candidate<'_>) -> bool {
+        let root = candidate.tid;
+        self.sweep.goes(root, |entry| {
+            candidate.with_key(|key, leaf| {
+                let verdict = entry.judge(key);
+                if verdict == Verdict::Doubt
+                    && let Some(deferred) = &mut self.deferred
+                    && deferred.bytes() < self.spare_bytes
+                {
+                    deferred.add(self.index, Scanned::Key(key, leaf.block()), root, None);
+                }
+                verdict
+            })
+        })
+    }
 }

@@ -67,7 +67,7 @@ impl TermIndex for TermSweeper<'_> {
         let page = self.read(root.block);
         let chain = {
             let lock = page.share();
-            let fate = |version| self.vacuum.fate(&lock, root.block, version);
+            let fate = |version| self.vacuum.horizon().fate(&lock, root.block, version);
             let versions = lock.page().chain(root.offset);
             Vec::from_iter(versions.filter_map(|it| Some((lock.keep(it.offset)?, fate(it)))))
         };

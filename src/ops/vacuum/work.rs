@@ -10,7 +10,7 @@ use crate::pg::{Open, lockers_against, notices};
 use crate::stats::{self, Counter};
 use crate::{signals, testing};
 use pgrx::pg_sys;
-use warm_format::Mask;
+use warm_format::{Block, Mask};
 use warm_protocol::vacuum::{Links, MOST_BYTES, Others};
 
 /// Dead pointers on fewer than one page in so many are, as on heap, not worth
@@ -36,6 +36,8 @@ pub struct Work<'a> {
     pub targets: Vec<Target<'a>>,
     pub progress: Progress,
     pub report: &'a mut Report,
+    /// The pages before this one are in the census.
+    pub counted_to: Block,
     memory_limit: usize,
     /// Some round has left its notes without a sweep.
     is_put_off: bool,
@@ -76,6 +78,7 @@ pub fn run(
         targets: targets.collect(),
         progress: Progress::start(table, vacuum.memory_limit()),
         report,
+        counted_to: 0,
         memory_limit: match testing::is_mode("short_rounds") {
             true => 4 * 1024,
             false => vacuum.memory_limit().min(MOST_BYTES),
@@ -99,6 +102,20 @@ impl Work<'_> {
     fn run_rounds(&mut self) -> bool {
         let (mut next, pages) = (0, self.report.pages);
         let (others, signals) = (self.plan.others, self.plan.signals);
+        // A release wants every note gone, whatever that costs.
+        if others == Others::Link && !testing::is_disabled("look_ahead") {
+            let Some(first) = collect::look_ahead(self) else {
+                return false;
+            };
+            next = first;
+            if next == pages {
+                self.put_off(
+                    self.report.census.dead_pointers,
+                    self.report.census.noted_pages,
+                );
+                return true;
+            }
+        }
         let termed = self.targets.iter().filter(|target| target.terms.is_some());
         let termed = termed.fold(Mask::EMPTY, |all, target| {
             all.union(target.index.facts.mask)
@@ -110,10 +127,11 @@ impl Work<'_> {
             && !testing::is_disabled("recent_entries");
         let claim =
             (signals.filter(|_| records)).and_then(|signals| signals::claim(signals, pages));
+        let mut first = 0;
         while next < pages {
             self.progress.phase(Phase::ScanningHeap);
             let links = Links::from_now(others, signals, claim.as_ref());
-            let (mut round, first) = (Round::new(self.targets.len(), termed, links), next);
+            let mut round = Round::new(self.targets.len(), termed, links);
             let limit = self.memory_limit - self.spare_bytes();
             let Some(reached) = collect::collect(self, &mut round, next..pages, limit) else {
                 return false;
@@ -122,7 +140,8 @@ impl Work<'_> {
             self.report.bytes = self.report.bytes.max(round.bytes());
             self.progress.scanned(next);
             self.progress.collected(round.dead_pointers, round.bytes());
-            let may_bypass = |pages| self.are_too_few(pages, (next - first) as usize);
+            let span = next - std::mem::replace(&mut first, next);
+            let may_bypass = |pages| self.are_too_few(pages, span);
             let frees_dead = round.dead_pointers > 0 && !may_bypass(round.dead_pages);
             testing::reach("vacuum_after_collect");
             let stale_pages = self.pages_with_removable_entries(&round);
@@ -131,9 +150,7 @@ impl Work<'_> {
                 && (stale_pages == 0
                     || may_bypass(round.dead_pages + stale_pages) && self.may_meet_scans(&round))
             {
-                self.report.pointers_left += round.dead_pointers;
-                self.report.notes_left += round.noted_pages().count();
-                self.is_put_off |= round.noted_pages().next().is_some();
+                self.put_off(round.dead_pointers, round.noted_pages().count());
                 continue;
             }
             if !self.sweep_indexes(&mut round, frees_dead) {
@@ -145,22 +162,42 @@ impl Work<'_> {
         true
     }
 
+    fn put_off(&mut self, dead_pointers: usize, notes: usize) {
+        self.report.pointers_left += dead_pointers;
+        self.report.notes_left += notes;
+        self.is_put_off |= notes > 0;
+    }
+
     /// Whether dead pointers on so many `pages` of a round's `all` are left to a later VACUUM.
-    fn are_too_few(&self, pages: usize, all: usize) -> bool {
-        self.vacuum.index_cleanup() == IndexCleanup::Auto && pages < all / BYPASS_RATIO
+    fn are_too_few(&self, pages: usize, all: Block) -> bool {
+        self.vacuum.index_cleanup() == IndexCleanup::Auto && pages < all as usize / BYPASS_RATIO
+    }
+
+    /// Whether a sweep is likely to be due, going by the census of the table's first `blocks`.
+    pub fn expects_sweep(&self, blocks: Block) -> bool {
+        let census = &self.report.census;
+        let linked = census.linked * self.report.pages as usize / blocks.max(1) as usize;
+        census.dead_pages > 0 && !self.are_too_few(census.dead_pages, blocks)
+            || census.quiet_pages > 0
+            || self.pages_with_unneeded_entries(linked) > 0
     }
 
     /// About how many pages have stale entries that no version needs. On heap they would have
-    /// dead pointers. Pruning leaves no trace of such entries, so the counters help.
+    /// dead pointers.
     fn pages_with_removable_entries(&self, round: &Round) -> usize {
         if round.notes.is_empty() {
             return 0;
         }
-        let stale = self.targets.iter().map(|target| target.unswept).max();
-        let unneeded = stale.unwrap_or(0).saturating_sub(self.report.census.linked);
         let is_settled = |page: &&_| round.may_remove_note(page);
         let settled = round.noted_pages().filter(is_settled).count();
-        settled.max(unneeded.min(self.report.census.pruned_pages))
+        settled.max(self.pages_with_unneeded_entries(self.report.census.linked))
+    }
+
+    /// The same by the counters, if so many versions are `linked`: pruning leaves no trace of such
+    /// entries.
+    fn pages_with_unneeded_entries(&self, linked: usize) -> usize {
+        let stale = self.targets.iter().map(|target| target.unswept).max();
+        (stale.unwrap_or(0).saturating_sub(linked)).min(self.report.census.pruned_pages)
     }
 
     /// Whether another session is using an index that a note names.

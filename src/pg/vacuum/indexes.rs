@@ -2,8 +2,8 @@
 
 use super::Vacuum;
 use crate::pg::compat::vacuum as compat;
-use crate::pg::{Locked, Pinned, Rel, ServerTid, Share, buffer_holding};
-use pgrx::{pg_guard, pg_sys};
+use crate::pg::{Locked, Pinned, Rel, ServerTid, Share, buffer_holding, guarded};
+use pgrx::pg_sys;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use warm_format::{Key, Offset, ReadPage, Tid};
@@ -22,18 +22,18 @@ impl Vacuum<'_> {
         info
     }
 
-    /// Has `index` delete the entries for which `goes` is true. One whose pages
-    /// we can read asks under the lock of the entry's page, and deletes before unlocking.
-    pub fn bulk_delete(
+    /// Has `index` delete the entries that `judge` condemns. One whose pages we can read asks under
+    /// the lock of the entry's page, and deletes before unlocking.
+    pub fn bulk_delete<J: Judge>(
         &self,
         index: Rel<'_>,
         stats: &mut IndexStats,
         read_page: Option<ReadPage>,
-        mut goes: impl FnMut(Candidate<'_>) -> bool,
-    ) {
+        judge: J,
+    ) -> J {
         let mut info = self.index_info(index);
         let mut asker = Asker {
-            goes: &mut goes,
+            judge,
             cursor: Cursor {
                 read_page,
                 buffer: 0,
@@ -42,8 +42,9 @@ impl Vacuum<'_> {
         };
         // SAFETY: the index is locked, and `asker` outlives the call.
         stats.0 = unsafe {
-            pg_sys::index_bulk_delete(&mut info, stats.0, Some(ask), (&raw mut asker).cast())
+            pg_sys::index_bulk_delete(&mut info, stats.0, Some(ask::<J>), (&raw mut asker).cast())
         };
+        asker.judge
     }
 
     /// Ends the work on `index`, and records its size.
@@ -74,8 +75,17 @@ impl IndexStats {
     pub const NONE: Self = Self(std::ptr::null_mut());
 }
 
-struct Asker<'a> {
-    goes: &'a mut dyn FnMut(Candidate<'_>) -> bool,
+/// Says which of an index's entries go.
+pub trait Judge {
+    /// `None` unless the address settles it, as it does for most. This must raise no error: a guard
+    /// would cost more than it does.
+    fn glance(&self, tid: Tid) -> Option<bool>;
+
+    fn goes(&mut self, candidate: Candidate<'_>) -> bool;
+}
+
+struct Asker<J> {
+    judge: J,
     cursor: Cursor,
 }
 
@@ -117,14 +127,20 @@ impl Candidate<'_> {
     }
 }
 
-#[pg_guard]
-unsafe extern "C-unwind" fn ask(tid: pg_sys::ItemPointer, asker: *mut c_void) -> bool {
-    // SAFETY: the state is the `Asker` of `bulk_delete`.
-    let (asker, address, tid) =
-        unsafe { (&mut *asker.cast::<Asker<'_>>(), tid.addr(), Tid::of(*tid)) };
-    (asker.goes)(Candidate {
-        tid,
-        address,
-        cursor: &mut asker.cursor,
-    })
+unsafe extern "C-unwind" fn ask<J: Judge>(tid: pg_sys::ItemPointer, asker: *mut c_void) -> bool {
+    // SAFETY: the state is the `Asker` of `bulk_delete`, and this frame holds nothing to drop.
+    unsafe {
+        let Asker::<J> { judge, cursor } = &mut *asker.cast();
+        let (address, tid) = (tid.addr(), Tid::of(*tid));
+        match judge.glance(tid) {
+            Some(goes) => goes,
+            None => guarded(move || {
+                judge.goes(Candidate {
+                    tid,
+                    address,
+                    cursor,
+                })
+            }),
+        }
+    }
 }

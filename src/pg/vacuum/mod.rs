@@ -5,7 +5,7 @@ mod pages;
 mod parallel;
 mod progress;
 
-pub use indexes::IndexStats;
+pub use indexes::{Candidate, IndexStats, Judge};
 pub use parallel::Team;
 pub use progress::{Phase, Progress, keeping_progress, set_progress};
 

@@ -2,9 +2,9 @@
 
 use super::Vacuum;
 use crate::pg::compat::vacuum::{delay_point, read_each};
-use crate::pg::{Fate, Horizon, Locked, Pinned};
+use crate::pg::{Horizon, Pinned};
 use std::ops::ControlFlow;
-use warm_format::{Block, Version};
+use warm_format::Block;
 
 impl Vacuum<'_> {
     /// Shows `visit` each of `blocks` at the pace of this VACUUM, until it breaks off.
@@ -27,8 +27,9 @@ impl Vacuum<'_> {
         lock.map_or(0, |lock| unsafe { cutoffs.prune(self.table, &lock) })
     }
 
+    /// The oldest snapshots as they were when this VACUUM began.
     #[inline]
-    pub fn fate<Mode>(&self, lock: &Locked<'_, Mode>, block: Block, version: Version<'_>) -> Fate {
-        Horizon::of(self.table).fate(lock, block, version)
+    pub fn horizon(&self) -> Horizon<'_> {
+        Horizon::at(self.table, self.cutoffs().ages.oldest_xmin)
     }
 }

@@ -66,7 +66,7 @@ impl Drop for Progress {
 pub fn set_progress(counter: u32, value: usize) {
     assert!(counter < 20);
     // SAFETY: the counter exists.
-    unsafe { pg_sys::pgstat_progress_update_param(counter as i32, value as i64) }
+    unsafe { crate::pg::unguarded::pgstat_progress_update_param(counter as i32, value as i64) }
 }
 
 /// Runs `rollback`, which would end the report of the command that is running.

@@ -164,7 +164,8 @@ impl<H: Memory> Round<H> {
 
     #[inline]
     pub(super) fn is_dead(&self, page: &Remembered, offset: Offset) -> bool {
-        contains(self.sets(page).0, offset)
+        let (word, bit) = place_of(offset);
+        word < page.dead_words.into() && self.bits[page.first_word as usize + word] & bit != 0
     }
 
     /// How many of a page's chains come before that of `root`, if it is one of them.
@@ -182,7 +183,12 @@ impl<H: Memory> Round<H> {
         let distance = block.checked_sub(self.pages.first()?.block)?;
         let (present, before) = *self.directory.get(distance as usize / 64)?;
         let bit = 1 << (distance % 64);
-        (present & bit != 0).then(|| (before + (present & (bit - 1)).count_ones()) as usize)
+        // Mostly no page is missing, and counting bits is slow without an instruction for it.
+        let earlier = || match !present & (bit - 1) {
+            0 => distance % 64,
+            missing => distance % 64 - missing.count_ones(),
+        };
+        (present & bit != 0).then(|| (before + earlier()) as usize)
     }
 
     pub fn bytes(&self) -> usize {

@@ -6,7 +6,7 @@ use super::needed::Match;
 use super::{Index, Round};
 use crate::signals::Recorded;
 use crate::{Host, Safeguard};
-use warm_format::Tid;
+use warm_format::{Mask, Tid};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -28,6 +28,8 @@ pub struct Sweep<'s, H, I> {
     at: usize,
     /// Present if the index can hold stale entries.
     index: Option<&'s mut I>,
+    /// The bits of a note that name such an index.
+    mask: Mask,
     pub is_first_pass: bool,
     needs_second_pass: bool,
     removed: usize,
@@ -56,6 +58,7 @@ impl<H: Host> Round<H> {
         let mut sweep = Sweep {
             round: self,
             at,
+            mask: (index.as_ref()).map_or(Mask::EMPTY, |index| index.traits().mask),
             index,
             is_first_pass: true,
             needs_second_pass: false,
@@ -80,31 +83,31 @@ impl<H: Host, I: Index> Sweep<'_, H, I> {
         root: Tid,
         with_key: impl FnOnce(Entry<'_, H, I>) -> Option<Verdict>,
     ) -> bool {
-        let round = &mut *self.round;
+        match self.glance(root) {
+            Ok(goes) => goes,
+            Err(place) => self.is_stale(root, place, with_key),
+        }
+    }
+
+    /// The same if the address settles it. Otherwise the number of its page, and its chain's rank.
+    #[inline(always)]
+    pub fn glance(&self, root: Tid) -> Result<bool, (usize, usize)> {
+        let round = &*self.round;
         let Some(number) = round.find(root.block) else {
-            return false;
+            return Ok(false);
         };
         let page = &round.pages[number];
         if round.is_dead(page, root.offset) {
-            return true;
-        }
-        let is_named = |index: &&mut I| page.note.meets(index.traits().mask);
-        if self.index.as_deref_mut().filter(is_named).is_none() {
-            return false;
+            return Ok(true);
+        } else if !page.note.meets(self.mask) || !H::keeps(Safeguard::Sweep) {
+            return Ok(false);
         }
         // Any other root is sealed, or a new row. The entries that it had are needed, and others
         // come with a link, which keeps the note.
-        let Some(rank) = round
-            .rank(page, root.offset)
-            .filter(|_| H::keeps(Safeguard::Sweep))
-        else {
-            return false;
-        };
-        self.is_stale(root, (number, rank), with_key)
+        (round.rank(page, root.offset)).map_or(Ok(false), |rank| Err((number, rank)))
     }
 
-    /// Most entries never come here, and are spared its frame.
-    #[inline(never)]
+    #[inline]
     fn is_stale(
         &mut self,
         root: Tid,
