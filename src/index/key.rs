@@ -11,11 +11,11 @@ impl Rel<'_> {
     /// That session may have compressed in another way than this one would.
     pub fn try_form_key<'s>(
         self,
-        values: &Values<'s>,
+        values: &Values<'_>,
         tid: Tid,
         scratch: &'s Scratch,
     ) -> Option<Key<'s>> {
-        let mut values = values.clone();
+        let mut values: Values<'_> = values.clone();
         values.fetch_external(scratch);
         let values = &values;
         if values.stored_size() < MAX_BTREE_ENTRY / 2 {

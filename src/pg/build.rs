@@ -13,6 +13,7 @@ use std::ptr::null_mut;
 use warm_format::{Block, MAX_POINTERS, Offset, Tid, Version};
 
 const MAX_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
+const OFFSETS: usize = MAX_POINTERS as usize + 1;
 
 /// A sequential scan that knows each version's root and can form its entry.
 pub struct BuildScan<'a> {
@@ -28,13 +29,32 @@ pub struct BuildScan<'a> {
     predicate: *mut pg_sys::ExprState,
     reports_progress: bool,
     block: Option<Block>,
-    /// For each offset of the page, the root of its chain; or zero if that is yet to be found.
-    roots: Roots,
-    /// The same for the versions that [`Self::find_live`] has picked.
-    live: Roots,
+    /// For each offset of the page, what [`Self::judge_page`] has said, and the root that it has found
+    /// or zero.
+    verdicts: [Verdict; OFFSETS],
+    roots: [Offset; OFFSETS],
 }
 
-type Roots = [Offset; MAX_POINTERS as usize + 1];
+/// What the index is given for a version.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// The caller decides when the scan stands on it.
+    Later,
+    Nothing,
+    /// Its entry, and it counts as a row.
+    Live,
+    /// The same, but it is no duplicate of anything: it is being deleted.
+    Leaving,
+    /// Its entry, for the snapshots that still see it.
+    Gone,
+}
+
+impl Verdict {
+    #[inline]
+    pub fn is_row(self) -> bool {
+        matches!(self, Self::Live | Self::Leaving)
+    }
+}
 
 /// A version that the scan stands on.
 #[derive(Clone, Copy)]
@@ -109,8 +129,8 @@ impl<'a> BuildScan<'a> {
             predicate,
             reports_progress,
             block: None,
+            verdicts: [Verdict::Later; _],
             roots: [0; _],
-            live: [0; _],
         };
         this.report(pg_sys::PROGRESS_SCAN_BLOCKS_TOTAL, this.extent().1);
         this
@@ -160,7 +180,7 @@ impl<'a> BuildScan<'a> {
         self.block = Some(tid.block);
         let is_first_of_page = last != self.block;
         if is_first_of_page {
-            (self.roots, self.live) = ([0; _], [0; _]);
+            (self.verdicts, self.roots) = ([Verdict::Later; _], [0; _]);
             let (start, total) = self.extent();
             let done = (tid.block.checked_sub(start)).unwrap_or_else(|| total - start + tid.block);
             self.report(pg_sys::PROGRESS_SCAN_BLOCKS_DONE, done);
@@ -171,45 +191,53 @@ impl<'a> BuildScan<'a> {
         }
     }
 
-    /// Judges the current page's versions under one lock.
+    /// Judges the versions of the current page's chains under one lock. `judge` is told their root.
     #[inline]
-    pub fn find_live(&mut self, is_live: impl Fn(&Locked<'_, Share>, Version<'_>) -> bool) {
-        let mut live = self.live;
-        {
-            let page = self.page();
-            let lock = page.share();
-            for (root, head) in lock.page().heads() {
-                let chain = lock.page().chain_from(Some(head));
-                for version in chain.filter(|&version| is_live(&lock, version)) {
-                    live[usize::from(version.offset)] = root;
-                }
+    pub fn judge_page(
+        &mut self,
+        mut judge: impl FnMut(&Locked<'_, Share>, Offset, Version<'_>) -> Verdict,
+    ) {
+        assert!(self.block.is_some());
+        // SAFETY: the scan keeps it pinned until it moves on.
+        let page = unsafe { Pinned::borrow((*self.scan.cast::<HeapScanDescData>()).rs_cbuf) };
+        let lock = page.share();
+        for (root, head) in lock.page().heads() {
+            for version in lock.page().chain_from(Some(head)) {
+                let at = usize::from(version.offset);
+                (self.verdicts[at], self.roots[at]) = (judge(&lock, root, version), root);
             }
         }
-        self.live = live;
     }
 
-    /// Gives the index the version last `found` and those after it, for as long as they are among
-    /// the live ones. Returns how many there were, and the version that the scan then stands on.
+    /// Carries out the verdicts on the version last `found` and those after it on its page, up to one
+    /// that is left for later. Adds the rows among them to `count`, and returns the version that the
+    /// scan then stands on.
     ///
     /// They share one guard against errors, which costs as much as the rest of our work on a row.
-    pub fn add_live(&mut self, found: Found) -> (usize, Option<Found>) {
+    #[inline]
+    pub fn add_judged(&mut self, found: Found, count: &mut usize) -> Option<Found> {
         let block = self.block.take().expect("it stands on a version");
-        let (mut count, mut at) = (0, Some(found.tid));
+        let mut at = Some(found.tid);
         lock_order::may_run_code();
         let add_each = || {
             while let Some(tid) = at.filter(|tid| tid.block == block)
-                && let Some(&offset @ 1..) = self.live.get(usize::from(tid.offset))
+                && let Some(&verdict) = self.verdicts.get(usize::from(tid.offset))
+                && verdict != Verdict::Later
             {
+                *count += usize::from(verdict.is_row() || !self.sees_all());
                 // SAFETY: the slot holds that version, and an error is caught below.
                 unsafe {
-                    self.feed(Tid { block, offset }, true);
-                    (count, at) = (count + 1, self.step());
+                    if verdict != Verdict::Nothing {
+                        let offset = self.roots[usize::from(tid.offset)];
+                        self.feed(Tid { block, offset }, verdict == Verdict::Live);
+                    }
+                    at = self.step();
                 }
             }
         };
         // SAFETY: the closure holds nothing to drop.
         unsafe { pg_guard_ffi_boundary(add_each) };
-        (count, at.map(|tid| self.arrive(Some(block), tid)))
+        at.map(|tid| self.arrive(Some(block), tid))
     }
 
     /// The page of the version last found.
@@ -220,19 +248,15 @@ impl<'a> BuildScan<'a> {
     }
 
     /// The root of a version on the current page.
-    pub fn root_of(&mut self, tid: Tid) -> Tid {
-        let at = usize::from(tid.offset);
-        if self.roots[at] == 0 {
-            let roots = self.page().share().page().roots();
-            self.roots = roots;
-        }
-        match self.roots[at] {
-            0 => in_no_chain(self.table, tid),
-            offset => Tid { offset, ..tid },
-        }
+    pub fn root_of(&self, tid: Tid) -> Tid {
+        let known = Some(self.roots[usize::from(tid.offset)]).filter(|&root| root != 0);
+        let root = known.or_else(|| self.page().share().page().root_of(tid.offset, 0));
+        let offset = root.unwrap_or_else(|| in_no_chain(self.table, tid));
+        Tid { offset, ..tid }
     }
 
     /// Whether it finds every version, or only those that a snapshot sees.
+    #[inline]
     pub fn sees_all(&self) -> bool {
         // SAFETY: the scan has a snapshot.
         unsafe { (*(*self.scan).rs_snapshot).snapshot_type == pg_sys::SnapshotType::SNAPSHOT_ANY }

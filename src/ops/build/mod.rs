@@ -10,25 +10,11 @@ mod superseded;
 pub mod validate;
 
 use crate::pg::catalog::is_being_rebuilt;
-use crate::pg::{BuildScan, Fate, Horizon, Locked, Rel, is_own};
+use crate::pg::{BuildScan, Fate, Horizon, Locked, Rel, Share, Verdict, is_own};
 use crate::stats::{self, Counter, Counters};
 use crate::testing;
 use superseded::Superseded;
-use warm_format::{Tid, Version};
-
-/// What a build does with one version.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Treatment {
-    Skip,
-    /// Index it and count it as a row.
-    Live,
-    /// The same, but it is no duplicate of anything: it is being deleted.
-    Leaving,
-    /// Index it for the snapshots that still see it.
-    Gone,
-    /// Its chain goes on, and the last version stands for the chain.
-    Superseded,
-}
+use warm_format::{Block, OffsetSet, Tid, Version};
 
 /// Gives the index its entries, and returns the number of rows.
 pub fn scan(mut scan: BuildScan<'_>, index: Rel<'_>, beside_writers: bool) -> f64 {
@@ -40,42 +26,48 @@ pub fn scan(mut scan: BuildScan<'_>, index: Rel<'_>, beside_writers: bool) -> f6
     // A version that is superseded while we read its page may stand for a successor that we miss.
     let horizon = Horizon::fixed(table);
     let mut superseded = Superseded::new(table, index, horizon, beside_writers);
-    let (mut rows, mut next) = (0.0, scan.next());
+    let judge = |lock: &Locked<'_, Share>, block, version: Version<'_>| match sees_all {
+        true => verdict(horizon, lock, block, version, beside_writers),
+        false => Some(Verdict::Live),
+    };
+    let (mut rows, mut next) = (0, scan.next());
     while let Some(found) = next {
+        let block = found.tid.block;
         if found.is_first_of_page {
             testing::reach("build_page");
-            let fate =
-                |lock: &Locked<'_, _>, it: Version<'_>| horizon.fate(lock, found.tid.block, it);
-            scan.find_live(|lock, version| {
-                !sees_all || matches!(fate(lock, version), Fate::Live | Fate::Inserting)
+            let (mut roots, mut older) = (Vec::new(), OffsetSet::EMPTY);
+            scan.judge_page(|lock, root, version| {
+                judge(lock, block, version).unwrap_or_else(|| {
+                    older.insert(version.offset);
+                    roots.extend((roots.last() != Some(&root)).then_some(root));
+                    Verdict::Nothing
+                })
             });
-        }
-        let added;
-        (added, next) = scan.add_live(found);
-        rows += added as f64;
-        let Some(found) = next.filter(|next| !next.is_first_of_page) else {
-            continue;
-        };
-        let treatment = match sees_all {
-            true => treatment(horizon, &scan, found.tid, beside_writers),
-            false => Treatment::Live,
-        };
-        rows += f64::from(matches!(treatment, Treatment::Live | Treatment::Leaving));
-        if treatment != Treatment::Skip {
-            // A summary needs only the block, and a chain may be growing under it.
-            let root = match beside_writers {
-                true => found.tid,
-                false => scan.root_of(found.tid),
-            };
-            if treatment == Treatment::Superseded {
-                scan.report_broken_chain();
-                superseded.offer(&scan.page(), found.tid, |values| {
-                    scan.add_older(root, values)
-                });
-            } else {
-                scan.add(root, treatment == Treatment::Live);
+            for offset in roots {
+                superseded.offer(&mut scan, Tid { block, offset }, &older);
             }
         }
+        next = scan.add_judged(found, &mut rows);
+        // What is left was in no chain: it is dead, or a writer has added it since.
+        let Some(tid) = next.filter(|it| !it.is_first_of_page).map(|it| it.tid) else {
+            continue;
+        };
+        let page = scan.page();
+        let lock = page.share();
+        let verdict = (lock.page().version(tid.offset)).map_or(Verdict::Nothing, |it| {
+            judge(&lock, block, it).unwrap_or(Verdict::Gone)
+        });
+        drop(lock);
+        if verdict != Verdict::Nothing {
+            // A summary needs only the block, and a chain may be growing under it.
+            let root = if beside_writers {
+                tid
+            } else {
+                scan.root_of(tid)
+            };
+            scan.add(root, verdict == Verdict::Live);
+        }
+        rows += usize::from(verdict.is_row());
         next = scan.next();
     }
     scan.finish();
@@ -83,29 +75,27 @@ pub fn scan(mut scan: BuildScan<'_>, index: Rel<'_>, beside_writers: bool) -> f6
     if superseded.has_any && !is_parallel && !beside_writers {
         hiding::after_build(table, index, superseded.has_left_out);
     }
-    rows
+    rows as f64
 }
 
-/// Unless it runs beside writers, a build holds a lock that keeps them out, so
-/// any change in progress is this transaction's own.
-fn treatment(
+/// `None` if the version is superseded: its chain goes on, and the last version stands for it.
+///
+/// Unless it runs beside writers, a build holds a lock that keeps them out, so any change in progress
+/// is this transaction's own.
+#[inline]
+fn verdict(
     horizon: Horizon<'_>,
-    scan: &BuildScan<'_>,
-    tid: Tid,
+    lock: &Locked<'_, Share>,
+    block: Block,
+    version: Version<'_>,
     beside_writers: bool,
-) -> Treatment {
-    let page = scan.page();
-    let lock = page.share();
-    let Some(version) = lock.page().version(tid.offset) else {
-        return Treatment::Skip;
-    };
-    match horizon.fate(&lock, tid.block, version) {
-        Fate::Dead => Treatment::Skip,
-        Fate::Live | Fate::Inserting => Treatment::Live,
+) -> Option<Verdict> {
+    match horizon.fate(lock, block, version) {
+        Fate::Dead => Some(Verdict::Nothing),
+        Fate::Live | Fate::Inserting => Some(Verdict::Live),
         Fate::Deleting if beside_writers || !is_own(lock.page().updater(version)) => {
-            Treatment::Leaving
+            Some(Verdict::Leaving)
         }
-        _ if version.is_hot_updated() => Treatment::Superseded,
-        _ => Treatment::Gone,
+        _ => (!version.is_hot_updated()).then_some(Verdict::Gone),
     }
 }

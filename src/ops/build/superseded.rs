@@ -8,10 +8,11 @@ use crate::index::{EntryMaker, Examiner, HeldLocks, IndexFacts, OpenIndex, Refus
 use crate::ops::cache;
 use crate::pg::index_row::checks_xmin;
 use crate::pg::{
-    Fate, Horizon, Pinned, Rel, Scratch, Values, catalog, is_in_parallel_mode, utc_is_true,
+    BuildScan, Fate, Horizon, NoteReader, Pinned, Rel, Scratch, Values, catalog,
+    is_in_parallel_mode, utc_is_true,
 };
 use std::rc::Rc;
-use warm_format::{Tid, Version};
+use warm_format::{OffsetSet, Tid, Version};
 
 /// Whether a rebuild of this index leaves the older versions out, and hides it instead.
 /// It gets no stale entry that an update might not give it.
@@ -36,6 +37,7 @@ pub struct Superseded<'a> {
     horizon: Horizon<'a>,
     /// `None` if the index is hidden from older snapshots.
     facts: Option<Rc<TableFacts>>,
+    notes: NoteReader,
     is_beside_writers: bool,
     pub has_any: bool,
     /// Some version needs an entry that the rebuild can't give it.
@@ -55,71 +57,67 @@ impl<'a> Superseded<'a> {
             index,
             horizon,
             facts: is_unhidden.then(|| cache::facts(table)),
+            notes: NoteReader::of(table),
             is_beside_writers,
             has_any: false,
             has_left_out: false,
         }
     }
 
-    /// Calls `emit` if the superseded version at `tid` needs an entry of its own.
-    /// One for which no entry can be formed never had one: it is older than the index.
-    pub fn offer(&mut self, page: &Pinned, tid: Tid, mut emit: impl FnMut(&Values<'_>)) {
+    /// Gives the index an entry for each of the `older` versions in the chain of `root` that needs one
+    /// of its own. One for which no entry can be formed never had one: it is older than the index.
+    pub fn offer(&mut self, scan: &mut BuildScan<'_>, root: Tid, older: &OffsetSet) {
         self.has_any = true;
-        let Some(facts) = self.facts.clone() else {
+        scan.report_broken_chain();
+        let Some(facts) = &self.facts else {
             return;
         };
         let may_vary = |open: &OpenIndex<'_>| open.facts.chains_may_vary || self.is_beside_writers;
         let Some(open) = facts.open(self.table, self.index).filter(may_vary) else {
             return;
         };
-        let index = open.facts;
+        let (index, page) = (open.facts, scan.page());
         let is_summary = self.is_beside_writers || index.kind.summarises();
-        if !is_summary && !page.peek_note().meets(index.mask) {
+        if !is_summary && !self.notes.peek(&page, root.block).meets(index.mask) {
             return;
         }
         if leaves_out_older(index, self.index) {
             self.has_left_out = true;
             return;
         }
-        let versions = self.versions_from(page, tid);
-        let Some((&version, later)) = versions.split_first() else {
-            return;
-        };
-        let examiner = || Examiner::new(open);
-        let mut add = |maker: &EntryMaker<'_>, entry: &Values<'_>, scratch: &Scratch| {
-            if is_summary {
-                return scratch.outside(|| emit(entry));
-            }
-            let mut examiner = examiner();
-            let has_equal_key = |later: &Version<'_>| {
-                let compare = |_: &_, own: &[Values<'_>], scratch: &_| {
-                    own.iter().any(|own| maker.equal_keys(own, entry, scratch))
-                };
-                examiner.with_entries_of(tid.block, *later, None, HeldLocks::None, compare)
-                    == Some(true)
+        let (mut examiner, chain) = (Examiner::new(open), Scratch::enter());
+        // The keys of the later versions.
+        let mut keys = Vec::<Values<'_>>::new();
+        for version in self.versions_of(&page, root, older).into_iter().rev() {
+            let is_older = older.contains(version.offset);
+            let add_all = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
+                let emit = |entry: &Values<'_>| chain.outside(|| scan.add_older(root, entry));
+                for entry in own {
+                    if is_summary {
+                        emit(entry);
+                    } else if !keys.iter().any(|key| maker.equal_keys(key, entry, scratch))
+                        && let Some(key) = maker.rel.try_form_key(entry, root, &chain)
+                    {
+                        let stored = self.index.deform_key(key, &index.stored_storages);
+                        is_older.then(|| emit(&stored));
+                        keys.push(stored);
+                    }
+                }
             };
-            if !later.iter().any(has_equal_key)
-                && let Some(key) = maker.rel.try_form_key(entry, tid, scratch)
-            {
-                scratch.outside(|| emit(&maker.stored(key)));
+            if is_older || !is_summary {
+                examiner.with_entries_of(root.block, version, None, HeldLocks::None, add_all);
             }
-        };
-        let add_all = |maker: &EntryMaker<'_>, own: &[Values<'_>], scratch: &Scratch| {
-            own.iter().for_each(|entry| add(maker, entry, scratch))
-        };
-        examiner().with_entries_of(tid.block, version, None, HeldLocks::None, add_all);
+        }
     }
 
-    /// The version at `tid` and those after it, without the dead.
-    fn versions_from<'p>(&self, page: &'p Pinned, tid: Tid) -> Vec<Version<'p>> {
+    /// The `older` versions of a chain, and the others that are not dead.
+    fn versions_of<'p>(&self, page: &'p Pinned, root: Tid, older: &OffsetSet) -> Vec<Version<'p>> {
         let lock = page.share();
         let is_needed = |version: &Version<'_>| {
-            version.offset == tid.offset
-                || self.horizon.fate(&lock, tid.block, *version) != Fate::Dead
+            older.contains(version.offset)
+                || self.horizon.fate(&lock, root.block, *version) != Fate::Dead
         };
-        let versions = lock.page().chain_from(lock.page().version(tid.offset));
-        versions
-            .filter(is_needed)
+        (lock.page().chain(root.offset).filter(is_needed))
             .filter_map(|version| lock.keep(version.offset))
             .collect()
     }
