@@ -17,11 +17,13 @@ impl Backoff {
     const DOUBLINGS: u8 = 5;
 
     /// Whether this turn is to be tried.
+    #[inline]
     pub fn is_due(&self) -> bool {
         let pause = self.pause.replace(self.pause.get().saturating_sub(1));
         pause == 0 || testing::is_disabled("backoff")
     }
 
+    #[inline]
     pub fn record(&self, is_hit: bool) {
         let misses = (self.misses.get() + 1).min(Self::PATIENCE + Self::DOUBLINGS);
         self.misses.set(if is_hit { 0 } else { misses });

@@ -58,10 +58,14 @@ pub struct IndexFacts {
     pub folded_columns: u64,
     /// The table columns that an entry begins with, if they are the whole key.
     pub plain_key: PlainKey,
+    /// Whether a key with other bytes is another key.
+    pub is_key_exact: bool,
     pub programs: Pool<Box<Program>>,
     pub counters: Counters,
     /// A leaf or a hash code, and how often the latest scans have met stale entries there.
     stepped_over: Cell<(u32, usize)>,
+    /// The entries that scans have rejected since the last that an examination proved stale.
+    pub examined_in_vain: Cell<u32>,
     /// The entries in the hash bucket that a scan last cleaned.
     pub bucket_size: Cell<usize>,
     /// Whether it is worth comparing the terms of two versions, and why it last was not.
@@ -134,10 +138,12 @@ impl IndexFacts {
         let key = Vec::from_iter(sources.flatten().copied().filter(|_| is_plain));
         let matching =
             |at| (kind.equality).map_or(Matching::Bytes, |it| it.matching(&definition, rel, at));
+        let matching = Vec::from_iter((0..definition.key_count()).map(matching));
         Self {
+            is_key_exact: !matching.contains(&Matching::Equality),
             plain_key: PlainKey::of(table, rel, &key),
             kind,
-            matching: (0..definition.key_count()).map(matching).collect(),
+            matching,
             refusal,
             chains_may_vary,
             mask,
@@ -145,6 +151,7 @@ impl IndexFacts {
             programs: Pool::new(),
             counters: Counters::of(rel.oid()),
             stepped_over: Cell::new((0, 0)),
+            examined_in_vain: Cell::new(0),
             bucket_size: Cell::new(0),
             backoff: Backoff::default(),
             last_refusal: Cell::new(Refusal::ManyTerms),

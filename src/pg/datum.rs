@@ -98,17 +98,23 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Whether the values of an index entry begin with this one, byte for byte.
+    /// Whether the values of an index entry begin with this one, byte for byte. `None` if they may
+    /// begin with the same content, stored in another way.
     #[inline]
-    pub fn starts(self, entry: &[u8]) -> bool {
+    pub fn starts(self, entry: &[u8]) -> Option<bool> {
         if !self.storage.by_value {
-            return entry.starts_with(self.stored());
+            let own = self.stored();
+            // The first byte of a short varlena is odd, and that of an external one is 1.
+            let is_short = |value: &[u8]| matches!(value, [first @ 2..=255, ..] if first & 1 == 1);
+            let has_one_form =
+                self.storage.len > 0 || self.is_varlena() && is_short(own) && is_short(entry);
+            return Some(entry.starts_with(own)).filter(|&starts| starts || has_one_form);
         }
         let own = self.datum.value().to_le_bytes();
-        match (self.storage.len, entry.first_chunk::<4>()) {
+        Some(match (self.storage.len, entry.first_chunk::<4>()) {
             (4, Some(word)) => own.starts_with(word),
             (len, _) => entry.starts_with(&own[..len as usize]),
-        }
+        })
     }
 
     /// The content of a varlena that is neither compressed nor external.

@@ -401,11 +401,12 @@ impl<'a, T> Fetch<'a, T, Answered> {
             }
     }
 
-    /// Whether a version was found, and the values of `entry` begin with that `key` of it.
+    /// Whether the values of `entry` begin with that `key` of the version that was found. `None` if
+    /// there is none, or a glance does not tell.
     #[inline]
-    pub fn has_key(&self, key: &PlainKey, entry: &[u8]) -> bool {
+    pub fn has_key(&self, key: &PlainKey, entry: &[u8]) -> Option<bool> {
         // SAFETY: heap has fetched it into the slot.
-        self.is_found() && unsafe { key.starts(self.whole().call.slot, entry) }
+        (self.is_found()).then(|| unsafe { key.starts(self.whole().call.slot, entry) })?
     }
 
     /// Moves on to the chain's next version that the snapshot sees, and says whether there is one.

@@ -136,13 +136,18 @@ impl PlainKey {
     }
 
     /// Whether the values of an `entry` without nulls begin with this key of the row in `slot`.
+    /// `None` if the two may only be stored in different ways.
     ///
     /// # Safety
     /// Heap must have fetched a version of the key's table into `slot`.
     #[inline]
-    pub(super) unsafe fn starts(&self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
+    pub(super) unsafe fn starts(
+        &self,
+        slot: *mut pg_sys::TupleTableSlot,
+        entry: &[u8],
+    ) -> Option<bool> {
         let [Some(first), second, third] = &self.0 else {
-            return false;
+            return None;
         };
         // SAFETY: such a slot points at the version, and keeps its page pinned.
         let version = unsafe {
@@ -164,19 +169,28 @@ impl PlainKey {
             ),
         };
         // SAFETY: the caller's promise.
-        at_a_glance().unwrap_or_else(|| unsafe { self.starts_extracted(slot, entry) })
+        at_a_glance().or_else(|| unsafe { self.starts_extracted(slot, entry) })
     }
 
     /// # Safety
     /// As for [`Self::starts`].
     #[inline(never)]
-    unsafe fn starts_extracted(&self, slot: *mut pg_sys::TupleTableSlot, entry: &[u8]) -> bool {
-        self.0.iter().flatten().all(|key| {
+    unsafe fn starts_extracted(
+        &self,
+        slot: *mut pg_sys::TupleTableSlot,
+        entry: &[u8],
+    ) -> Option<bool> {
+        // Keys mostly follow the columns' order, so the last extracts the others in the same call.
+        for key in self.0.iter().rev().flatten() {
             // SAFETY: the caller's promise.
-            let own = unsafe { column_of(slot, key.column, key.storage) };
-            own.zip(entry.get(key.in_entry.into()..))
-                .is_some_and(|(own, rest)| own.starts(rest))
-        })
+            let Some(own) = (unsafe { column_of(slot, key.column, key.storage) }) else {
+                return Some(false);
+            };
+            if !own.starts(entry.get(key.in_entry.into()..)?)? {
+                return Some(false);
+            }
+        }
+        Some(true)
     }
 }
 

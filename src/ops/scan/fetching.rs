@@ -6,8 +6,9 @@ use crate::pg::{Local, Pinned, PlainKey, Rel, Scanned, Server, serializable};
 use crate::testing;
 use pgrx::pg_sys::Buffer;
 use std::cell::Cell;
-use warm_format::{Block, Offset};
+use warm_format::{Block, Offset, Tid};
 use warm_protocol::scan::{compares_keys, is_unchanged};
+use warm_protocol::{Host, Safeguard};
 
 /// After a note has been found, so many rows are compared with their entries before it is looked for.
 const COMPARISONS: u8 = 32;
@@ -33,6 +34,19 @@ pub fn pin_again(table: Rel<'_>, block: Block) -> Pinned {
     }
 }
 
+/// Some roots, each of which has one place.
+pub struct Unseen([u64; Self::PLACES]);
+
+impl Unseen {
+    const PLACES: usize = 16;
+
+    #[inline]
+    fn place_of(root: Tid) -> (usize, u64) {
+        let place = (root.block as usize * 5 + usize::from(root.offset)) % Self::PLACES;
+        (place, u64::from(root.block) << 16 | u64::from(root.offset))
+    }
+}
+
 impl Question<'_> {
     #[inline]
     pub fn remember_root(&self) {
@@ -44,13 +58,16 @@ impl Question<'_> {
     /// Whether nothing has to come before heap's fetch.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        !self.prunes_late && self.unseen.is_none() && !serializable::is_running()
+        !self.prunes_late && !self.is_known_unseen() && !serializable::is_running()
     }
 
     /// Whether the snapshot is known to see no version under this entry. This calls no server code.
     #[inline]
     pub fn is_known_unseen(&self) -> bool {
-        (self.unseen.as_ref()).is_some_and(|roots| roots.contains(&self.root()))
+        self.unseen.as_ref().is_some_and(|unseen| {
+            let (place, root) = Unseen::place_of(self.root());
+            unseen.0[place] == root
+        })
     }
 
     /// All the steps of a fetch, where speed matters less: whether the entry serves a version.
@@ -127,14 +144,19 @@ impl Answer<'_> {
         let page = self.page();
         if self.mask.is_empty() {
             return Some(self.is_found());
+        } else if !self.is_found() && self.scan().is_some() && !self.has_dead_chain() {
+            self.remember_unseen();
+            return Some(false);
         }
         // Nearly every recheck succeeds, and a plain key shows that sooner than a
         // search finds the note.
         let compares_first = self.comparisons_first > 0 && !testing::is_disabled("key_first");
+        let mut has_key = None;
         if compares_first {
             self.comparisons_first -= 1;
-            if self.has_plain_key(&self.plain_key) {
-                return Some(true);
+            has_key = self.has_plain_key(&self.plain_key);
+            if has_key == Some(true) {
+                return has_key;
             }
         }
         let is_believed = match self.replayed.filter(|_| self.detour.is_none()) {
@@ -147,7 +169,38 @@ impl Answer<'_> {
         if is_believed {
             return Some(self.is_found());
         }
-        (!compares_first && self.has_plain_key(&self.plain_key)).then_some(true)
+        if !compares_first {
+            has_key = self.has_plain_key(&self.plain_key);
+        }
+        has_key.filter(|&has_key| has_key || self.rejects_at_a_glance())
+    }
+
+    /// Takes back a version whose key has other bytes, unless the entry may be fit for deletion.
+    #[inline]
+    fn rejects_at_a_glance(&mut self) -> bool {
+        let rejects = self.is_key_exact
+            && self.snapshot().is_mvcc()
+            && Server::keeps(Safeguard::Recheck)
+            && (self.replayed.is_some() || !self.proofs.is_due());
+        if rejects {
+            self.reject();
+        }
+        rejects
+    }
+
+    /// Whether the entry may be deleted because no snapshot sees any version of its chain.
+    #[inline]
+    fn has_dead_chain(&self) -> bool {
+        self.is_hinted_dead() && self.replayed.is_none()
+    }
+
+    /// What an MVCC snapshot does not see now, it never will. Nor will it see a new row at that root.
+    #[inline]
+    fn remember_unseen(&mut self) {
+        if self.snapshot().is_mvcc() && !testing::is_disabled("unseen_chains") {
+            let (place, root) = Unseen::place_of(self.root());
+            self.unseen.get_or_insert(Unseen([0; _])).0[place] = root;
+        }
     }
 
     #[inline(always)]
@@ -163,11 +216,14 @@ impl Answer<'_> {
         is_noted
     }
 
+    /// Whether the version that was found has the very bytes of the scan's key. `None` if a glance
+    /// does not tell.
     #[inline(always)]
-    pub(super) fn has_plain_key(&self, plain: &PlainKey) -> bool {
-        plain.first().is_some()
-            && self.is_found()
-            && matches!(self.scanned(), Some(Scanned::Key(key, _))
-                if !key.has_nulls() && self.has_key(plain, key.body()))
+    pub(super) fn has_plain_key(&self, plain: &PlainKey) -> Option<bool> {
+        plain.first()?;
+        match self.scanned()? {
+            Scanned::Key(key, _) if !key.has_nulls() => self.has_key(plain, key.body()),
+            _ => None,
+        }
     }
 }

@@ -10,13 +10,14 @@ pub use fetching::{last_root, pin_again};
 
 use super::dead_count::Before;
 use super::{cache, room, unique};
-use crate::index::{Deleter, IndexFacts, TableFacts};
+use crate::index::{Backoff, Deleter, IndexFacts, TableFacts};
 use crate::pg::{IndexScan, NoteReader, PlainKey, Rel, fetch, index_row};
 use crate::signals::Watch;
 use crate::testing;
+use fetching::Unseen;
 use hidden::{Detour, is_too_new};
 use pgrx::pg_sys::SnapshotType::SNAPSHOT_ANY;
-use warm_format::{Mask, Tid};
+use warm_format::Mask;
 
 pub type Fetch<'a> = fetch::Fetch<'a, State>;
 pub type Question<'a> = fetch::Fetch<'a, State, fetch::Asked>;
@@ -26,6 +27,7 @@ pub struct State {
     /// The bits of a note that call for a closer look.
     mask: Mask,
     plain_key: PlainKey,
+    is_key_exact: bool,
     /// Whether even an all-visible page needs a closer look, as on a standby or a detour.
     is_wary: bool,
     /// The next fetch is the scan's first, and prunes only a page that is short of room.
@@ -43,13 +45,13 @@ pub struct State {
     /// Set if the scan reads the table in place of the index.
     pub detour: Option<Detour>,
     cleanup: Option<Box<dyn Deleter>>,
-    /// The rejected entries since the last that an examination proved stale.
-    examined_in_vain: u32,
-    /// How many were due for an examination that needs a witness.
+    /// Whether it is worth trying to prove a rejected entry stale.
+    proofs: Backoff,
+    /// How many rejected entries were due for an examination that needs a witness.
     witnesses_due: u32,
     /// Some roots in whose chains the scan's snapshot sees no version. A busy row has an entry for
     /// each version, and each would cost a walk of the whole chain.
-    unseen: Option<[Tid; 8]>,
+    unseen: Option<Unseen>,
 }
 
 impl State {
@@ -59,6 +61,7 @@ impl State {
         Self {
             mask: Mask::ALL,
             plain_key: PlainKey::default(),
+            is_key_exact: false,
             is_wary: unique::is_repeating(),
             prunes_late: false,
             notes: NoteReader::of(table),
@@ -68,7 +71,7 @@ impl State {
             dead_before: Before::scan_of(table),
             detour: None,
             cleanup: None,
-            examined_in_vain: 0,
+            proofs: Backoff::default(),
             witnesses_due: 0,
             unseen: None,
         }
@@ -79,7 +82,7 @@ impl State {
         self.mask = index.mask;
         self.prunes_late = room::is_idle(table) && !testing::is_disabled("late_pruning");
         if !index.is_partial && !testing::is_disabled("key_glance") {
-            self.plain_key = index.plain_key;
+            (self.plain_key, self.is_key_exact) = (index.plain_key, index.is_key_exact);
         }
         // CLUSTER keeps VACUUM out, and must not be made to recheck by another table's
         // signal: it would lose the versions that are older than the index.

@@ -26,10 +26,7 @@ impl<'a> Answer<'a> {
     fn recheck_for(&mut self, rel: Rel<'_>) -> bool {
         let (table, root) = (self.table(), self.root());
         let (replayed, is_detour) = (self.replayed, self.detour.is_some());
-        if !self.is_found() && (replayed.is_some() || !self.is_hinted_dead()) {
-            self.remember_unseen();
-            return false;
-        } else if !Server::keeps(Safeguard::Recheck) {
+        if !Server::keeps(Safeguard::Recheck) {
             return self.is_found();
         }
         testing::reach("fetch_before_recheck");
@@ -70,22 +67,15 @@ impl<'a> Answer<'a> {
     /// Whether the version that was found has the scan's entry, by code that is steady.
     #[inline]
     fn is_served_by(&self, maker: &EntryMaker<'_>) -> bool {
-        let (facts, scratch) = (maker.facts, Scratch::enter());
-        let row = self.row(&maker.table_facts.storages);
-        let may_glance = facts.is_partial && !testing::is_disabled("key_glance");
-        match may_glance && self.has_plain_key(&facts.plain_key) {
-            true => maker.admits(row, &scratch),
-            false => maker.has_key(&maker.entries(row, &scratch), &self.entry(maker), &scratch),
-        }
-    }
-
-    /// What an MVCC snapshot does not see now, it never will. Nor will it see a new row at that root.
-    fn remember_unseen(&mut self) {
-        if self.snapshot().is_mvcc() && !testing::is_disabled("unseen_chains") {
-            let root = self.root();
-            let roots = self.unseen.get_or_insert([root; _]);
-            roots.rotate_right(1);
-            roots[0] = root;
+        let (facts, row) = (maker.facts, self.row(&maker.table_facts.storages));
+        let may_glance = !testing::is_disabled("key_glance");
+        match self.has_plain_key(&facts.plain_key).filter(|_| may_glance) {
+            Some(true) => maker.admits(row, &Scratch::enter()),
+            Some(false) if facts.is_key_exact => false,
+            _ => {
+                let scratch = Scratch::enter();
+                maker.has_key(&maker.entries(row, &scratch), &self.entry(maker), &scratch)
+            }
         }
     }
 
@@ -128,6 +118,7 @@ impl<'a> Answer<'a> {
             Some(last) => self.proof_by(last).or_else(|| self.examine(maker)),
             None => None,
         };
+        self.proofs.record(proof.is_some() || last.is_none());
         if (proof.is_some() || last.is_none())
             && let Some(kind) = index.kind.stale()
             && let Some(scanned) = self.scanned()
@@ -139,7 +130,7 @@ impl<'a> Answer<'a> {
     }
 
     /// For a row that changes faster than the oldest snapshot moves. While some snapshot needs
-    /// nearly all the old keys, a scan looks at only a few.
+    /// nearly all the old keys, scans look at only a few.
     #[inline(never)]
     fn examine(&mut self, maker: &EntryMaker<'_>) -> Option<Proof> {
         const PATIENCE: u32 = 16;
@@ -153,13 +144,13 @@ impl<'a> Answer<'a> {
             self.witnesses_due = earlier.wrapping_add(1);
             (earlier / RUN).is_multiple_of(WITNESS_COST).then_some(())?;
         }
-        let in_vain = self.examined_in_vain.wrapping_add(1);
+        let in_vain = maker.facts.examined_in_vain.get().wrapping_add(1);
         let is_due = in_vain < PATIENCE || in_vain.is_multiple_of(PATIENCE);
         let proof = (is_due || testing::is_disabled("scan_patience")).then(|| {
             let (page, entry) = (self.page(), self.entry(maker));
             Examiner::new(maker.index).examine(&page, self.root(), &entry, HeldLocks::None)
         });
-        self.examined_in_vain = proof.flatten().map_or(in_vain, |_| 0);
+        (maker.facts.examined_in_vain).set(proof.flatten().map_or(in_vain, |_| 0));
         proof?
     }
 
