@@ -9,6 +9,7 @@ use super::{
     Mask, Offset, OffsetSet, PAGE_SIZE, POINTER_SIZE, Page, Pointer, Version, pointer_at, read_u16,
 };
 
+#[derive(Default)]
 pub struct Edit(Vec<u8>);
 
 impl Edit {
@@ -17,6 +18,19 @@ impl Edit {
         let mut edit = Self(Vec::new());
         parts.iter().for_each(|&(at, bytes)| edit.put(at, bytes));
         edit
+    }
+
+    /// Adds what turns the `old` bytes `at` some place into the `new` ones, which are no more.
+    pub fn amend(&mut self, at: usize, old: &[u8], new: &[u8]) {
+        let mut changed = (0..new.len()).filter(|&n| old[n] != new[n]).peekable();
+        while let Some(first) = changed.next() {
+            let mut last = first;
+            // A fragment's header costs as much as four bytes that stay.
+            while let Some(next) = changed.next_if(|&next| next <= last + 5) {
+                last = next;
+            }
+            self.put(at + first, &new[first..=last]);
+        }
     }
 
     /// Links `new` into the chain of `old` unless it is, and adds `changed` to the note.

@@ -196,6 +196,23 @@ impl<'a> IndexPage<'a> {
         )
     }
 
+    /// The items of a page without posting lists that lead to `root`.
+    #[inline]
+    pub fn plain_items_for(self, root: Tid) -> impl Iterator<Item = Item<'a>> {
+        let (first, last) = self.offsets().into_inner();
+        let array = self.bytes.get(pointer_at(first)..pointer_at(last + 1));
+        let (pointers, _) = array.unwrap_or_default().as_chunks::<POINTER_SIZE>();
+        let wanted = root.bytes();
+        let leads_there = move |pointer: &[u8; POINTER_SIZE]| {
+            let start = u32::from_le_bytes(*pointer) as usize & (PAGE_SIZE - HEADER_SIZE);
+            self.bytes[start..][..TID_SIZE] == wanted
+        };
+        let mut rest = pointers.iter();
+        std::iter::from_fn(move || Some((rest.find(|it| leads_there(it))?, rest.len()))).filter_map(
+            move |(it, later)| self.item_at(last - later as Offset, u32::from_le_bytes(*it)),
+        )
+    }
+
     /// The item among whose addresses is the one that lies at this `address` in memory. It is
     /// looked for from `offset` on, and then before.
     #[inline]

@@ -41,6 +41,13 @@ impl Tid {
             offset: read_u16(bytes, 4),
         }
     }
+
+    /// The reverse.
+    #[inline]
+    pub fn bytes(self) -> [u8; 6] {
+        let ([a, b, c, d], [e, f]) = (self.block.to_le_bytes(), self.offset.to_le_bytes());
+        [c, d, a, b, e, f]
+    }
 }
 
 #[inline]

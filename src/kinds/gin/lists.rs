@@ -10,11 +10,11 @@ pub const TID_SIZE: usize = 6;
 pub const HEADER: usize = TID_SIZE + 2;
 /// An address is packed into one number, with so many bits for its offset.
 const OFFSET_BITS: u32 = 11;
-/// A *pad* is a last group of zero, which makes a step one byte longer than it need be. A list that
-/// may grow has one after so many bytes.
+/// A *pad* is a last group of zero, which makes a step one byte longer than it need be. A step may have
+/// several. A list that may grow has one after so many bytes.
 const PAD_SPACING: usize = 16;
-/// The server reads no more than seven groups, so longer steps are left as they are.
-const LONGEST_PADDED: u64 = (1 << 42) - 1;
+/// The server reads no more groups of one step.
+const MOST_GROUPS: usize = 7;
 
 /// Reads `count` plain addresses, as servers before 9.4 wrote them.
 pub fn read_plain(bytes: &[u8], count: usize, out: &mut Vec<Tid>) -> Option<()> {
@@ -60,14 +60,11 @@ fn number_of(tid: Tid) -> u64 {
     u64::from(tid.block) << OFFSET_BITS | u64::from(tid.offset)
 }
 
-pub fn bytes_of(Tid { block, offset }: Tid) -> [u8; TID_SIZE] {
-    let [a, b, c, d] = block.to_le_bytes();
-    let [e, f] = offset.to_le_bytes();
-    [c, d, a, b, e, f]
-}
-
-fn push_step(steps: &mut Vec<u8>, mut step: u64) {
-    while step > 0x7f {
+/// Pads the step until all `steps` have that `len`, as far as it can be.
+#[inline]
+fn push_step(steps: &mut Vec<u8>, mut step: u64, len: usize) {
+    let len = len.min(steps.len() + MOST_GROUPS);
+    while step > 0x7f || steps.len() + 1 < len {
         steps.push(step as u8 | 0x80);
         step >>= 7;
     }
@@ -76,7 +73,7 @@ fn push_step(steps: &mut Vec<u8>, mut step: u64) {
 
 fn segment(first: Tid, steps: &[u8]) -> Vec<u8> {
     let len = (steps.len() as u16).to_le_bytes();
-    [&bytes_of(first)[..], &len, steps, &[0][..steps.len() % 2]].concat()
+    [&first.bytes()[..], &len, steps, &[0][..steps.len() % 2]].concat()
 }
 
 pub fn first_segment(bytes: &[u8]) -> &[u8] {
@@ -89,11 +86,12 @@ pub fn pack(tids: &[Tid], has_pads: bool) -> Vec<u8> {
     let (mut steps, mut last_pad) = (Vec::with_capacity(3 * tids.len()), 0);
     for two in tids.windows(2) {
         let step = number_of(two[1]) - number_of(two[0]);
-        push_step(&mut steps, step);
-        if has_pads && steps.len() >= last_pad + PAD_SPACING && step <= LONGEST_PADDED {
+        let start = steps.len();
+        push_step(&mut steps, step, 0);
+        if has_pads && steps.len() >= last_pad + PAD_SPACING {
             last_pad = steps.len();
-            steps[last_pad - 1] |= 0x80;
-            steps.push(0);
+            steps.truncate(start);
+            push_step(&mut steps, step, last_pad + 1);
         }
     }
     (tids.first()).map_or_else(Vec::new, |&first| segment(first, &steps))
@@ -161,7 +159,7 @@ pub fn with_added(list: &[u8], tid: Tid) -> Option<Spliced> {
     };
     let (wanted, mut before, mut new) = (number_of(tid), number_of(first), Vec::new());
     if wanted <= before {
-        push_step(&mut new, before - wanted);
+        push_step(&mut new, before - wanted, 0);
         return (wanted < before).then(|| splice(tid, steps, 0..0, &new));
     }
     // The step that passes it begins at `start`, and ends before `end`.
@@ -174,11 +172,29 @@ pub fn with_added(list: &[u8], tid: Tid) -> Option<Spliced> {
             (start, before) = (end, after);
         }
     }
-    push_step(&mut new, wanted - before);
+    push_step(&mut new, wanted - before, 0);
     if after > wanted {
-        push_step(&mut new, after - wanted);
+        push_step(&mut new, after - wanted, end - start);
     }
     (after != wanted).then(|| splice(first, steps, start..end, &new))
+}
+
+/// A list of one segment with only the `kept` addresses, of which there must be one. Pads take the
+/// place of the steps that go, so that the others stay where they are.
+pub fn with_only(list: &[u8], kept: &[Tid]) -> Vec<u8> {
+    let (first, old, _) = split(list).expect("a list of addresses is malformed");
+    let (mut steps, mut number, mut shift) = (Vec::with_capacity(old.len()), number_of(first), 0);
+    let mut end = 0;
+    for two in kept.windows(2) {
+        let wanted = number_of(two[1]);
+        while shift > 0 || number < wanted {
+            number += u64::from(old[end] & 0x7f) << shift;
+            shift = if old[end] & 0x80 == 0 { 0 } else { shift + 7 };
+            end += 1;
+        }
+        push_step(&mut steps, wanted - number_of(two[0]), end);
+    }
+    segment(kept[0], &steps)
 }
 
 #[cfg(test)]
@@ -251,6 +267,34 @@ mod tests {
             }
             assert!(moved < 10 * 4 * PAD_SPACING, "{moved} at {spread}");
             assert!(list.len() <= pack(&all, false).len() + 8);
+        }
+    }
+
+    #[test]
+    fn addresses_go_and_come_back_while_the_other_bytes_stay() {
+        for spread in [1, 40, 70_000, u32::MAX / 200] {
+            let tid = |n: u32| Tid {
+                block: n / 3 * spread,
+                offset: (n % 3 * 130 + 1) as u16,
+            };
+            let all = Vec::from_iter((0..500).map(tid));
+            for (from, count) in [(0, 1), (0, 9), (7, 1), (200, 30), (499, 1), (1, 499)] {
+                let old = pack(&all, from % 2 == 0);
+                let kept = [&all[..from], &all[from + count..]].concat();
+                let mut list = with_only(&old, &kept);
+                assert_eq!(unpack(&list), kept);
+                let changed = list.iter().zip(&old).filter(|(a, b)| a != b).count();
+                assert!(
+                    list.len() <= old.len() && changed <= 32 * count,
+                    "{changed}"
+                );
+                for &tid in &all[from..from + count] {
+                    let added = with_added(&list, tid).unwrap();
+                    assert_eq!(as_logged(&list, &added), added.list);
+                    list = added.list;
+                }
+                assert_eq!(unpack(&list), all);
+            }
         }
     }
 

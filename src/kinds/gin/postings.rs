@@ -1,6 +1,6 @@
 //! The pages and entries of a sound GIN index, as bytes.
 
-use super::lists::{self, HEADER, Spliced, TID_SIZE, bytes_of};
+use super::lists::{self, HEADER, Spliced, TID_SIZE};
 use pgrx::pg_sys::{GIN_DATA, GIN_LEAF};
 use warm_format::{
     Block, Edit, Key, LOWER_AT, Offset, PAGE_SIZE, POINTERS_AT, Tid, pointer_at, read_u16, read_u32,
@@ -84,7 +84,7 @@ impl<'e> Entry<'e> {
         let mut bytes = [&self.0.bytes()[..self.list_at()], list].concat();
         bytes.resize(size, 0);
         let info = read_u16(&bytes, TID_SIZE) & !0x1fff | size as u16;
-        bytes[..TID_SIZE].copy_from_slice(&bytes_of(address));
+        bytes[..TID_SIZE].copy_from_slice(&address.bytes());
         bytes[TID_SIZE..HEADER].copy_from_slice(&info.to_le_bytes());
         bytes
     }
@@ -110,6 +110,18 @@ impl<'e> Entry<'e> {
             &[],
             self.list_at().next_multiple_of(8),
         )
+    }
+
+    /// Adds to the `edit` of its `page` what leaves it only the `kept` roots, and its size.
+    pub fn thin_in_place(self, page: &Page, kept: &[Tid], edit: &mut Edit) {
+        let bytes = self.0.bytes();
+        let start = (page.element_offset(&bytes[0])).expect("it is on the page");
+        let count = (kept.len() as u16).to_le_bytes();
+        edit.amend(start + TID_SIZE - 2, &bytes[TID_SIZE - 2..], &count);
+        if !kept.is_empty() {
+            let old = &bytes[self.list_at()..];
+            edit.amend(start + self.list_at(), old, &lists::with_only(old, kept));
+        }
     }
 
     /// The edit of its `page`, if it has room for its list with one address more.

@@ -9,13 +9,26 @@ use crate::index::Thin;
 use crate::pg::compat::vacuum::delay_point;
 use crate::pg::vacuum::Vacuum;
 use crate::pg::{Exclusive, Locked, Pinned, Record, Scratch, ServerTid};
+use crate::testing;
 use crate::untrusted::Term;
 use pgrx::pg_sys;
 use std::ffi::c_void;
-use warm_format::{Block, Key, Offset, PAGE_SIZE, Tid};
+use warm_format::{Block, Edit, Key, Offset, PAGE_SIZE, Tid};
 
 /// About what the log adds to each entry that it holds.
 const RECORD_OVERHEAD: usize = 56;
+
+/// An entry keeps its size while no more than one byte in so many is unused. That holds the index
+/// within 1.2 times heap's.
+const UNUSED_SHARE: usize = 6;
+
+/// The entries of one leaf that lose some roots.
+#[derive(Default)]
+struct Thinned {
+    /// Each with its offset, and whether the `edit` has it in its old size.
+    entries: Vec<(Offset, Vec<u8>, bool)>,
+    edit: Edit,
+}
 
 struct Sweep<'s> {
     gin: &'s OpenGin<'s>,
@@ -81,7 +94,7 @@ impl Sweep<'_> {
         offsets: impl IntoIterator<Item = Offset>,
         is_due: impl Fn(Term<'_>) -> bool,
     ) -> Vec<u8> {
-        let (mut trees, mut thinned, mut roots) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut trees, mut thinned, mut roots) = (Vec::new(), Thinned::default(), Vec::new());
         for offset in offsets {
             let entry = Entry::on(page.bytes(), offset);
             let term = self.gin.term_in(entry.0);
@@ -93,7 +106,14 @@ impl Sweep<'_> {
                     (self.thin)(term, &mut roots);
                     if roots.len() < entry.count() {
                         let shorter = entry.with_roots(&roots, false);
-                        thinned.push((offset, shorter.expect("a list shrinks with its roots")));
+                        let shorter = shorter.expect("a list shrinks with its roots");
+                        let size = entry.0.bytes().len();
+                        let stays = (size - shorter.len()) * UNUSED_SHARE <= size
+                            && !testing::is_disabled("thinned_in_place");
+                        if stays {
+                            entry.thin_in_place(page.bytes(), &roots, &mut thinned.edit);
+                        }
+                        thinned.entries.push((offset, shorter, stays));
                     }
                 }
             }
@@ -102,9 +122,9 @@ impl Sweep<'_> {
         trees
     }
 
-    /// Logs each entry, or the page if that is shorter.
-    fn replace(&self, page: &mut Locked<'_, Exclusive>, entries: &[(Offset, Vec<u8>)]) {
-        let replace = |page: *mut u8, (offset, entry): &(Offset, Vec<u8>)| {
+    /// Logs the edit and each other entry, or the page if that is shorter.
+    fn replace(&self, page: &mut Locked<'_, Exclusive>, Thinned { entries, edit }: &Thinned) {
+        let replace = |page: *mut u8, (offset, entry, _): &(Offset, Vec<u8>, bool)| {
             // SAFETY: the page is locked, and the entry no longer than the one that it replaces.
             let placed = unsafe {
                 let (page, item) = (page.cast(), entry.as_ptr().cast_mut().cast());
@@ -113,12 +133,16 @@ impl Sweep<'_> {
             };
             assert_eq!(placed, *offset);
         };
-        let logged: usize = entries.iter().map(|it| it.1.len() + RECORD_OVERHEAD).sum();
-        if logged > PAGE_SIZE - page.page().free_space() {
+        let others = || entries.iter().filter(|(.., stays)| !stays);
+        let logged: usize = others().map(|it| it.1.len() + RECORD_OVERHEAD).sum();
+        if logged + edit.payload().len() > PAGE_SIZE - page.page().free_space() {
             let replace_all = |page| entries.iter().for_each(|entry| replace(page, entry));
             return page.change_whole(self.gin.rel, replace_all);
         }
-        for each @ (offset, entry) in entries {
+        if !edit.payload().is_empty() {
+            page.overwrite(self.gin.rel, edit);
+        }
+        for each @ (offset, entry, _) in others() {
             let record = Record {
                 manager: pg_sys::RmgrIds::RM_GIN_ID as u8,
                 kind: pg_sys::XLOG_GIN_INSERT as u8,

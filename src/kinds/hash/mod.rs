@@ -47,8 +47,8 @@ impl HoldsStale for Hash {
         _: &Scratch,
     ) -> Option<bool> {
         let (code, mut is_held) = (code_in(entry)?, false);
-        server::visit_bucket(index.rel, code, |item| {
-            is_held |= code_of(item.key) == code && item.tids().any(|tid| tid == root);
+        server::visit_bucket(index.rel, (code, root), |item| {
+            is_held |= code_of(item.key) == code;
         })?;
         Some(is_held)
     }
@@ -86,12 +86,10 @@ impl Write for Hash {
             return Ok(None);
         };
         let (mut has_entry, mut has_other) = (false, false);
-        let bucket = server::visit_bucket(row.maker.rel, code, |item| {
-            if item.tids().any(|tid| tid == row.root) {
-                let is_reusable = code_of(item.key) == code && !item.is_dead;
-                has_entry |= is_reusable;
-                has_other |= !is_reusable;
-            }
+        let bucket = server::visit_bucket(row.maker.rel, (code, row.root), |item| {
+            let is_reusable = code_of(item.key) == code && !item.is_dead;
+            has_entry |= is_reusable;
+            has_other |= !is_reusable;
         });
         let page = bucket.filter(|_| !has_other).ok_or(Refusal::EntryClash)?;
         Ok(Some(Reservation {

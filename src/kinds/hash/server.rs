@@ -9,7 +9,7 @@ use crate::pg::{
 };
 use pgrx::pg_sys;
 use std::ptr::null_mut;
-use warm_format::{IndexPage, Item, Offset, POINTERS_AT};
+use warm_format::{IndexPage, Item, Offset, POINTERS_AT, Tid};
 
 const IN_SPLIT: u32 = pg_sys::LH_BUCKET_BEING_SPLIT | pg_sys::LH_BUCKET_BEING_POPULATED;
 
@@ -50,19 +50,23 @@ impl ScanState for super::Hash {
     }
 }
 
-/// Shows `visit` every item in the bucket of `code`, and returns the bucket's
+/// Shows `visit` the items for `root` in the bucket of `code`, and returns the bucket's
 /// first page; `None`, with no visit, if the bucket is part of a running or
 /// interrupted split.
 ///
 /// While that page stays pinned the bucket is neither split nor vacuumed: both
 /// need its cleanup lock. A VACUUM already inside stays ahead of us, because it
 /// locks each page before it lets go of the one before.
-pub fn visit_bucket(index: Rel<'_>, code: u32, mut visit: impl FnMut(Item<'_>)) -> Option<Pinned> {
+pub fn visit_bucket(
+    index: Rel<'_>,
+    (code, root): (u32, Tid),
+    mut visit: impl FnMut(Item<'_>),
+) -> Option<Pinned> {
     crate::pg::lock_order::no_page_is_locked();
     let first = first_page(index, code, pg_sys::BUFFER_LOCK_SHARE);
     let mut visit_page = |lock: Locked<'_, Share>| {
         let page = IndexPage::hash(lock.bytes());
-        page.items().for_each(&mut visit);
+        page.plain_items_for(root).for_each(&mut visit);
         page.next()
     };
     // SAFETY: the page has come locked.
