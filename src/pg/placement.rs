@@ -5,6 +5,7 @@ use pgrx::pg_sys::{self, Oid};
 use warm_format::{Block, PAGE_SIZE};
 
 const NONE: Block = Block::MAX;
+const ROW_HEADER: usize = std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_bits);
 const DEFAULT_FILLFACTOR: u32 = 100;
 
 /// The free space of a page that has no rows.
@@ -149,14 +150,25 @@ impl Placement<'_> {
 /// `slot` must hold a row that is about to be stored.
 #[inline]
 pub unsafe fn stored_size(slot: *mut pg_sys::TupleTableSlot) -> Option<usize> {
-    // SAFETY: heap's first step is the same, and finds the row formed. A copy is ours to free.
-    unsafe {
-        let mut is_copy = false;
-        let row = pg_sys::ExecFetchSlotHeapTuple(slot, true, &mut is_copy);
-        let size = (*row).t_len as usize;
-        if is_copy {
-            pg_sys::heap_freetuple(row);
+    // SAFETY: heap's first step is the same, and finds the row formed. A slot that can't keep it
+    // has all its values once they are extracted.
+    let size = unsafe {
+        let (columns, can_keep) = (
+            (*slot).tts_tupleDescriptor,
+            (*(*slot).tts_ops).get_heap_tuple,
+        );
+        if can_keep.is_some() {
+            (*pg_sys::ExecFetchSlotHeapTuple(slot, true, std::ptr::null_mut())).t_len as usize
+        } else {
+            let count = (*columns).natts;
+            if i32::from((*slot).tts_nvalid) < count {
+                pg_sys::slot_getsomeattrs_int(slot, count);
+            }
+            let (values, nulls) = ((*slot).tts_values, (*slot).tts_isnull);
+            let has_nulls = std::slice::from_raw_parts(nulls, count as usize).contains(&true);
+            let header = ROW_HEADER + usize::from(has_nulls) * (count as usize).div_ceil(8);
+            header.next_multiple_of(8) + pg_sys::heap_compute_data_size(columns, values, nulls)
         }
-        (size <= TOAST_THRESHOLD).then(|| size.next_multiple_of(8))
-    }
+    };
+    (size <= TOAST_THRESHOLD).then(|| size.next_multiple_of(8))
 }
