@@ -37,6 +37,9 @@ def _try(
             raise ClusterError(f"the twins' answers differ in case {seed}/{number}")
     today = datetime.now(UTC).date().isoformat()
     finding = results.Finding(seed, number, today, version, *titles, *counts.values())
+    if finding.worst < results.NOTICEABLE and case.state.script:
+        for twin in _TWINS:
+            counts[twin][-1][results.STATE] = bench.count_state(case, twin, 10 * rows)
     print(f"    {' | '.join(results.ratios(finding))}", flush=True)
     return finding
 

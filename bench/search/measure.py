@@ -74,6 +74,17 @@ class Bench:
         session.run("SELECT pg_stat_force_next_flush()")
         return counts, answer
 
+    def count_state(self, case: Case, variant: Variant, size: int) -> int:
+        """The instructions of the updates that lead to the case's state."""
+        rows, counted = case.table.rows(size), self.counted[0]
+        self.loader.run(f"DROP TABLE IF EXISTS t; {case.table.script(variant, rows)}")
+        with ExitStack() as stack:
+            if case.state.holds_snapshot:
+                stack.enter_context(held_snapshot(self.primary, DATABASE))
+            counted.session.run("RESET ALL; SELECT FROM t WHERE id < 0 OR id IS NULL")
+            script = case.fill(case.state.script, rows, "")
+            return counted.count(lambda: counted.session.run(script), None)[0]
+
 
 def _counters(session: Session) -> dict[str, int]:
     return session.integers({"buffers": _BUFFERS, "wal_bytes": _WAL})

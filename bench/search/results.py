@@ -18,6 +18,8 @@ COUNTS = {
 }
 # Less than this on both twins is a fixed cost, and makes no ratio.
 _LEAST = {"instructions": 1, "buffers": 500, "wal_bytes": 20_000, "locks": 1}
+# The instructions of the updates before a statement, counted at the large size if that loses.
+STATE = "state_instructions"
 NOTICEABLE = 0.9
 SHOWN = 12
 Counts = dict[str, int]
@@ -43,6 +45,14 @@ class Finding:
         return heap / max(warm, 1) if max(heap, warm) >= _LEAST[count] else None
 
     @property
+    def with_state(self) -> float | None:
+        """The same for the instructions of the statement and of the updates before it."""
+        heap, warm = self.heap[-1], self.warm[-1]
+        if STATE not in heap:
+            return None
+        return (heap[STATE] + heap["instructions"]) / (warm[STATE] + warm["instructions"])
+
+    @property
     def worst(self) -> float:
         """In instructions, at either size."""
         return min(self.ratio("instructions", size) or 0 for size in (0, 1))
@@ -66,11 +76,11 @@ def save(folder: Path, findings: Sequence[Finding]) -> None:
 
 
 def ratios(finding: Finding) -> list[str]:
-    def both_sizes(count: str) -> str:
-        found = (finding.ratio(count, size) for size in (0, 1))
+    def cell(*found: float | None) -> str:
         return ", ".join(NONE if ratio is None else f"{ratio:.2f}" for ratio in found)
 
-    return [both_sizes(count) for count in COUNTS]
+    both_sizes = (cell(finding.ratio(count, 0), finding.ratio(count, 1)) for count in COUNTS)
+    return [*both_sizes, cell(finding.with_state)]
 
 
 def findings_table(findings: Iterable[Finding]) -> str:
@@ -83,7 +93,8 @@ def findings_table(findings: Iterable[Finding]) -> str:
         ]
         for each in findings
     ]
-    return table(["Work", "Table", *COUNTS.values(), "Case"], rows, padded=False)
+    header = ["Work", "Table", *COUNTS.values(), "With the updates", "Case"]
+    return table(header, rows, padded=False)
 
 
 def summary(findings: Sequence[Finding]) -> str:
