@@ -8,6 +8,8 @@ from client import Session
 from conftest import Start, Watch
 from oracle import force
 
+from harness.cluster import wait_until
+
 
 def test_a_join_deletes_stale_entries_by_the_leaf(start: Start) -> None:
     session = Session(start())
@@ -169,3 +171,90 @@ def test_lookups_prune_seldom_and_in_time(start: Start, fillfactor: int) -> None
     assert warm[0] < 0.8 * float(heap[0])
     assert warm[1] >= heap[1]
     assert warm[2] < 0.2 * 2000  # Where autovacuum would come.
+
+
+def test_vacuum_takes_no_fingerprints_while_a_snapshot_needs_every_entry(start: Start) -> None:
+    server = start()
+    session, old = Session(server), Session(server)
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, k int) USING warm WITH (fillfactor = 50);"
+        "INSERT INTO t SELECT n, n FROM generate_series(1, 5000) n; CREATE INDEX ON t (k)"
+    )
+    change = "UPDATE t SET k = -k - 1 WHERE id % 10 = 0"
+
+    def kilobytes() -> int:
+        session.connection.notices = []
+        session.run("VACUUM VERBOSE t")
+        found = re.search(r"memory: (\d+) kB", "".join(session.connection.notices))
+        return int(found[1])
+
+    session.run(change)
+    assert kilobytes() > 0 and session.stale_entries() == 0
+    with old.snapshot():
+        old.run("SELECT")
+        session.run(change.replace("- 1", "+ 9000"))
+        assert kilobytes() == 0 and session.stale_entries() == 500
+        assert session.value("SELECT reltuples FROM pg_class WHERE relname = 't'") == 5000
+    assert kilobytes() > 0 and session.stale_entries() == 0
+    assert session.run("SELECT * FROM warm_check('t')") == []
+
+
+@pytest.mark.parametrize(
+    "key", ["n", "n::text", "n::numeric(9, 1)", "repeat(n::text, 200)", "nullif(n % 7, 0)"]
+)
+def test_a_scan_passes_over_many_entries_that_must_stay(start: Start, key: str) -> None:
+    def scenario(connect, method):
+        session, old = connect(), connect()
+        session.run(
+            f"CREATE TABLE t WITH (fillfactor = 20) AS SELECT n, {key} k"
+            " FROM generate_series(1, 600) n; CREATE INDEX ON t (k); CREATE INDEX ON t (n)"
+        )
+        query = "SELECT n, k::text FROM t ORDER BY t.k"
+        for each in (session, old):
+            each.run("SET enable_sort = off")
+            assert "Index Scan" in each.plan(query)
+        with old.snapshot():
+            old.run("SELECT")
+            for step in (1000, 1, 0):
+                session.run(f"UPDATE t SET k = (SELECT {key} FROM (SELECT n + {step} n) s)")
+            session.run(f"UPDATE t SET k = (SELECT {key} FROM (SELECT n + 1 n) s) WHERE n % 50 > 0")
+            assert method == "heap" or session.counter("n_tup_warm_upd") > 1000
+            return sorted(session.run(query)), sorted(old.run(query))
+
+    on_both(start(), scenario)
+
+
+def test_vacuum_logs_only_the_bytes_that_leave_a_term_list(start: Start, watch: Watch) -> None:
+    primary = start()
+    reader, logged = Session(watch(primary.standby())), {}
+
+    def scenario(connect, method):
+        session = connect()
+        session.run(
+            "CREATE TABLE t (id int PRIMARY KEY, v int[]) WITH (fillfactor = 80);"
+            "INSERT INTO t SELECT n, ARRAY(SELECT abs(hashint4(n * 64 + k) % 900)"
+            " FROM generate_series(1, 40) k) FROM generate_series(1, 4000) n;"
+            "CREATE INDEX ON t USING gin (v)"
+        )
+        session.run("VACUUM t")
+        session.run("UPDATE t SET v[1] = 1 WHERE id % 100 = 1; DELETE FROM t WHERE id % 100 = 2")
+        session.run("SELECT gin_clean_pending_list('t_v_idx')")
+        before = session.value("SELECT pg_current_wal_insert_lsn()")
+        session.run("VACUUM t")
+        logged[method] = session.value("SELECT pg_current_wal_insert_lsn() - %s", before)
+        assert method == "heap" or session.run("SELECT * FROM warm_check('t')") == []
+        # New rows take the pointers that were freed.
+        session.run("INSERT INTO t SELECT -id, '{-1}' FROM t WHERE id % 10 = 0")
+        position = session.value("SELECT pg_current_wal_lsn()")
+        is_replayed = "SELECT pg_last_wal_replay_lsn() >= %s"
+        wait_until(lambda: reader.value(is_replayed, position), "replay")
+        query = f"""SELECT array_agg((SELECT sum(id) FROM {method}.t WHERE v @> ARRAY[term]))
+            FROM generate_series(0, 899) term"""
+        for each in (session, reader):
+            each.run("SET enable_seqscan = off")
+            assert "Bitmap Index Scan" in each.plan(query)
+        assert session.value(query) == reader.value(query)
+        return session.value(query)
+
+    on_both(primary, scenario)
+    assert logged["warm"] < logged["heap"] / 4

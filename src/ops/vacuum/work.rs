@@ -176,7 +176,9 @@ impl Work<'_> {
     /// Whether a sweep is likely to be due, going by the census of the table's first `blocks`.
     pub fn expects_sweep(&self, blocks: Block) -> bool {
         let census = &self.report.census;
-        let linked = census.linked * self.report.pages as usize / blocks.max(1) as usize;
+        // The other pages may well have twice as many.
+        let rest = 2 * (self.report.pages - blocks) as usize;
+        let linked = census.linked + census.linked * rest / blocks.max(1) as usize;
         census.dead_pages > 0 && !self.are_too_few(census.dead_pages, blocks)
             || census.quiet_pages > 0
             || self.pages_with_unneeded_entries(linked) > 0
