@@ -64,7 +64,11 @@ fn place_of(offset: Offset) -> (usize, u32) {
 }
 
 fn offsets_in(set: &[u32]) -> impl Iterator<Item = Offset> {
-    (1..=32 * set.len() as Offset).filter(|&offset| contains(set, offset))
+    (0..).zip(set).flat_map(|(at, &word): (Offset, _)| {
+        let without_lowest = |bits: &u32| Some(bits & bits.wrapping_sub(1));
+        let bits = std::iter::successors(Some(word), without_lowest).take_while(|&bits| bits != 0);
+        bits.map(move |bits| 32 * at + bits.trailing_zeros() as Offset + 1)
+    })
 }
 
 #[inline]

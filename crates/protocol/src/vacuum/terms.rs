@@ -6,6 +6,7 @@
 use super::Round;
 use crate::signals::{EntryName, Recorded};
 use crate::{Growing, Host, Safeguard};
+use std::ops::Range;
 use warm_format::{Block, Mask, Offset, Tid};
 
 /// Such an index, and its table. No buffer is locked unless a method says so.
@@ -77,14 +78,52 @@ impl<H: Host> Batch<H> {
         self.roots.push((root, self.fingerprints.len() as u32));
     }
 
+    /// Their places among the batch's.
     #[inline]
-    fn needed_by(&self, page: usize, root: Offset) -> Option<&[u64]> {
+    fn roots_of(&self, page: usize) -> Option<Range<usize>> {
         let first = *self.pages.get(page.checked_sub(self.first_page)?)? as usize;
         let next = self.pages.get(page - self.first_page + 1);
-        let own = &self.roots[first..next.map_or(self.roots.len(), |&next| next as usize)];
-        let at = first + own.binary_search_by_key(&root, |it| it.0).ok()?;
+        Some(first..next.map_or(self.roots.len(), |&next| next as usize))
+    }
+
+    #[inline]
+    fn needed_by(&self, page: usize, root: Offset) -> Option<&[u64]> {
+        let own = self.roots_of(page)?;
+        let found = self.roots[own.clone()].binary_search_by_key(&root, |it| it.0);
+        let at = own.start + found.ok()?;
         let start = self.roots[..at].last().map_or(0, |before| before.1);
         Some(&self.fingerprints[start as usize..self.roots[at].1 as usize])
+    }
+}
+
+/// A set of roots that also admits about one other in eight, or more once it has its greatest size.
+struct Sieve(Vec<u64>);
+
+impl Sieve {
+    const MOST_WORDS: usize = 1 << 14;
+
+    fn new(roots: usize) -> Self {
+        Self(vec![
+            0;
+            (roots / 8).next_power_of_two().min(Self::MOST_WORDS)
+        ])
+    }
+
+    #[inline]
+    fn place_of(&self, root: Tid) -> (usize, u64) {
+        let bit = root.block.wrapping_mul(0x9e37_79b9) as usize + usize::from(root.offset);
+        ((bit / 64) & (self.0.len() - 1), 1 << (bit % 64))
+    }
+
+    fn add(&mut self, root: Tid) {
+        let (word, bit) = self.place_of(root);
+        self.0[word] |= bit;
+    }
+
+    #[inline]
+    fn admits(&self, root: Tid) -> bool {
+        let (word, bit) = self.place_of(root);
+        self.0[word] & bit != 0
     }
 }
 
@@ -144,11 +183,24 @@ impl<H: Host> Round<H> {
         None
     }
 
+    /// The roots whose postings a walk may delete.
+    fn sieve(&self, batch: &Batch<H>) -> Sieve {
+        let mut sieve = Sieve::new(self.dead_pointers + batch.roots.len());
+        for (number, page) in self.pages.iter().enumerate() {
+            let marked = &batch.roots[batch.roots_of(number).unwrap_or_default()];
+            for offset in self.dead(page).chain(marked.iter().map(|it| it.0)) {
+                let block = page.block;
+                sieve.add(Tid { block, offset });
+            }
+        }
+        sieve
+    }
+
     fn walk(&mut self, batch: &Batch<H>, index: &impl TermIndex) -> usize {
-        let mut removed = 0;
+        let (mut removed, sieve) = (0, self.sieve(batch));
         index.walk(|term, roots| {
             let (is_mark, mut fingerprint) = (index.is_mark(term), None);
-            roots.retain(|&root| {
+            let mut stays = |root: Tid| {
                 let Some(number) = self.find(root.block) else {
                     return true;
                 };
@@ -163,7 +215,14 @@ impl<H: Host> Round<H> {
                     && self.confirm(index, term, number, root);
                 removed += usize::from(goes && !is_mark);
                 !goes
-            });
+            };
+            let mut kept = 0;
+            for at in 0..roots.len() {
+                let root = roots[at];
+                roots[kept] = root;
+                kept += usize::from(!sieve.admits(root) || stays(root));
+            }
+            roots.truncate(kept);
         });
         removed
     }
