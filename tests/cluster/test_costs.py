@@ -173,6 +173,21 @@ def test_lookups_prune_seldom_and_in_time(start: Start, fillfactor: int) -> None
     assert warm[2] < 0.2 * 2000  # Where autovacuum would come.
 
 
+def test_an_update_of_nearly_every_index_that_keeps_no_term_is_ordinary(start: Start) -> None:
+    session = Session(start())
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, a int, b int, c int, d int, v int[]) USING warm;"
+        + "".join(f"CREATE INDEX ON t ({column});" for column in "abcd")
+        + "CREATE INDEX ON t USING gin (v) WITH (fastupdate = off);"
+        "INSERT INTO t VALUES (1, 0, 0, 0, 0, '{0}')"
+    )
+    counts = []
+    for change in ("1, 1, 1, 1, '{1}'", "2, 2, 2, 1, '{2}'", "3, 3, 3, 3, '{2, 3}'"):
+        session.run(f"UPDATE t SET (a, b, c, d, v) = ({change})")
+        counts.append((session.counter("n_ordinary_no_gain"), session.counter("n_tup_warm_upd")))
+    assert counts == [(1, 0), (1, 1), (1, 2)]
+
+
 def test_vacuum_takes_no_fingerprints_while_a_snapshot_needs_every_entry(start: Start) -> None:
     server = start()
     session, old = Session(server), Session(server)
