@@ -148,7 +148,6 @@ pub unsafe fn targets(
 fn for_each_running(is_done: impl Fn(Waiting) -> bool) {
     lock_order::may_wait();
     let count = WAITING.borrow().len();
-    // The innermost does the waiting for locks, and so gets the error if that fails.
     for at in (0..count).rev() {
         let Some(waiting) = WAITING.borrow().get(at).copied() else {
             continue;
@@ -191,6 +190,12 @@ impl Waiting {
         unsafe {
             if (*target).ri_IndexRelationDescs != EMPTY || !self.has_begun(target) {
                 return false;
+            }
+            // An inner caller may survive a failed wait, which must then leave this owner nothing.
+            if self.owner != pg_sys::CurrentResourceOwner {
+                for index in Rel::from_raw((*target).ri_RelationDesc).index_oids() {
+                    pg_sys::LockRelationOid(index, pg_sys::RowExclusiveLock as pg_sys::LOCKMODE);
+                }
             }
             let mut opened = ResultRelInfo {
                 ri_RelationDesc: (*target).ri_RelationDesc,

@@ -68,6 +68,27 @@ def test_an_update_waits_only_for_the_index_that_it_writes(start: Start) -> None
     assert session.run("SELECT * FROM warm_check('t')") == []
 
 
+def test_an_opening_that_fails_in_a_function_leaves_no_index_open(start: Start) -> None:
+    server = start()
+    session, mover = Session(server), Session(server)
+    session.run(f"SET default_table_access_method = warm; {_TABLE}")
+    session.run(
+        """CREATE FUNCTION has_timed_out() RETURNS int LANGUAGE plpgsql AS $$ BEGIN
+            SET LOCAL work_mem = '8MB';
+            RETURN 0;
+        EXCEPTION WHEN lock_not_available THEN RETURN 1;
+        END $$;
+        SET plan_cache_mode = force_generic_plan;
+        PREPARE touch AS UPDATE t SET pad = 'x' WHERE id = 1 RETURNING has_timed_out()"""
+    )
+    assert session.run("EXECUTE touch") == [(0,)]
+    mover.run("BEGIN; ALTER INDEX f SET TABLESPACE pg_default")
+    session.run("SET lock_timeout = '10ms'")
+    session.connection.notices.clear()
+    assert session.run("EXECUTE touch") == [(1,)]
+    assert not session.connection.notices
+
+
 _FUNCTIONS = """
     CREATE FUNCTION failing(n int) RETURNS int LANGUAGE sql
     AS 'UPDATE t SET a = a / n WHERE id = 90 RETURNING a';
