@@ -273,3 +273,40 @@ def test_vacuum_logs_only_the_bytes_that_leave_a_term_list(start: Start, watch: 
 
     on_both(primary, scenario)
     assert logged["warm"] < logged["heap"] / 4
+
+
+def test_vacuum_sweeps_while_a_snapshot_needs_only_hot_versions(start: Start) -> None:
+    server = start()
+    session, old = Session(server), Session(server)
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, k int, n int) USING warm WITH (fillfactor = 30);"
+        "INSERT INTO t SELECT n, n, 0 FROM generate_series(1, 5000) n; CREATE INDEX ON t (k)"
+    )
+    session.run("UPDATE t SET k = -k")
+    session.run("VACUUM (INDEX_CLEANUP off) t")
+    with old.snapshot():
+        old.run("SELECT")
+        session.run("UPDATE t SET n = 1")
+        assert session.stale_entries() == 5000
+        session.run("VACUUM t")
+        assert session.stale_entries() == 0
+
+
+@pytest.mark.parametrize("rows", [1280, 1300, 1320])
+def test_a_term_list_that_only_just_fits_gets_no_page_of_its_own(start: Start, rows: int) -> None:
+    pages = {}
+
+    def scenario(connect, method):
+        session = connect()
+        session.run(
+            "CREATE TABLE t (id int PRIMARY KEY, v int[]) WITH (fillfactor = 50);"
+            f"INSERT INTO t SELECT n, ARRAY[n % 120] FROM generate_series(0, {120 * rows - 1}) n;"
+            "CREATE INDEX v ON t USING gin (v) WITH (fastupdate = off)"
+        )
+        session.run("UPDATE t SET v = ARRAY[(id + 1) % 120] WHERE id % 241 = 0 AND id < 241 * 600")
+        assert method == "heap" or session.counter("n_tup_warm_upd") == 600
+        pages[method] = session.value("SELECT pg_relation_size('v') / 8192")
+        return session.run("SELECT sum(id) FROM t WHERE v @> '{7}'")
+
+    on_both(start(), scenario)
+    assert pages["warm"] <= 1.3 * pages["heap"]

@@ -174,7 +174,10 @@ impl OpenGin<'_> {
             }
             let roots = lists::unpack(&added.list);
             let is_long_mark = term.is(mark_of(self.rel)) && added.list.len() > LONGEST_MARK_LIST;
-            let longer = entry.with_roots(&roots, true).filter(|_| !is_long_mark);
+            // A tree takes a page for good, so a list rather does without room to grow.
+            let longer = (entry.with_roots(&roots, true))
+                .or_else(|| entry.with_roots(&roots, false))
+                .filter(|_| !is_long_mark);
             Step::Put(longer.unwrap_or_else(|| entry.with_tree(self.plant(&roots, page.pinned()))))
         });
         match step {

@@ -6,8 +6,8 @@ use super::map::offer_to_map;
 use super::work::Work;
 use crate::pg::{Pinned, VisibilityMap, notices, unsettled_among};
 use std::ops::{ControlFlow, Range};
-use warm_format::{Block, Pointer};
-use warm_protocol::vacuum::Member;
+use warm_format::{Block, Mask, Pointer};
+use warm_protocol::vacuum::{Links, Member, Others};
 
 /// How many pages are read between two looks at the failsafe.
 const FAILSAFE_INTERVAL: Block = 1 << 16;
@@ -17,13 +17,27 @@ const FAILSAFE_INTERVAL: Block = 1 << 16;
 /// which is the table's end if none is due; `None` if the failsafe stopped it.
 pub fn look_ahead(work: &mut Work<'_>) -> Option<Block> {
     let (pages, mut first, mut is_due) = (work.report.pages, None, false);
-    visit_pages(work, 0..pages, |work, block, _, has_pruned| {
+    let mut next_sampled = 1;
+    visit_pages(work, 0..pages, |work, block, pinned, has_pruned| {
         first.get_or_insert(block);
         is_due = has_pruned || work.expects_sweep(block + 1);
+        // The census can't tell a HOT update from a WARM one.
+        if !is_due && work.report.census.pruned_pages == next_sampled {
+            next_sampled *= 2;
+            is_due = has_plain_chains(work, block, pinned);
+        }
         is_due
     })?;
     let is_due = is_due || work.expects_sweep(pages);
     Some(first.filter(|_| is_due).unwrap_or(pages))
+}
+
+/// Whether a round would find the page's note fit to go.
+fn has_plain_chains(work: &mut Work<'_>, block: Block, pinned: &Pinned) -> bool {
+    let links = Links::from_now(Others::Nothing, None, None);
+    let mut trial = Round::new(work.targets.len(), Mask::EMPTY, links);
+    remember(work, &mut trial, block, pinned);
+    trial.may_remove_note(&trial.pages[0])
 }
 
 /// Reads the pages among `blocks` until the round has `limit` bytes. Returns the block at which to

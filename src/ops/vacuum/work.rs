@@ -102,8 +102,10 @@ impl Work<'_> {
     fn run_rounds(&mut self) -> bool {
         let (mut next, pages) = (0, self.report.pages);
         let (others, signals) = (self.plan.others, self.plan.signals);
-        // A release wants every note gone, whatever that costs.
-        if others == Others::Link && !testing::is_disabled("look_ahead") {
+        // A release, like `INDEX_CLEANUP on`, wants every note gone that can go.
+        let is_optional =
+            others == Others::Link && self.vacuum.index_cleanup() == IndexCleanup::Auto;
+        if is_optional && !testing::is_disabled("look_ahead") {
             let Some(first) = collect::look_ahead(self) else {
                 return false;
             };
