@@ -153,6 +153,18 @@ def test_busy_rows_that_the_watch_drives_off_their_pages_still_count_as_hot(star
     assert estimate(server, work)[2:] == (0, 0, [], "no gain")
 
 
+@pytest.mark.parametrize(
+    ("work", "verdict"),
+    [(one_by_one("plain = 1"), "no gain"), (in_batches("plain = n", 20), "adopt")],
+)
+def test_full_pages_with_no_statistics_gain_only_under_batches(
+    start: Start, work: str, verdict: str
+) -> None:
+    server = start()
+    create(server)
+    assert estimate(server, work, work)[5] == verdict
+
+
 def test_children_by_inheritance_are_said_to_be_left_out(start: Start) -> None:
     session = create(start(), options="USING warm")
     session.run("CREATE TABLE child () INHERITS (t) USING warm")

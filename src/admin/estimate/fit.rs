@@ -129,11 +129,12 @@ impl Fit {
     /// `on_warm` is the chance for the others.
     pub fn of_hot(&self, seen: f64, on_warm: f64) -> [f64; 2] {
         let [updates, hot] = self.earlier;
-        if updates < ENOUGH as u64 {
-            return [on_warm; 2];
-        }
         // The statistics lag behind a table that is settling, and the pages know nothing of repeats.
-        let so_far = hot as f64 / updates as f64 * self.updates / seen.max(1.0);
+        let so_far = match updates < ENOUGH as u64 {
+            // Heap's pages settle under updates that come alone, and not under batches.
+            true => 1.0 - self.crowding / self.updates,
+            false => hot as f64 / updates as f64 * self.updates / seen.max(1.0),
+        };
         match so_far.max(self.rows_fitting / self.rows.max(1.0)).min(1.0) {
             on_heap @ CONTENT.. => [on_heap; 2],
             on_heap => [on_heap, on_warm.max(on_heap)],

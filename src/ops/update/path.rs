@@ -37,8 +37,9 @@ pub fn gains_nothing(all: &[IndexFacts], rewritten: usize) -> bool {
     are_too_many(rewritten, all) && all.iter().all(IndexFacts::may_hold_stale_entries)
 }
 
+/// The same by their number alone.
 #[inline]
-fn are_too_many(rewritten: usize, all: &[IndexFacts]) -> bool {
+pub fn are_too_many(rewritten: usize, all: &[IndexFacts]) -> bool {
     rewritten >= TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten))
         && !testing::is_disabled("no_gain")
 }

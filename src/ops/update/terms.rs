@@ -48,7 +48,7 @@ impl<'a> TermWrite<'a> {
             && !testing::is_disabled("few_terms")
         {
             Err(Refusal::ManyTerms)
-        } else if difference.added.len() >= difference.all && change.touches_too_many() {
+        } else if difference.keeps_none() && change.touches_too_many() {
             Err(Refusal::NoGain)
         } else if !difference.added.iter().all(|&term| postings.fits(term)) {
             Err(Refusal::LongTerm)
