@@ -16,6 +16,12 @@ impl Backoff {
     /// After those the pauses double so often.
     const DOUBLINGS: u8 = 5;
 
+    /// Whether the next turn will be tried.
+    #[inline]
+    pub fn is_trying(&self) -> bool {
+        self.pause.get() == 0
+    }
+
     /// Whether this turn is to be tried.
     #[inline]
     pub fn is_due(&self) -> bool {

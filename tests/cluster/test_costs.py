@@ -217,14 +217,18 @@ def test_vacuum_takes_no_fingerprints_while_a_snapshot_needs_every_entry(start: 
 @pytest.mark.parametrize(
     "key", ["n", "n::text", "n::numeric(9, 1)", "repeat(n::text, 200)", "nullif(n % 7, 0)"]
 )
-def test_a_scan_passes_over_many_entries_that_must_stay(start: Start, key: str) -> None:
+@pytest.mark.parametrize("predicate", ["true", "(n + length(k::text)) % 9 > 0"])
+def test_a_scan_passes_over_many_entries_that_must_stay(
+    start: Start, key: str, predicate: str
+) -> None:
     def scenario(connect, method):
         session, old = connect(), connect()
         session.run(
             f"CREATE TABLE t WITH (fillfactor = 20) AS SELECT n, {key} k"
-            " FROM generate_series(1, 600) n; CREATE INDEX ON t (k); CREATE INDEX ON t (n)"
+            " FROM generate_series(1, 600) n;"
+            f"CREATE INDEX ON t (k) WHERE {predicate}; CREATE INDEX ON t (n)"
         )
-        query = "SELECT n, k::text FROM t ORDER BY t.k"
+        query = f"SELECT n, k::text FROM t WHERE {predicate} ORDER BY t.k"
         for each in (session, old):
             each.run("SET enable_sort = off")
             assert "Index Scan" in each.plan(query)

@@ -150,7 +150,8 @@ impl Answer<'_> {
         }
         // Nearly every recheck succeeds, and a plain key shows that sooner than a
         // search finds the note.
-        let compares_first = self.comparisons_first > 0 && !testing::is_disabled("key_first");
+        let compares_first =
+            self.comparisons_first > 0 && !self.is_partial && !testing::is_disabled("key_first");
         let mut has_key = None;
         if compares_first {
             self.comparisons_first -= 1;
@@ -169,10 +170,14 @@ impl Answer<'_> {
         if is_believed {
             return Some(self.is_found());
         }
-        if !compares_first {
+        // With a predicate, the comparison is of use only if it may reject.
+        if !compares_first && !(self.is_partial && self.proofs.is_trying()) {
             has_key = self.has_plain_key(&self.plain_key);
         }
-        has_key.filter(|&has_key| has_key || self.rejects_at_a_glance())
+        has_key.filter(|&has_key| match has_key {
+            true => !self.is_partial,
+            false => self.rejects_at_a_glance(),
+        })
     }
 
     /// Takes back a version whose key has other bytes, unless the entry may be fit for deletion.

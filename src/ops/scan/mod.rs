@@ -28,6 +28,8 @@ pub struct State {
     mask: Mask,
     plain_key: PlainKey,
     is_key_exact: bool,
+    /// The key alone can reject a version, but not accept it.
+    is_partial: bool,
     /// Whether even an all-visible page needs a closer look, as on a standby or a detour.
     is_wary: bool,
     /// The next fetch is the scan's first, and prunes only a page that is short of room.
@@ -62,6 +64,7 @@ impl State {
             mask: Mask::ALL,
             plain_key: PlainKey::default(),
             is_key_exact: false,
+            is_partial: false,
             is_wary: unique::is_repeating(),
             prunes_late: false,
             notes: NoteReader::of(table),
@@ -81,7 +84,8 @@ impl State {
     pub fn adopt(&mut self, table: &TableFacts, index: &IndexFacts, scan: IndexScan<'_>) {
         self.mask = index.mask;
         self.prunes_late = room::is_idle(table) && !testing::is_disabled("late_pruning");
-        if !index.is_partial && !testing::is_disabled("key_glance") {
+        self.is_partial = index.is_partial;
+        if !testing::is_disabled("key_glance") {
             (self.plain_key, self.is_key_exact) = (index.plain_key, index.is_key_exact);
         }
         // CLUSTER keeps VACUUM out, and must not be made to recheck by another table's
