@@ -137,6 +137,7 @@ def workloads(scale: float) -> dict[str, Workload]:
 
     by_text = replace(narrow, changed=("(md5(n::text))",))
     by_text_scan = f"{only('indexscan')} SELECT sum(id) FROM counters WHERE md5(n::text) > ''"
+    by_number = f"{only('indexscan')} SELECT sum(id) FROM counters WHERE n IS NOT NULL"
 
     inside_values = {
         "all-fields": "Updates of all 60 fields of a document under GIN",
@@ -197,6 +198,19 @@ def workloads(scale: float) -> dict[str, Workload]:
             by_balance,
             warm_up=f"{loop(balance, small.rows, small.rows // 2)}; {by_balance}",
             holds_snapshot=True,
+        ),
+        "held-text": Workload(
+            "The same through an expression",
+            by_text.script(Variant.WARM),
+            by_text_scan,
+            warm_up=f"{loop(bump, by_text.rows, by_text.rows // 10)}; {by_text_scan}",
+            holds_snapshot=True,
+        ),
+        "all-changed": Workload(
+            "Scan of narrow rows in no order, after most have changed",
+            narrow.script(Variant.WARM),
+            by_number,
+            warm_up=f"{loop(bump, narrow.rows, 2 * narrow.rows)}; {by_number}",
         ),
         "narrow": _steady("Updates of narrow rows", narrow, bump, rows // 2),
         "narrow-churn": Workload(
@@ -266,9 +280,9 @@ def workloads(scale: float) -> dict[str, Workload]:
             shared_buffers="4MB",
         ),
         "vacuum-tight": _vacuum(
-            "VACUUM after 2% changed, with five bytes of memory for each row",
-            two,
-            _scramble("id % 50 = 0"),
+            "VACUUM after half the rows changed, with five bytes of memory for each",
+            replace(two, fillfactor=60),
+            _scramble("id % 2 = 0"),
             maintenance_work_mem="1MB",
         ),
         "vacuum-busy": replace(

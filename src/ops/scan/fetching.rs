@@ -171,7 +171,7 @@ impl Answer<'_> {
             return Some(self.is_found());
         }
         // With a predicate, the comparison is of use only if it may reject.
-        if !compares_first && !(self.is_partial && self.proofs.is_trying()) {
+        if !(compares_first || self.is_partial && self.proofs.is_trying()) {
             has_key = self.has_plain_key(&self.plain_key);
         }
         has_key.filter(|&has_key| match has_key {
