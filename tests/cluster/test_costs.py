@@ -314,3 +314,25 @@ def test_a_term_list_that_only_just_fits_gets_no_page_of_its_own(start: Start, r
 
     on_both(start(), scenario)
     assert pages["warm"] <= 1.3 * pages["heap"]
+
+
+@pytest.mark.parametrize("disabled", ["", "early_pruning"])
+def test_batches_of_hot_updates_keep_their_room(start: Start, disabled: str) -> None:
+    """A batch leaves its pages with more room than heap prunes at, and too little for the next."""
+    session = Session(start())
+    session.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, pad char(500) DEFAULT '') USING warm;"
+        "CREATE INDEX ON t (left(pad, 1)); CREATE INDEX ON t (left(pad, 2));"
+        "INSERT INTO t SELECT generate_series(-450, -1), 0; ALTER TABLE t SET (fillfactor = 42);"
+        "INSERT INTO t SELECT generate_series(0, 5999), 0; ALTER TABLE t RESET (fillfactor);"
+        f"SET enable_seqscan = off; SET warm.test_disable = '{disabled}'"
+    )
+    session.run("UPDATE t SET n = 1 WHERE id < 0")
+    assert session.counter("fillfactor_in_force") < 60
+    session.run("DELETE FROM t WHERE id < 0")
+    session.run("VACUUM t")
+    before = session.counter("n_ordinary_page_full")
+    for _ in range(5):
+        session.run("UPDATE t SET n = n + 1 WHERE id >= 0")
+    moves = session.counter("n_ordinary_page_full") - before
+    assert moves > 1000 if disabled else moves < 10, moves

@@ -21,6 +21,8 @@ pub enum Event {
     Inserted,
     /// An update stayed on its page, and was HOT or WARM.
     Stayed,
+    /// The same, and heap would not prune the page in time for the next such transaction.
+    StayedBarely,
     /// It stayed, and wrote every index all the same.
     StayedInVain,
     Moved,
@@ -31,7 +33,7 @@ pub enum Event {
 struct Tally(u64);
 
 impl Tally {
-    const EVENTS: u32 = 4;
+    const EVENTS: u32 = 5;
 
     const fn one(field: u32) -> u64 {
         1 << (10 * field)
@@ -46,12 +48,16 @@ impl Tally {
     }
 
     fn updates(self) -> u64 {
-        self.of(Event::Moved) + self.of(Event::Stayed) + self.of(Event::StayedInVain)
+        self.of(Event::Moved) + self.stayed() + self.of(Event::StayedInVain)
+    }
+
+    fn stayed(self) -> u64 {
+        self.of(Event::Stayed) + self.of(Event::StayedBarely)
     }
 
     /// Room is no use where inserts dominate, or where the updates that stay save nothing.
     fn has_use_for_room(self) -> bool {
-        self.updates() * 8 >= WINDOW && self.of(Event::Stayed) * 4 >= self.of(Event::StayedInVain)
+        self.updates() * 8 >= WINDOW && self.stayed() * 4 >= self.of(Event::StayedInVain)
     }
 }
 
@@ -83,7 +89,7 @@ impl Learned {
         // One move may be chance.
         let halves = match moved > 1 && price.is_noticeable(moved, tally.updates()) {
             _ if !tally.has_use_for_room() => halves + 8,
-            false => halves + 1,
+            false => halves + u32::from(tally.of(Event::StayedBarely) == 0),
             true => halves.min(2 * needed.saturating_sub(MARGIN).max(LOWEST_FILL)),
         };
         (halves < 2 * own).then_some(Self(halves as u8))

@@ -7,19 +7,21 @@
 mod learn;
 mod place;
 mod price;
+mod prune;
 
 pub use learn::Event;
+pub use prune::{after_hot_update, is_short, would_overflow};
 
 use super::scan;
 use crate::index::TableFacts;
-use crate::pg::{Fate, Horizon, Pinned, Placement, Rel, fillfactor_of, free_on, innermost_xid};
+use crate::pg::{Fate, Horizon, Placement, Rel, fillfactor_of, free_on, innermost_xid};
 use crate::settings;
 use crate::stats::TuningState;
 use crate::testing::is_disabled;
 use learn::Learned;
 use pgrx::pg_sys::Oid;
 use price::Price;
-use warm_format::{MAX_POINTERS, Offset, PAGE_SIZE, POINTER_SIZE, Page, Pointer, Tid, Version};
+use warm_format::{MAX_POINTERS, PAGE_SIZE, Page, Pointer, Tid, Version};
 
 #[inline]
 fn is_on() -> bool {
@@ -47,19 +49,6 @@ pub fn is_idle(facts: &TableFacts) -> bool {
         Some(state) => !learn::is_learning(&state) || has_given_up(facts),
         None => facts.indexes.is_empty() || !is_on(),
     }
-}
-
-/// Whether a lookup of the row at `root` is to prune its page. This calls no server code.
-///
-/// Heap prunes as soon as the fillfactor's room is touched, which is after every update. We wait
-/// until two more versions would not fit, or a tenth of the page has gone to old ones: more of them
-/// would start autovacuum where heap's pruning does not.
-#[inline]
-pub fn is_short(table: Rel<'_>, page: &Pinned, root: Offset) -> bool {
-    let for_one = |size: usize| size.next_multiple_of(8) + POINTER_SIZE;
-    let reserved = place::room_at(Placement(table).fillfactor()).saturating_sub(PAGE_SIZE / 10);
-    (page.peek_size(root))
-        .is_none_or(|size| page.peek_free_space() < reserved.max(2 * for_one(size)))
 }
 
 /// `None` if `table` is no table.

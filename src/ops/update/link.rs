@@ -3,10 +3,10 @@
 use super::path::Change;
 use crate::index::{Refusal, TableFacts};
 use crate::ops::{dead_count, room};
-use crate::pg::{Exclusive, Local, Locked, Pinned, Rel, Server, in_no_chain};
+use crate::pg::{Pinned, Rel, Server, in_no_chain};
 use crate::testing;
 use std::cell::Cell;
-use warm_format::{Block, Edit, Mask, POINTER_SIZE, Page, Tid, Version, Xid};
+use warm_format::{Edit, Mask, Page, Tid, Version};
 use warm_protocol::seal::{self, Head};
 
 /// Whether it will pay to let heap link a table's next update. That saves a WARM update a WAL
@@ -76,7 +76,9 @@ pub fn link(
             lock.seal(&mut edit, |head| Head::from(head).may_be_sealed::<Server>());
         }
         lock.apply(table, &edit);
-        prune_before_overflow(&mut lock, old.block, xmin, size);
+        if room::would_overflow(lock.page().free_space(), (old.block, xmin), size) {
+            lock.hint_full();
+        }
     }
     if !noted.is_empty() {
         dead_count::tally(table, change.facts);
@@ -90,18 +92,4 @@ pub fn unlink(table: Rel<'_>, page: &Pinned, (old, new): (Tid, Tid)) {
     let (first, second) = both(table, lock.page(), old, new);
     let edit = Edit::unlink(first, second);
     lock.apply(table, &edit);
-}
-
-/// Has the page pruned by its next reader if it could not take this transaction's
-/// updates of it once more. Heap waits until an update has failed to fit, or the
-/// page is nearly full. We can't prune now: the executor points into the page.
-fn prune_before_overflow(lock: &mut Locked<'_, Exclusive>, block: Block, xmin: Xid, size: usize) {
-    static BATCH: Local<Cell<(Block, Xid, usize)>> = Local::new(Cell::new((0, 0, 0)));
-    let (last_block, last_xmin, so_far) = BATCH.get();
-    let earlier = so_far * usize::from((last_block, last_xmin) == (block, xmin));
-    let needed = earlier + size.next_multiple_of(8) + POINTER_SIZE;
-    BATCH.set((block, xmin, needed));
-    if lock.page().free_space() < needed && !testing::is_disabled("early_pruning") {
-        lock.hint_full();
-    }
 }

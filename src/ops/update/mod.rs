@@ -71,7 +71,8 @@ impl Update<'_> {
     /// Returns the indexes that are left to the executor.
     #[inline]
     pub fn finish(&self) -> update_indexes::Type {
-        let outcome = if self.asked != update_indexes::ALL && self.masked.is_empty() {
+        let is_hot = self.asked != update_indexes::ALL && self.masked.is_empty();
+        let outcome = if is_hot {
             Ok(self.asked)
         } else if self.old.block != self.new.block {
             path::check_table(self.facts).and(Err(Refusal::PageFull))
@@ -80,6 +81,7 @@ impl Update<'_> {
         };
         let event = match outcome {
             _ if self.old.block != self.new.block => Event::Moved,
+            Ok(_) if is_hot => room::after_hot_update(self.table, self.facts, self.new),
             Ok(_) => Event::Stayed,
             Err(_) => Event::StayedInVain,
         };
