@@ -40,11 +40,6 @@ impl<'s> Difference<'s> {
         self.added.is_empty() && self.lost == 0
     }
 
-    /// Whether the new version has no term of the old.
-    pub fn keeps_none(&self) -> bool {
-        self.added.len() >= self.all
-    }
-
     /// Whether adding the terms costs less than inserting the row, there and into so many `others`.
     /// A posting costs about twice what an entry does, with its removal.
     pub fn is_affordable(&self, postings: &dyn Postings, others: usize) -> bool {

@@ -173,19 +173,16 @@ def test_lookups_prune_seldom_and_in_time(start: Start, fillfactor: int) -> None
     assert warm[2] < 0.2 * 2000  # Where autovacuum would come.
 
 
-def test_an_update_of_nearly_every_index_that_keeps_no_term_is_ordinary(start: Start) -> None:
+def test_a_field_that_keeps_no_term_still_skips_the_other_fields_indexes(start: Start) -> None:
     session = Session(start())
     session.run(
-        "CREATE TABLE t (id int PRIMARY KEY, a int, b int, c int, d int, v int[]) USING warm;"
-        + "".join(f"CREATE INDEX ON t ({column});" for column in "abcd")
-        + "CREATE INDEX ON t USING gin (v) WITH (fastupdate = off);"
-        "INSERT INTO t VALUES (1, 0, 0, 0, 0, '{0}')"
+        "CREATE TABLE t (id int PRIMARY KEY, v jsonb) USING warm;"
+        + "".join(f"CREATE INDEX ON t ((v ->> '{field}'));" for field in "abcde")
+        + "CREATE INDEX ON t USING gin ((v -> 'tags')) WITH (fastupdate = off);"
+        """INSERT INTO t VALUES (1, '{"a": 1, "tags": ["new"]}')"""
     )
-    counts = []
-    for change in ("1, 1, 1, 1, '{1}'", "2, 2, 2, 1, '{2}'", "3, 3, 3, 3, '{2, 3}'"):
-        session.run(f"UPDATE t SET (a, b, c, d, v) = ({change})")
-        counts.append((session.counter("n_ordinary_no_gain"), session.counter("n_tup_warm_upd")))
-    assert counts == [(1, 0), (1, 1), (1, 2)]
+    session.run("""UPDATE t SET v = v || '{"tags": ["done"]}'""")
+    assert (session.counter("n_tup_warm_upd"), session.counter("n_idx_writes")) == (1, 1)
 
 
 def test_vacuum_takes_no_fingerprints_while_a_snapshot_needs_every_entry(start: Start) -> None:

@@ -5,9 +5,7 @@
 
 use super::bytes;
 use crate::index::{Difference, EntryMaker, IndexFacts, Postings, TableFacts};
-use crate::ops::update::{
-    are_too_many, changed_columns, gains_nothing, is_plain_index, refusal_of,
-};
+use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use crate::pg::compat::update_indexes;
 use crate::pg::{
     External, Open, Rel, Row, RowReader, Scratch, Value, Values, identical, is_decoded,
@@ -114,11 +112,11 @@ impl Index<'_> {
         }
     }
 
-    /// `None` if its entries stay the same. The table has so many `others`, of which `too_many` may be touched.
+    /// `None` if its entries stay the same. The table has so many `others`.
     fn change(
         &self,
         (root, [old, new]): (Tid, [Row<'_>; 2]),
-        (others, too_many): (usize, bool),
+        others: usize,
         scratch: &Scratch,
     ) -> Option<Change> {
         let ordinary = |is_blocked| Change {
@@ -144,7 +142,6 @@ impl Index<'_> {
                 )),
                 path: match difference.is_affordable(postings, others) {
                     false => Path::Ordinary,
-                    true if too_many && difference.keeps_none() => Path::Ordinary,
                     true if old.as_ref().is_none_or(is_settled) => Path::Warm,
                     true => Path::Pending,
                 },
@@ -247,16 +244,13 @@ impl<'a> Judge<'a> {
         let columns = changed_columns(facts, old, new);
         effect.all = insert(&self.indexes, new, &scratch);
         let (mut rewritten, mut is_hot, mut worst) = (0, !was_not_hot, Path::Warm);
-        let too_many = are_too_many(touched.len(), &facts.indexes);
         for index in touched {
             is_hot &= index.facts.kind.summarises() && update_indexes::SUMMARIZING.is_some();
             if !(index.facts.columns.iter()).any(|&column| columns.contains(column)) {
                 continue;
             }
             rewritten += usize::from(is_plain_index(index.facts));
-            if let Some(change) =
-                index.change((root, rows), (self.indexes.len() - 1, too_many), &scratch)
-            {
+            if let Some(change) = index.change((root, rows), self.indexes.len() - 1, &scratch) {
                 effect.changed += change.written;
                 (effect.blockers)
                     .extend((change.path == Path::Ordinary).then_some(index.facts.oid));

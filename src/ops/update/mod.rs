@@ -19,7 +19,7 @@ use crate::stats::Counter;
 use crate::testing;
 use link::LinkPredictor;
 use path::{Change, Plan, Write};
-pub use path::{are_too_many, changed_columns, gains_nothing, is_plain_index, refusal_of};
+pub use path::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use pgrx::pg_sys::{CommandId, Oid};
 use std::cell::{Cell, OnceCell};
 use warm_format::{Column, Mask, Tid};

@@ -34,13 +34,9 @@ pub fn is_plain_index(index: &IndexFacts) -> bool {
 /// Any other is taken for skipped, and only a btree or hash index is known to be cheap to write.
 #[inline]
 pub fn gains_nothing(all: &[IndexFacts], rewritten: usize) -> bool {
-    are_too_many(rewritten, all) && all.iter().all(IndexFacts::may_hold_stale_entries)
-}
-
-/// The same by their number alone.
-#[inline]
-pub fn are_too_many(rewritten: usize, all: &[IndexFacts]) -> bool {
-    rewritten >= TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten))
+    let too_many = TOO_MANY_FOR_NOTHING.max(TOO_MANY_FOR_ONE * (all.len() - rewritten));
+    rewritten >= too_many
+        && all.iter().all(IndexFacts::may_hold_stale_entries)
         && !testing::is_disabled("no_gain")
 }
 
@@ -98,13 +94,6 @@ impl<'a> Change<'a> {
 
     fn columns_of(&self, index: &'a IndexFacts) -> impl Iterator<Item = Column> {
         (index.columns.iter().copied()).filter(|&column| self.columns.contains(column))
-    }
-
-    /// Whether so many indexes have a changed column that skipping the others does not pay.
-    pub fn touches_too_many(&self) -> bool {
-        let all = &self.facts.indexes;
-        let is_touched = |index: &&'a IndexFacts| self.columns_of(index).next().is_some();
-        are_too_many(all.iter().filter(is_touched).count(), all)
     }
 
     /// Opens the indexes that have a changed column. What rules the cheap path

@@ -48,8 +48,6 @@ impl<'a> TermWrite<'a> {
             && !testing::is_disabled("few_terms")
         {
             Err(Refusal::ManyTerms)
-        } else if difference.keeps_none() && change.touches_too_many() {
-            Err(Refusal::NoGain)
         } else if !difference.added.iter().all(|&term| postings.fits(term)) {
             Err(Refusal::LongTerm)
         } else {
