@@ -192,11 +192,12 @@ impl Waiting {
                 return false;
             }
             // An inner caller may survive a failed wait, which must then leave this owner nothing.
-            if self.owner != pg_sys::CurrentResourceOwner {
-                for index in Rel::from_raw((*target).ri_RelationDesc).index_oids() {
-                    pg_sys::LockRelationOid(index, pg_sys::RowExclusiveLock as pg_sys::LOCKMODE);
-                }
-            }
+            let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
+            let awaited = match self.owner == pg_sys::CurrentResourceOwner {
+                true => Vec::new(),
+                false => Rel::from_raw((*target).ri_RelationDesc).index_oids(),
+            };
+            (awaited.iter()).for_each(|&index| pg_sys::LockRelationOid(index, mode));
             let mut opened = ResultRelInfo {
                 ri_RelationDesc: (*target).ri_RelationDesc,
                 ri_IndexRelationDescs: null_mut(),
@@ -206,6 +207,7 @@ impl Waiting {
             let owner = (&raw mut pg_sys::CurrentResourceOwner).replace(self.owner);
             pg_sys::ExecOpenIndices(&mut opened, false);
             (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
+            (awaited.iter()).for_each(|&index| pg_sys::UnlockRelationOid(index, mode));
             (*target).ri_NumIndices = opened.ri_NumIndices;
             (*target).ri_IndexRelationDescs = opened.ri_IndexRelationDescs;
             (*target).ri_IndexRelationInfo = opened.ri_IndexRelationInfo;

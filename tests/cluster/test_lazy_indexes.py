@@ -81,8 +81,10 @@ def test_an_opening_that_fails_in_a_function_leaves_no_index_open(start: Start) 
         SET plan_cache_mode = force_generic_plan;
         PREPARE touch AS UPDATE t SET pad = 'x' WHERE id = 1 RETURNING has_timed_out()"""
     )
-    assert session.run("EXECUTE touch") == [(0,)]
-    mover.run("BEGIN; ALTER INDEX f SET TABLESPACE pg_default")
+    session.run("EXECUTE touch")
+    assert session.run("BEGIN; EXECUTE touch") == [(0,)]
+    mover.run("SET lock_timeout = '5s'; BEGIN; ALTER INDEX f SET TABLESPACE pg_default")
+    session.run("COMMIT")
     session.run("SET lock_timeout = '10ms'")
     session.connection.notices.clear()
     assert session.run("EXECUTE touch") == [(1,)]
