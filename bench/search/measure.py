@@ -19,6 +19,8 @@ _BUFFERS = """(SELECT sum(pg_stat_get_blocks_fetched(oid) + pg_stat_get_xact_blo
     FROM pg_class WHERE oid >= 16384)"""
 _WAL = "CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() - '0/0' END"
 _LOCKS = "SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()"
+# Reading the table's definition is no part of what is counted.
+_WARM_UP = "RESET ALL; SELECT FROM t WHERE id < 0 OR id IS NULL"
 _SETTINGS = {
     "stats_fetch_consistency": "none",
     "max_parallel_maintenance_workers": "0",
@@ -38,6 +40,15 @@ class Bench:
             for cluster in (primary, standby)
         ]
 
+    @contextmanager
+    def _loaded(self, case: Case, variant: Variant, rows: int) -> Iterator[ExitStack]:
+        """A fresh table, under an old snapshot if the case's state has one."""
+        self.loader.run(f"DROP TABLE IF EXISTS t; {case.table.script(variant, rows)}")
+        with ExitStack() as stack:
+            if case.state.holds_snapshot:
+                stack.enter_context(held_snapshot(self.primary, DATABASE))
+            yield stack
+
     def count(
         self, case: Case, variant: Variant, size: int, profile: Path | None
     ) -> tuple[dict[str, int], object]:
@@ -49,18 +60,14 @@ class Bench:
         def fill(template: str, turn: int = 0) -> str:
             return case.fill(template, rows, str(self.primary.root / "rows"), turn)
 
-        self.loader.run(f"DROP TABLE IF EXISTS t; {case.table.script(variant, rows)}")
-        with ExitStack() as stack:
-            if state.holds_snapshot:
-                stack.enter_context(held_snapshot(self.primary, DATABASE))
+        with self._loaded(case, variant, rows) as stack:
             if state.is_in_transaction:
                 stack.enter_context(_rolled_back(session))
             writer = session if state.is_in_transaction else self.loader
             writer.run(fill(f"{state.script}; {statement.before}"))
             self.loader.run("SELECT pg_stat_force_next_flush()")
             self.primary.wait_for_replay(self.standby)
-            # Reading the table's definition is no part of the statement.
-            session.run(f"RESET ALL; SELECT FROM t WHERE id < 0 OR id IS NULL; {statement.plan}")
+            session.run(f"{_WARM_UP}; {statement.plan}")
             script = ";".join(fill(statement.sql, turn) for turn in range(statement.times))
             before = _counters(session)
             instructions, answer = counted.count(lambda: session.run(script), profile)
@@ -77,11 +84,8 @@ class Bench:
     def count_state(self, case: Case, variant: Variant, size: int) -> int:
         """The instructions of the updates that lead to the case's state."""
         rows, counted = case.table.rows(size), self.counted[0]
-        self.loader.run(f"DROP TABLE IF EXISTS t; {case.table.script(variant, rows)}")
-        with ExitStack() as stack:
-            if case.state.holds_snapshot:
-                stack.enter_context(held_snapshot(self.primary, DATABASE))
-            counted.session.run("RESET ALL; SELECT FROM t WHERE id < 0 OR id IS NULL")
+        with self._loaded(case, variant, rows):
+            counted.session.run(_WARM_UP)
             script = case.fill(case.state.script, rows, "")
             return counted.count(lambda: counted.session.run(script), None)[0]
 

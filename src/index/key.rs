@@ -15,7 +15,7 @@ impl Rel<'_> {
         tid: Tid,
         scratch: &'s Scratch,
     ) -> Option<Key<'s>> {
-        let mut values: Values<'_> = values.clone();
+        let mut values = values.clone();
         values.fetch_external(scratch);
         let values = &values;
         if values.stored_size() < MAX_BTREE_ENTRY / 2 {

@@ -8,8 +8,6 @@ from client import Session
 from conftest import Start, Watch
 from oracle import force
 
-from harness.cluster import wait_until
-
 
 def test_a_join_deletes_stale_entries_by_the_leaf(start: Start) -> None:
     session = Session(start())
@@ -242,7 +240,8 @@ def test_a_scan_passes_over_many_entries_that_must_stay(
 
 def test_vacuum_logs_only_the_bytes_that_leave_a_term_list(start: Start, watch: Watch) -> None:
     primary = start()
-    reader, logged = Session(watch(primary.standby())), {}
+    standby = watch(primary.standby())
+    reader, logged = Session(standby), {}
 
     def scenario(connect, method):
         session = connect()
@@ -261,9 +260,7 @@ def test_vacuum_logs_only_the_bytes_that_leave_a_term_list(start: Start, watch: 
         assert method == "heap" or session.run("SELECT * FROM warm_check('t')") == []
         # New rows take the pointers that were freed.
         session.run("INSERT INTO t SELECT -id, '{-1}' FROM t WHERE id % 10 = 0")
-        position = session.value("SELECT pg_current_wal_lsn()")
-        is_replayed = "SELECT pg_last_wal_replay_lsn() >= %s"
-        wait_until(lambda: reader.value(is_replayed, position), "replay")
+        primary.wait_for_replay(standby)
         query = f"""SELECT array_agg((SELECT sum(id) FROM {method}.t WHERE v @> ARRAY[term]))
             FROM generate_series(0, 899) term"""
         for each in (session, reader):

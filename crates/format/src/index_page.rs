@@ -185,12 +185,17 @@ impl<'a> IndexPage<'a> {
         })
     }
 
+    /// The line pointers at its [offsets](Self::offsets).
     #[inline]
-    pub fn items(self) -> impl Iterator<Item = Item<'a>> {
+    fn pointers(self) -> &'a [[u8; POINTER_SIZE]] {
         let (first, last) = self.offsets().into_inner();
         let array = self.bytes.get(pointer_at(first)..pointer_at(last + 1));
-        let (pointers, _) = array.unwrap_or_default().as_chunks::<POINTER_SIZE>();
-        (pointers.iter().zip(first..)).filter_map(
+        array.unwrap_or_default().as_chunks().0
+    }
+
+    #[inline]
+    pub fn items(self) -> impl Iterator<Item = Item<'a>> {
+        (self.pointers().iter().zip(*self.offsets().start()..)).filter_map(
             #[inline(always)]
             move |(pointer, offset)| self.item_at(offset, u32::from_le_bytes(*pointer)),
         )
@@ -199,15 +204,12 @@ impl<'a> IndexPage<'a> {
     /// The items of a page without posting lists that lead to `root`.
     #[inline]
     pub fn plain_items_for(self, root: Tid) -> impl Iterator<Item = Item<'a>> {
-        let (first, last) = self.offsets().into_inner();
-        let array = self.bytes.get(pointer_at(first)..pointer_at(last + 1));
-        let (pointers, _) = array.unwrap_or_default().as_chunks::<POINTER_SIZE>();
-        let wanted = root.bytes();
+        let (last, wanted) = (*self.offsets().end(), root.bytes());
         let leads_there = move |pointer: &[u8; POINTER_SIZE]| {
             let start = u32::from_le_bytes(*pointer) as usize & (PAGE_SIZE - HEADER_SIZE);
             self.bytes[start..][..TID_SIZE] == wanted
         };
-        let mut rest = pointers.iter();
+        let mut rest = self.pointers().iter();
         std::iter::from_fn(move || Some((rest.find(|it| leads_there(it))?, rest.len()))).filter_map(
             move |(it, later)| self.item_at(last - later as Offset, u32::from_le_bytes(*it)),
         )

@@ -2,7 +2,7 @@
 
 use super::{Answer, Question};
 use crate::ops::explain;
-use crate::pg::{Local, Pinned, PlainKey, Rel, Scanned, Server, serializable};
+use crate::pg::{Local, Pinned, Rel, Scanned, Server, serializable};
 use crate::testing;
 use pgrx::pg_sys::Buffer;
 use std::cell::Cell;
@@ -155,7 +155,7 @@ impl Answer<'_> {
         let mut has_key = None;
         if compares_first {
             self.comparisons_first -= 1;
-            has_key = self.has_plain_key(&self.plain_key);
+            has_key = self.has_plain_key();
             if has_key == Some(true) {
                 return has_key;
             }
@@ -172,7 +172,7 @@ impl Answer<'_> {
         }
         // With a predicate, the comparison is of use only if it may reject.
         if !(compares_first || self.is_partial && self.proofs.is_trying()) {
-            has_key = self.has_plain_key(&self.plain_key);
+            has_key = self.has_plain_key();
         }
         has_key.filter(|&has_key| match has_key {
             true => !self.is_partial,
@@ -224,10 +224,10 @@ impl Answer<'_> {
     /// Whether the version that was found has the very bytes of the scan's key. `None` if a glance
     /// does not tell.
     #[inline(always)]
-    pub(super) fn has_plain_key(&self, plain: &PlainKey) -> Option<bool> {
-        plain.first()?;
+    pub(super) fn has_plain_key(&self) -> Option<bool> {
+        self.plain_key.first()?;
         match self.scanned()? {
-            Scanned::Key(key, _) if !key.has_nulls() => self.has_key(plain, key.body()),
+            Scanned::Key(key, _) if !key.has_nulls() => self.has_key(&self.plain_key, key.body()),
             _ => None,
         }
     }

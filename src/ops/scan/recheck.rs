@@ -67,11 +67,10 @@ impl<'a> Answer<'a> {
     /// Whether the version that was found has the scan's entry, by code that is steady.
     #[inline]
     fn is_served_by(&self, maker: &EntryMaker<'_>) -> bool {
-        let (facts, row) = (maker.facts, self.row(&maker.table_facts.storages));
-        let may_glance = !testing::is_disabled("key_glance");
-        match self.has_plain_key(&facts.plain_key).filter(|_| may_glance) {
+        let row = self.row(&maker.table_facts.storages);
+        match self.has_plain_key() {
             Some(true) => maker.admits(row, &Scratch::enter()),
-            Some(false) if facts.is_key_exact => false,
+            Some(false) if self.is_key_exact => false,
             _ => {
                 let scratch = Scratch::enter();
                 maker.has_key(&maker.entries(row, &scratch), &self.entry(maker), &scratch)

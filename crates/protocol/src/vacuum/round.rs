@@ -168,8 +168,7 @@ impl<H: Memory> Round<H> {
 
     #[inline]
     pub(super) fn is_dead(&self, page: &Remembered, offset: Offset) -> bool {
-        let (word, bit) = place_of(offset);
-        word < page.dead_words.into() && self.bits[page.first_word as usize + word] & bit != 0
+        contains(self.sets(page).0, offset)
     }
 
     /// How many of a page's chains come before that of `root`, if it is one of them.
