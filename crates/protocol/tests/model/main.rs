@@ -17,15 +17,27 @@ use stateright::{Checker, HasDiscoveries, Model};
 use system::System;
 use warm_protocol::Safeguard;
 
+/// The long form leaves a scenario after so many steps, since most would outgrow any memory.
+const MOST_STEPS: usize = 30_000_000;
+
 /// Returns the steps by which an invariant breaks, if one does.
 fn check(system: System) -> Option<String> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let (name, without) = (system.scenario.name, system.without);
+    let is_deep = system.is_deep;
     let checker = system
         .checker()
         .threads(threads)
         .finish_when(HasDiscoveries::AnyFailures);
-    let checker = checker.spawn_bfs().join();
+    match is_deep {
+        // What the further job adds lies at the end of a history.
+        true => story_of(checker.target_state_count(MOST_STEPS).spawn_dfs().join()),
+        false => story_of(checker.spawn_bfs().join()),
+    }
+}
+
+fn story_of(checker: impl Checker<System>) -> Option<String> {
+    let system = checker.model();
+    let (name, without) = (system.scenario.name, system.without);
     let (states, mut found) = (checker.unique_state_count(), checker.discoveries());
     for (invariant, _) in invariants::ALL {
         if let Some(path) = found.remove(invariant) {
@@ -36,21 +48,28 @@ fn check(system: System) -> Option<String> {
             return Some(story);
         }
     }
-    println!("{name}: {states} states");
-    checker.assert_properties();
+    if system.is_deep && checker.state_count() >= MOST_STEPS {
+        println!("{name}: {states} states, which are not all");
+    } else {
+        println!("{name}: {states} states");
+        checker.assert_properties();
+    }
     None
 }
 
 #[test]
 fn the_invariants_hold() {
-    let is_deep = std::env::var("WARM_SOAK").is_ok_and(|value| value == "1");
+    let is_soak = std::env::var("WARM_SOAK").is_ok_and(|value| value == "1");
     let wanted = std::env::var("WARM_SCENARIO").unwrap_or_default();
     for scenario in scenarios::ALL.iter().filter(|it| it.name.contains(&wanted)) {
-        if let Some(story) = check(System {
-            scenario,
-            without: None,
-            is_deep,
-        }) {
+        let check_form = |is_deep| {
+            check(System {
+                scenario,
+                without: None,
+                is_deep,
+            })
+        };
+        if let Some(story) = check_form(false).or_else(|| is_soak.then(|| check_form(true))?) {
             panic!("{story}");
         }
     }
