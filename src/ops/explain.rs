@@ -34,7 +34,7 @@ struct Statement {
     /// The address of its state.
     state: usize,
     command: CommandId,
-    /// The scans that have run while it was the latest, by the address of their state.
+    /// The scans that have run since it began, its own and others', by the address of their state.
     scans: BTreeMap<usize, Rechecks>,
 }
 
@@ -95,7 +95,7 @@ pub fn count_update(command: CommandId, table: Oid, reason: Option<Reason>) {
 
 #[cold]
 pub fn count_rechecks(scan: usize, rows: usize, stale: usize) {
-    if let Some(statement) = TALLIES.borrow_mut().statements.last_mut() {
+    for statement in &mut TALLIES.borrow_mut().statements {
         let own = statement.scans.entry(scan).or_default();
         (own.rows, own.stale) = (own.rows + rows, own.stale + stale);
     }
@@ -118,7 +118,9 @@ pub fn of_scan(state: usize, scan: usize) -> Rechecks {
     own.copied().unwrap_or_default()
 }
 
-pub fn of_command(command: CommandId) -> Vec<Updates> {
-    let all = &TALLIES.borrow().updates;
-    Vec::from_iter(all.iter().copied().filter(|each| each.command == command))
+/// `None` unless its updates have been counted.
+pub fn of_command(command: CommandId) -> Option<Vec<Updates>> {
+    let tallies = TALLIES.borrow();
+    let own = tallies.updates.iter().filter(|it| it.command == command);
+    (tallies.statements.iter().any(|it| it.command == command)).then(|| own.copied().collect())
 }

@@ -1,5 +1,6 @@
 """Our lines in EXPLAIN (ANALYZE, VERBOSE), which the server can show from 18 on."""
 
+import re
 from collections.abc import Iterator
 
 import pytest
@@ -7,6 +8,8 @@ from both import outcome
 from client import Session
 from conftest import Start
 from oracle import force
+
+from harness.cluster import Cluster
 
 _OURS = ("WARM Rows", "Ordinary Rows", "Ordinary Reason", "Rechecked Rows", "Stale Entries")
 _TABLE = """
@@ -17,13 +20,17 @@ _TABLE = """
 _GIST = "index t_place_idx: it is not a btree"
 
 
-@pytest.fixture
-def session(start: Start) -> Session:
-    session = Session(start())
+def _with_table(server: Cluster) -> Session:
+    session = Session(server)
     if session.connection.server_version < 180000:
         pytest.skip("the server has no hook for EXPLAIN")
     session.run(_TABLE.format("t", "warm"))
     return session
+
+
+@pytest.fixture
+def session(start: Start) -> Session:
+    return _with_table(start())
 
 
 def _nodes(plan: dict) -> Iterator[dict]:
@@ -123,3 +130,57 @@ def test_a_failed_scan_leaves_no_counts_to_the_next(session: Session) -> None:
         assert outcome(session, f"EXPLAIN (ANALYZE, VERBOSE) {query.format(10)}") == "22012"
         session.run("ROLLBACK TO before")
         assert _ours(session, query.format(50)) == [(6, 3)]
+
+
+def test_a_serializable_scan_shows_the_same_rechecks(session: Session) -> None:
+    session.run("BEGIN ISOLATION LEVEL SERIALIZABLE; UPDATE t SET n = n + 100 WHERE id <= 3")
+    force(session, "Index Scan")
+    assert _ours(session, "SELECT n FROM t WHERE n > 0") == [(6, 3)]
+
+
+def test_a_cursor_keeps_its_counts_when_another_is_opened(session: Session) -> None:
+    session.run(
+        """LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0;
+        SET auto_explain.log_analyze = on; SET auto_explain.log_verbose = on;
+        SET auto_explain.log_level = notice; BEGIN; UPDATE t SET n = n + 100 WHERE id <= 3"""
+    )
+    force(session, "Index Scan")
+    session.run("DECLARE a CURSOR FOR SELECT n FROM t WHERE n > 0; DECLARE b CURSOR FOR SELECT 1")
+    session.run("FETCH ALL a; CLOSE a")
+    assert re.findall(r"Stale Entries: (\d+)", session.connection.notices[-1]) == ["3"]
+
+
+def _partition(session: Session) -> None:
+    """Rows 1 to 20 are in `t`, and four more in each of three other partitions."""
+    session.run(
+        """CREATE TABLE whole (LIKE t INCLUDING ALL) PARTITION BY RANGE (id);
+        ALTER TABLE whole ATTACH PARTITION t DEFAULT"""
+    )
+    for first in (100, 200, 300):
+        session.run(
+            f"""CREATE TABLE part{first} PARTITION OF whole
+                FOR VALUES FROM ({first}) TO ({first + 4}) USING warm;
+            INSERT INTO whole SELECT id, id, point(id, id), 0
+            FROM generate_series({first}, {first + 3}) id"""
+        )
+
+
+def test_the_partitions_of_an_index_count_as_one_reason(session: Session) -> None:
+    _partition(session)
+    session.run("CREATE INDEX t_other ON t USING spgist (point(plain, 0))")
+    change = """plain = CASE WHEN id <= 5 THEN 1 ELSE plain END,
+        place = CASE WHEN id >= 100 THEN point(0, 0) ELSE place END"""
+    session.run("BEGIN")
+    force(session, "Seq Scan")
+    [(warm, ordinary, reason)] = _ours(session, f"UPDATE whole SET {change}")
+    assert (warm, ordinary) == (0, 17) and re.match(r"index part\d+_place_idx", reason)
+
+
+@pytest.mark.parametrize(("change", "expected"), [("n = 0", (1, 0)), ("plain = 1", (0, 0))])
+def test_an_upsert_that_loads_the_library_is_counted(
+    start: Start, change: str, expected: tuple
+) -> None:
+    session = _with_table(server := start())
+    _partition(session)
+    upsert = f"INSERT INTO whole (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET {change}"
+    assert _ours(Session(server), upsert) == [expected]

@@ -74,6 +74,8 @@ impl Question<'_> {
     pub fn fetch(&mut self) -> bool {
         let is_serializable = serializable::is_running();
         if is_serializable && self.leads_nowhere() {
+            let scan = self.scan().filter(|_| explain::is_on());
+            scan.inspect(|scan| explain::count_rechecks(scan.raw().addr(), 1, 1));
             return false;
         }
         let answer = self.answer();
