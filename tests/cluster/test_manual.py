@@ -29,6 +29,19 @@ def test_an_owner_pauses_a_database_from_a_fresh_session(start: Start) -> None:
     session.run("ALTER SYSTEM SET warm.enabled = off")
 
 
+@pytest.mark.parametrize("table", ["whole", "part"])
+def test_a_second_adoption_does_not_wait_for_readers(start: Start, table: str) -> None:
+    session = Session(server := start())
+    session.run(
+        """CREATE TABLE whole (id int) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF whole DEFAULT; SELECT warm_adopt('whole')"""
+    )
+    reader = Session(server)
+    reader.run("BEGIN; TABLE whole")
+    assert session.value(f"SET lock_timeout = '1s'; SELECT warm_adopt('{table}')") == 0
+    assert "skipping" in session.connection.notices[-1]
+
+
 def test_conversions_are_logged_with_ddl(start: Start) -> None:
     server = start()
     session = Session(server)
