@@ -194,6 +194,36 @@ END $$;
 COMMENT ON PROCEDURE warm_rescue(regclass) IS
     'turns a warm table into a heap one without reading it, and rebuilds its indexes at the commit';
 
+CREATE OR REPLACE FUNCTION warm_check_database()
+    RETURNS TABLE (relid regclass, index regclass, block bigint, "offset" integer, invariant text, message text)
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    warm CONSTANT oid := (SELECT oid FROM pg_am WHERE amname = 'warm');
+    is_checked boolean;
+BEGIN
+    FOR relid IN
+        SELECT oid FROM pg_class
+        WHERE relam = warm AND relkind IN ('r', 'm') AND NOT pg_is_other_temp_schema(relnamespace)
+          AND (relpersistence = 'p' OR NOT pg_is_in_recovery())
+        ORDER BY oid
+    LOOP
+        is_checked := false;
+        BEGIN
+            -- Children by inheritance get their turn, so warm_check's notice about them would mislead.
+            PERFORM set_config('client_min_messages', 'warning', true)
+            FROM pg_inherits WHERE inhparent = relid LIMIT 1;
+            RETURN QUERY SELECT relid, c.* FROM @extschema@.warm_check(relid) c;
+            is_checked := true;
+            -- Rolling this block back gives up the table's locks. The rows stay.
+            RAISE raise_exception;
+        EXCEPTION WHEN OTHERS THEN
+            RETURN QUERY SELECT relid, NULL::regclass, NULL::bigint, NULL::integer, 'unchecked', SQLERRM
+                         FROM pg_class c WHERE NOT is_checked AND c.oid = relid AND c.relam = warm;
+        END;
+    END LOOP;
+END $$;
+
 -- The library refuses a DROP that would take warm tables along. Dropping a table loads it in time,
 -- unless that table is a partitioned one.
 CREATE FUNCTION warm_guard_drop() RETURNS event_trigger

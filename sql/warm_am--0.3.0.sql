@@ -250,10 +250,9 @@ CREATE FUNCTION warm_bloat(relation regclass)
     AS 'MODULE_PATHNAME', 'warm_bloat_wrapper' LANGUAGE c ROWS 1;
 COMMENT ON FUNCTION warm_bloat(regclass) IS 'the live, dead and free space of a warm table';
 
--- It visits children by inheritance itself, so warm_check's notice about them would mislead.
 CREATE FUNCTION warm_check_database()
     RETURNS TABLE (relid regclass, index regclass, block bigint, "offset" integer, invariant text, message text)
-    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp SET client_min_messages = warning
+    LANGUAGE plpgsql ROWS 10 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     warm CONSTANT oid := (SELECT oid FROM pg_am WHERE amname = 'warm');
@@ -267,6 +266,9 @@ BEGIN
     LOOP
         is_checked := false;
         BEGIN
+            -- Children by inheritance get their turn, so warm_check's notice about them would mislead.
+            PERFORM set_config('client_min_messages', 'warning', true)
+            FROM pg_inherits WHERE inhparent = relid LIMIT 1;
             RETURN QUERY SELECT relid, c.* FROM @extschema@.warm_check(relid) c;
             is_checked := true;
             -- Rolling this block back gives up the table's locks. The rows stay.

@@ -126,7 +126,10 @@ impl Release {
                     blockers::refuse_for_notes(&name, &users);
                 }
                 // One of them may have a cursor on a page, or in an index.
-                patience.wait_until(|| users.iter().all(|user| user.has_ended()));
+                patience.wait_until(|| {
+                    mention_users(&name);
+                    users.iter().all(|user| user.has_ended())
+                });
                 patience.pause();
             } else if patience.is_spent() && !is_unhindered() {
                 blockers::refuse_for_snapshots(&name, settled_at);
@@ -193,7 +196,7 @@ fn outwait_users(family: &Family, limit: Duration) -> String {
 
 fn outwait(table: &str, mut transactions: Vec<Transaction>, limit: Duration) {
     let have_ended = || {
-        notices::tell(|| format!("waiting for the transactions that use \"{table}\""));
+        mention_users(table);
         transactions.retain(|transaction| !transaction.has_ended());
         transactions.is_empty()
     };
@@ -201,6 +204,10 @@ fn outwait(table: &str, mut transactions: Vec<Transaction>, limit: Duration) {
     {
         blockers::refuse_for_locks(table, &transactions);
     }
+}
+
+fn mention_users(table: &str) {
+    notices::tell(|| format!("waiting for the transactions that use \"{table}\""));
 }
 
 fn lockers(table: Rel<'_>, mode: u32) -> Vec<Transaction> {

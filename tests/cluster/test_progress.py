@@ -27,9 +27,10 @@ def test_checks_and_releases_report_their_progress_only_when_it_is_due(start: St
     session.run(f"{_TABLE}; UPDATE t SET n = -n; SELECT warm_check('t')")
     assert notices == []
     session.run("SET warm.test_mode = constant_notices")
-    assert session.run("SELECT * FROM warm_check('t')") == []
-    assert any(re.search(r'warm_check: reading page 1 of \d+ in "t"', it) for it in notices)
-    notices.clear()
+    for call in ("warm_check('t')", "warm_check_database()"):
+        assert session.run(f"SELECT * FROM {call}") == []
+        assert any(re.search(r'warm_check: reading page 1 of \d+ in "t"', it) for it in notices)
+        notices.clear()
     session.run("VACUUM t")
     session.run("UPDATE t SET n = -n")
     assert notices == []
