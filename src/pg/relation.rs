@@ -82,6 +82,11 @@ impl Rel<'_> {
         self.class(|class| class.relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT)
     }
 
+    /// Whether logical decoding is given all of a row's old values.
+    pub fn has_full_identity(self) -> bool {
+        self.class(|class| class.relreplident as u8 == pg_sys::REPLICA_IDENTITY_FULL)
+    }
+
     /// Whether changes to this relation are logged.
     #[inline]
     pub fn needs_wal(self) -> bool {

@@ -7,9 +7,9 @@ use crate::pg::{
     next_xid,
 };
 use pgrx::pg_sys::{
-    HEAP_COMBOCID, HEAP_HASEXTERNAL, HEAP_HASNULL, HEAP_HOT_UPDATED, HEAP_LOCK_MASK, HEAP_MOVED,
-    HEAP_NATTS_MASK, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
-    HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
+    HEAP_COMBOCID, HEAP_HASNULL, HEAP_HOT_UPDATED, HEAP_LOCK_MASK, HEAP_MOVED, HEAP_NATTS_MASK,
+    HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY,
+    HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
 };
 use std::cell::Cell;
 use warm_format::{
@@ -125,7 +125,7 @@ impl<'a> Table<'a> {
 
         let mut has_external = false;
         self.verify_columns(version, |_| has_external = true)?;
-        let is_marked = !has_external || info(version) & HEAP_HASEXTERNAL != 0;
+        let is_marked = !has_external || version.has_external();
         require(is_marked, "a row is not marked as having TOAST pointers")?;
         (self.verify_transactions(lock.page(), version)).map(|()| version)
     }
@@ -217,7 +217,7 @@ impl<'a> Table<'a> {
             version,
             fate,
             is_current,
-            is_readable: self.may_read_toast || info(version) & HEAP_HASEXTERNAL == 0,
+            is_readable: self.may_read_toast || !version.has_external(),
             is_seen_by_us: !is_current
                 && fate != Fate::Dead
                 && inspect::is_visible(self.rel, lock, block, version),

@@ -172,24 +172,31 @@ TAGGED = """
     FROM generate_series(1, 4000) n;
     CREATE INDEX ON {0} USING gin (tags)
 """
+# For logical decoding each update logs the whole old row, with its values in the TOAST table.
+PUBLISHED = DOCUMENTS + "; ALTER TABLE {0} REPLICA IDENTITY FULL"
 
 
 @pytest.mark.parametrize(
-    ("table", "change", "gains"),
+    ("table", "change", "level", "gains"),
     [
-        (RECEIPTS, "position = position + 4000, event = md5(event)", True),
-        (OBJECTS, "version = version + 1, body = repeat(md5(body), 30)", False),
-        (DOCUMENTS, "version = version + 1, body = repeat(md5(body), 100)", False),
-        (DOCUMENTS, "version = version + 1, body = repeat('x', 3000)", True),
-        (TAGGED, "tags = tags || tags[cardinality(tags)] + 1", True),
+        (RECEIPTS, "position = position + 4000, event = md5(event)", "replica", True),
+        (OBJECTS, "version = version + 1, body = repeat(md5(body), 30)", "replica", False),
+        (DOCUMENTS, "version = version + 1, body = repeat(md5(body), 100)", "replica", False),
+        (DOCUMENTS, "version = version + 1, body = repeat('x', 3000)", "replica", True),
+        (TAGGED, "tags = tags || tags[cardinality(tags)] + 1", "replica", True),
+        (PUBLISHED, "version = version + 1", "replica", True),
+        (PUBLISHED, "version = version + 1", "logical", False),
     ],
-    ids=["receipts", "wide_rows", "new_values", "same_values", "added_terms"],
+    ids=["receipts", "wide", "new_values", "same_values", "added_terms", "undecoded", "decoded"],
 )
-def test_the_verdict_follows_the_wal(start: Start, table: str, change: str, gains: bool) -> None:
-    server = start(synchronous_commit="off")
+def test_the_verdict_follows_the_wal(
+    start: Start, table: str, change: str, level: str, gains: bool
+) -> None:
+    server = start(synchronous_commit="off", wal_level=level)
     session, wal = Session(server), {}
     for name in ("plain", "adopted"):
         session.run(table.format(name))
+        session.run("CHECKPOINT")  # Until its commit is flushed, VACUUM can't finish with a row.
         session.run(f"VACUUM ANALYZE {name}")
     query = f"SELECT relid::text, verdict FROM {CALL}"
     assert watched(server, query, one_by_one(change, 300, "plain")) == [

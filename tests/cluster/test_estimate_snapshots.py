@@ -6,6 +6,7 @@ import pytest
 from client import Session
 from conftest import Start
 from psycopg2 import errors
+from watching import create, one_by_one, watched, watching
 
 CALLS = ["warm_estimate('t', '1 hour')", "warm_estimate_database('1 hour')"]
 
@@ -42,7 +43,10 @@ def test_a_long_watch_lets_another_table_be_pruned(start: Start) -> None:
 
 def test_a_watch_whose_snapshot_must_stay_ends_after_one_burst(start: Start) -> None:
     server = start()
-    Session(server).run("CREATE TABLE t AS SELECT 1 AS a")
+    Session(server).run(
+        """CREATE TABLE t AS SELECT 1 AS a;
+        CREATE FUNCTION peek() RETURNS int STABLE LANGUAGE sql AS 'TABLE t'"""
+    )
     scripts = [
         "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM {}",
         "BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT * FROM {}",
@@ -50,6 +54,7 @@ def test_a_watch_whose_snapshot_must_stay_ends_after_one_burst(start: Start) -> 
         "BEGIN; DECLARE c CURSOR FOR TABLE t; SELECT * FROM {}",
         "BEGIN; DECLARE c CURSOR FOR SELECT * FROM {} FULL JOIN t ON true; FETCH c",
         "SELECT * FROM {} FULL JOIN t ON true",
+        "SELECT peek(), (SELECT count(*) FROM {})",
         "CREATE TEMP TABLE kept AS SELECT * FROM {}",
         "DO $$BEGIN PERFORM FROM {}; END$$",
     ]
@@ -73,3 +78,31 @@ def test_a_watch_of_several_bursts_leaves_its_session_sound(start: Start, script
     assert session.run(script.format(query)) == [("too few updates",)]
     assert session.run("UPDATE t SET a = 2; TABLE t") == [(2,)]
     assert session.connection.notices == []
+
+
+def test_a_watch_does_not_wait_for_a_toast_table(start: Start) -> None:
+    server = start()
+    session = create(server)
+    toast = session.value("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 't'")
+    work = [one_by_one("a = a + 1", 40), f"BEGIN; REINDEX TABLE {toast}"]
+    assert watched(server, "SELECT updates_seen FROM warm_estimate('t', '0 s')", *work) == [(0,)]
+
+
+@pytest.mark.parametrize(("words", "is_read"), [(1000, True), (100000, False)])
+def test_a_watch_does_not_read_a_huge_indexed_value(
+    start: Start, words: int, is_read: bool
+) -> None:
+    server = start()
+    session = Session(server)
+    session.run(
+        f"""CREATE TABLE t (hits int, words text[]); CREATE INDEX ON t USING gin (words);
+        INSERT INTO t SELECT 0, array_agg(md5(n::text)) FROM generate_series(1, {words}) n"""
+    )
+    reads = "pg_stat_get_xact_numscans(indexrelid) FROM pg_index, pg_class c"
+    query = f"""BEGIN; CREATE TEMP TABLE seen AS SELECT * FROM warm_estimate('t', '0 s');
+        SELECT (SELECT updates_seen FROM seen), {reads}
+        WHERE relname = 't' AND indrelid = reltoastrelid"""
+    with watching(server, query) as result:
+        session.run("UPDATE t SET hits = 1")
+    [(seen, scans)] = result.result()
+    assert (seen, scans > 0) == (1, is_read)

@@ -30,6 +30,7 @@ pub(super) const HEAP_ONLY: u8 = 0x80;
 const HEADER_SIZE: usize = 23;
 const COLUMN_COUNT: u16 = 0x07ff;
 const HAS_NULLS: u16 = 0x0001;
+const HAS_EXTERNAL: u16 = 0x0004;
 const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
 const XMIN_INVALID: u16 = 0x0200;
@@ -219,6 +220,10 @@ impl Version<'_> {
     #[inline]
     pub fn comes_from_update(&self) -> bool {
         self.info() & UPDATED != 0
+    }
+
+    pub fn has_external(&self) -> bool {
+        self.info() & HAS_EXTERNAL != 0
     }
 
     /// Whether this version, which is in `block`, has an updater and points to another.

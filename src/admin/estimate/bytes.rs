@@ -45,15 +45,21 @@ pub fn insert(new: Version<'_>) -> f64 {
 }
 
 /// The row's own part in an update that stays on its page, and in one that leaves it. Each has its
-/// old version pruned. The first logs only what lies between the outermost changes. The image is
-/// left out, since one serves for all updates of the row.
-pub fn update(old: Version<'_>, new: Version<'_>) -> [f64; 2] {
+/// old version pruned. The first logs only what lies between the outermost changes, unless the table
+/// `is_decoded`. The image is left out, since one serves for all updates of the row.
+pub fn update(old: Version<'_>, new: Version<'_>, is_decoded: bool) -> [f64; 2] {
+    // The server logs a lock on the row first, if it has to let go of the page meanwhile.
+    let lock = RECORD * f64::from(old.has_external() || new.has_external());
     let [old, new] = [old, new].map(|it| &it.bytes[usize::from(it.bytes[22])..]);
     let front = old.iter().zip(new).take_while(|(a, b)| a == b).count();
     let ends = old[front..].iter().rev().zip(new[front..].iter().rev());
-    let changed = new.len() - front - ends.take_while(|(a, b)| a == b).count();
+    let same = front + ends.take_while(|(a, b)| a == b).count();
+    let logged = new.len() - if is_decoded { 0 } else { same };
     let common = 2.0 * RECORD;
-    [common + changed as f64, common + RECORD + new.len() as f64]
+    [
+        common + lock + logged as f64,
+        common + RECORD + new.len() as f64,
+    ]
 }
 
 /// Storing a value of so many bytes in the TOAST table, and deleting as large a one.

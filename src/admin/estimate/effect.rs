@@ -5,7 +5,9 @@
 
 use super::bytes;
 use crate::index::{Difference, EntryMaker, IndexFacts, Postings, TableFacts};
-use crate::ops::update::{changed_columns, gains_nothing, is_plain_index, refusal_of};
+use crate::ops::update::{
+    COMPARE_LIMIT, changed_columns, gains_nothing, is_plain_index, refusal_of,
+};
 use crate::pg::compat::update_indexes;
 use crate::pg::{
     External, Open, Rel, Row, RowReader, Scratch, Value, Values, identical, is_decoded,
@@ -14,6 +16,9 @@ use crate::pg::{
 use pgrx::pg_sys::Oid;
 use std::ops::AddAssign;
 use warm_format::{Block, Column, Tid, Version};
+
+/// No index's code is run on a larger value, since a few of them could outlast a burst.
+const LARGEST_GIVEN: usize = 256 << 10;
 
 /// Some writes to indexes, and their WAL.
 #[derive(Clone, Copy, Default)]
@@ -82,10 +87,22 @@ fn size_of_value(value: Value<'_>) -> usize {
     }
 }
 
+fn exceeds(row: Row<'_>, column: Column, limit: usize) -> bool {
+    (row.get(column)).is_some_and(|value| value.is_varlena() && value.raw_size() > limit)
+}
+
+/// Fetches the external values that are small enough to be compared. False if one is gone.
+fn fetch<'r>(row: Row<'r>, columns: &[Column], scratch: &'r Scratch) -> bool {
+    let is_at_hand =
+        |&it: &_| exceeds(row, it, COMPARE_LIMIT) || row.fetch_external(&[it], scratch);
+    columns.iter().all(is_at_hand)
+}
+
 impl Index<'_> {
     /// What it is given for a row; `None` if that can't be told.
     fn given<'r>(&'r self, row: Row<'r>, scratch: &'r Scratch) -> Option<Option<Values<'r>>> {
-        let maker = self.maker.as_ref()?;
+        let is_large = (self.facts.columns.iter()).any(|&it| exceeds(row, it, LARGEST_GIVEN));
+        let maker = self.maker.as_ref().filter(|_| !is_large)?;
         maker.attempt(false, || maker.given(row, scratch))
     }
 
@@ -200,7 +217,7 @@ impl<'a> Judge<'a> {
         let toast: f64 = (facts.keepable.iter())
             .filter_map(|(it, _)| toast_of(row, *it))
             .sum();
-        (row.fetch_external(&self.needed, &scratch))
+        fetch(row, &self.needed, &scratch)
             .then(|| bytes::insert(version) + toast + insert(&self.indexes, row, &scratch).bytes)
     }
 
@@ -213,13 +230,19 @@ impl<'a> Judge<'a> {
         // Heap takes a value that it has yet to compress for a change, which no version shows.
         let was_not_hot = root.block == block && !new.is_heap_only();
         let mut effect = Effect {
-            row: bytes::update(old, new),
+            row: bytes::update(old, new, is_decoded(self.table)),
             ..Effect::default()
         };
+        let old_size = old.bytes.len();
         let (facts, scratch, [first, second]) = (self.facts, Scratch::enter(), &mut self.readers);
         let rows @ [old, new] = [first.read(root.block, old), second.read(block, new)];
+        if is_decoded(self.table) && self.table.has_full_identity() {
+            let external = (1..=self.table.column_count()).filter_map(|it| external_size(old, it));
+            let logged = (old_size + external.sum::<usize>()) as f64;
+            effect.row = effect.row.map(|bytes| bytes + logged);
+        }
         let is_whole =
-            |columns: &[Column]| rows.map(|row| row.fetch_external(columns, &scratch)) == [true; 2];
+            |columns: &[Column]| rows.map(|row| fetch(row, columns, &scratch)) == [true; 2];
         // Heap goes by the bytes as they are stored.
         let differs = |&column: &_| !stored_alike(old.get(column), new.get(column));
         let is_touched = |index: &&Index<'_>| index.facts.columns.iter().any(differs);
@@ -234,7 +257,7 @@ impl<'a> Judge<'a> {
                 && !is_decoded(self.table)
                 && size(old) == size(new)
                 && is_whole(&[column])
-                && identical(old.get(column), new.get(column), usize::MAX);
+                && identical(old.get(column), new.get(column), COMPARE_LIMIT);
             effect.toast[0] += cost;
             effect.toast[1] += if is_kept { 0.0 } else { cost };
         }
@@ -268,10 +291,15 @@ impl<'a> Judge<'a> {
     }
 }
 
-/// The WAL for a row's value, if that is external.
-fn toast_of(row: Row<'_>, column: Column) -> Option<f64> {
+/// What a row's value takes in the TOAST table, if it is there.
+fn external_size(row: Row<'_>, column: Column) -> Option<usize> {
     let value = row.get(column).filter(|value| value.is_external())?;
-    Some(bytes::toast(External::read(value.stored())?.stored))
+    Some(External::read(value.stored())?.stored)
+}
+
+/// The WAL for storing it.
+fn toast_of(row: Row<'_>, column: Column) -> Option<f64> {
+    external_size(row, column).map(bytes::toast)
 }
 
 fn insert(indexes: &[Index<'_>], row: Row<'_>, scratch: &Scratch) -> Load {

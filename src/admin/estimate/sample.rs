@@ -7,6 +7,7 @@ use crate::pg::shmem::scatter;
 use crate::pg::{FIRST_NORMAL_XID, Fate, Horizon, Rel};
 use pgrx::pg_sys::Oid;
 use std::collections::{BinaryHeap, HashMap};
+use std::time::Instant;
 use warm_format::{Block, POINTER_SIZE, Tid, Version, Xid};
 
 const MOST_PAGES: usize = 2048;
@@ -79,7 +80,8 @@ pub struct Writes {
     pub arrivals: Vec<(Xid, usize)>,
 }
 
-pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
+/// What is not judged by the `deadline` is left out.
+pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>, deadline: Instant) -> Writes {
     crate::pg::check_for_interrupts();
     let (pinned, horizon) = (table.pin(block), Horizon::of(table));
     let (mut added, mut replaced, mut filled) = (Vec::new(), Vec::new(), 0);
@@ -114,6 +116,7 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
     let end = table.blocks();
     let updates = replaced
         .into_iter()
+        .take_while(|_| Instant::now() < deadline)
         .filter_map(|(old, next, by, is_first)| {
             // A row that has gone to another partition points nowhere.
             let page = (next.block < end).then(|| table.pin(next.block))?;
@@ -151,6 +154,7 @@ pub fn read(table: Rel<'_>, block: Block, judge: &mut Judge<'_>) -> Writes {
         inserts: Vec::from_iter(
             (added.into_iter())
                 .filter(|row| !row.comes_from_update())
+                .take_while(|_| Instant::now() < deadline)
                 .filter_map(|row| judge.insert(block, row)),
         ),
     }

@@ -12,7 +12,7 @@ use crate::admin::server::{
     Patience, Renewable, Wait, files_of, lock_index, locks_within, updates_so_far, wal_position,
 };
 use crate::index::TableFacts;
-use crate::pg::{Open, Rel, as_owner, next_xid, raise, with_latest};
+use crate::pg::{Open, Readable, Rel, as_owner, next_xid, raise, with_latest};
 use crate::{kinds, testing};
 use pgrx::PgLogLevel;
 use pgrx::PgSqlErrorCode::{
@@ -87,8 +87,8 @@ fn mention_early_end() {
     let message = "the watch has ended early, because this statement's snapshot holds back VACUUM";
     ErrorReport::new(ERRCODE_SUCCESSFUL_COMPLETION, message, "warm_am")
         .set_hint(
-            "To watch for longer, call the function in a SELECT that reads no table, \
-             outside any transaction.",
+            "To watch for longer, call the function at READ COMMITTED, outside any transaction, \
+             in a SELECT that reads no table and otherwise calls only built-in functions.",
         )
         .report(PgLogLevel::NOTICE);
 }
@@ -112,6 +112,7 @@ impl Burst<'_> {
         };
         if locks_within(LOCK_WAIT, lock)
             && let Some(table) = Open::locked(table, AccessShareLock)
+            && let Some(_toast) = Readable::at_once(table.rel())
         {
             self.read(table.rel(), deadline, costs);
         }
@@ -133,7 +134,12 @@ impl Burst<'_> {
         as_owner(table, || {
             let mut judge = Judge::new(table, &facts, &indexes);
             while read < blocks.len() && (read == 0 || Instant::now() < deadline) {
-                observed.add(&sample::read(table, blocks[read], &mut judge));
+                observed.add(&sample::read(
+                    table,
+                    blocks[read],
+                    &mut judge,
+                    self.deadline,
+                ));
                 read += 1;
             }
         });

@@ -3,7 +3,7 @@
 use crate::pg::list_cells;
 use pgrx::pg_sys::{self, SnapshotData};
 
-/// The snapshot of a client's query that reads no table, and is all that this backend holds.
+/// The snapshot of a client's query that can read no table, and is all that this backend holds.
 pub struct Renewable(*mut SnapshotData);
 
 impl Renewable {
@@ -17,6 +17,14 @@ impl Renewable {
                 (*cell.ptr_value.cast::<pg_sys::RangeTblEntry>()).rtekind
                     == pg_sys::RTEKind::RTE_RELATION
             };
+            // The plan lists the functions that are not built in. Any but the caller may read tables.
+            let mut functions = list_cells((*query.plannedstmt).invalItems)
+                .iter()
+                .map(|cell| {
+                    let item = &*cell.ptr_value.cast::<pg_sys::PlanInvalItem>();
+                    (item.cacheId, item.hashValue)
+                });
+            let caller = functions.next();
             pg_sys::InvalidateCatalogSnapshot();
             // The query and its executor have each registered it.
             let is_alone = pg_sys::ActiveSnapshotSet()
@@ -26,7 +34,8 @@ impl Renewable {
                 && pg_sys::XactIsoLevel <= pg_sys::XACT_READ_COMMITTED as i32
                 && pg_sys::GetTopTransactionIdIfAny() == pg_sys::TransactionId::INVALID
                 && !pg_sys::IsInParallelMode()
-                && !list_cells((*query.plannedstmt).rtable).iter().any(is_table);
+                && !list_cells((*query.plannedstmt).rtable).iter().any(is_table)
+                && functions.all(|function| Some(function) == caller);
             is_alone.then_some(())?;
             pg_sys::PopActiveSnapshot();
             let is_only = !pg_sys::ActiveSnapshotSet();

@@ -18,8 +18,8 @@ use crate::pg::{Maskable, Open, Pinned, Rel, Row, Scratch, Server, in_no_chain, 
 use crate::stats::Counter;
 use crate::testing;
 use link::LinkPredictor;
+pub use path::{COMPARE_LIMIT, changed_columns, gains_nothing, is_plain_index, refusal_of};
 use path::{Change, Plan, Write};
-pub use path::{changed_columns, gains_nothing, is_plain_index, refusal_of};
 use pgrx::pg_sys::{CommandId, Oid};
 use std::cell::{Cell, OnceCell};
 use warm_format::{Column, Mask, Tid};
