@@ -5,7 +5,7 @@ use super::tables;
 use crate::index::{EntryMaker, IndexFacts, OpenIndex, TableFacts, TermHasher};
 use crate::ops::cache;
 use crate::pg::{Fate, Growing, Pinned, Rel, Scratch, Values, unsettled_blocks};
-use crate::untrusted::{Contents, Entry, Member, Table, Terms};
+use crate::untrusted::{Contents, Entry, Member, Table, Term, Terms};
 use pgrx::{pg_extern, pg_sys};
 use std::iter::successors;
 use warm_format::{Block, Mask, Tid};
@@ -126,21 +126,33 @@ fn count_terms(
         .filter(|_| index.facts.may_hold_stale())?;
     let (postings, keys) = (kind.open(index.rel), EntryMaker::new(index));
     let (hasher, blocks) = (TermHasher::default(), table.rel.blocks());
-    let from =
-        |block, offset| Some(postings.marked(Tid { block, offset })).filter(|it| !it.is_empty());
-    let after = |earlier: &Vec<Tid>| {
-        earlier
-            .last()
-            .and_then(|last| from(last.block, last.offset + 1))
+    let walk = |visit: &mut dyn FnMut(Term<'_>, &[Tid])| {
+        let walked = terms.walk(&mut |term, roots| (visit(term, roots), false).1);
+        walked.unwrap_or_else(|damage| damage.raise(index.rel));
     };
-    let mut marked = (successors(from(0, 0), after).flatten())
-        .filter(|root| root.block < blocks && notes.may_name(root.block, index.facts))
+    // The server's search for the mark would be quicker, but trusts the pages on its way.
+    let most = maintenance_memory() / 4 / size_of::<Tid>();
+    let marked_after = |mut last: Option<Tid>| {
+        let mut found = Growing::new();
+        walk(&mut |term, roots| {
+            for &root in roots.iter().filter(|_| term.is(postings.mark())) {
+                let is_noted = root.block < blocks && notes.may_name(root.block, index.facts);
+                if is_noted && last < Some(root) && found.len() < most {
+                    found.push(*last.insert(root));
+                }
+            }
+        });
+        found
+    };
+    let next = |all: &Growing<Tid>| (all.len() == most).then(|| marked_after(all.last().copied()));
+    let mut marked = successors(Some(marked_after(None)), next)
+        .flat_map(|all| (0..all.len()).map(move |at| all[at]))
         .peekable();
     let (mut counts, mut is_first) = (Counts::default(), true);
     while is_first || marked.peek().is_some() {
         // Each root that has a row also stands there with no fingerprint.
         let mut needed = Growing::<(Tid, Option<u64>)>::new();
-        while needed.bytes() < maintenance_memory() / 2
+        while needed.bytes() < maintenance_memory() / 4
             && let Some(root) = marked.next()
         {
             let (pinned, mut own) = (table.rel.pin(root.block), Growing::new());
@@ -157,7 +169,7 @@ fn count_terms(
                 needed.extend(own.iter().map(|&own| (root, Some(own))));
             }
         }
-        let walked = terms.walk(&mut |term, roots| {
+        walk(&mut |term, roots| {
             let fingerprint = hasher.of(term, &Scratch::enter());
             let has = |root, fingerprint| needed.binary_search(&(root, fingerprint)).is_ok();
             for &root in roots {
@@ -165,9 +177,7 @@ fn count_terms(
                 counts.entries += i64::from(is_first);
                 counts.stale += i64::from(is_other && !term.is(postings.mark()));
             }
-            false
         });
-        walked.unwrap_or_else(|damage| damage.raise(index.rel));
         is_first = false;
     }
     Some(counts)

@@ -214,6 +214,27 @@ def test_a_damaged_gin_key_of_no_row_is_not_compared(watch: Watch) -> None:
     assert_passes(Session(server.start()))
 
 
+@pytest.mark.parametrize("memory", ["64MB", "1MB"])
+def test_stale_terms_are_counted_without_trusting_inner_pages(watch: Watch, memory: str) -> None:
+    server = watch(Cluster(settings={**SETTINGS, "autovacuum": "off"})).start()
+    session = Session(server)
+    session.run("""
+        CREATE EXTENSION warm_am;
+        CREATE TABLE t (id int PRIMARY KEY, tags int[]) USING warm WITH (fillfactor = 30);
+        INSERT INTO t SELECT k, ARRAY[k % 2000, -1, -2] FROM generate_series(1, 40000) k;
+        CREATE INDEX victim ON t USING gin (tags)
+    """)
+    session.run("UPDATE t SET tags = tags[:2]")
+    assert session.counter("n_tup_warm_upd") == 40000
+    root = Page(server.datadir / session.value("SELECT pg_relation_filepath('victim')"), 1)
+    server.stop()
+    assert root.last_offset() > 4
+    for offset in range(2, root.last_offset() + 1):
+        root.put_address(root.start(offset), 1 << 30, 0)
+    stale = "SELECT stale_entries FROM warm_stale('t') WHERE index = 'victim'::regclass"
+    assert Session(server.start()).value(f"SET maintenance_work_mem = '{memory}'; {stale}") == 40000
+
+
 def test_a_key_that_would_no_longer_be_compressed(start: Start) -> None:
     session = create(start(), rows=9)
     session.run("CREATE INDEX ON t USING gist (body)")
