@@ -12,6 +12,7 @@ const SCHEMAS: &str = "
     CREATE EXTENSION IF NOT EXISTS amcheck;
     CREATE EXTENSION IF NOT EXISTS pg_visibility;
     CREATE EXTENSION IF NOT EXISTS pageinspect;
+    CREATE EXTENSION IF NOT EXISTS pg_walinspect;
     -- Off the path, since intarray's operators would hide those of arrays.
     CREATE SCHEMA contrib; GRANT USAGE ON SCHEMA contrib TO PUBLIC;
     CREATE EXTENSION hstore SCHEMA contrib;

@@ -18,6 +18,13 @@ const FALSE_BITS: &str = "
     UNION ALL SELECT 'not visible', t_ctid::text FROM pg_check_visible('$twin.t')
     UNION ALL SELECT 'not frozen', t_ctid::text FROM pg_check_frozen('$twin.t')";
 
+/// What has happened to files since the last checkpoint.
+const UNSAVED: &str = "
+    SELECT DISTINCT CASE resource_manager WHEN 'Storage' THEN 'truncation' ELSE 'removal' END
+    FROM pg_control_checkpoint(), pg_get_wal_records_info(redo_lsn, pg_current_wal_flush_lsn())
+    WHERE (resource_manager, record_type) = ('Storage', 'TRUNCATE')
+       OR resource_manager = 'Transaction' AND description ~ 'rels:'";
+
 impl Run<'_> {
     /// Takes the full backup, if the case ends by restoring one.
     pub fn prepare_recovery(&mut self) -> Checked {
@@ -47,6 +54,10 @@ impl Run<'_> {
         self.coverage.add_counters(&mut self.owner)?;
         let (rows, maps) = (self.read_both(ROWS)?, self.read_both(MAP)?);
         let is_crash = recovery == Recovery::Crash;
+        let is_spared = is_crash && self.would_fail_on_heap()?;
+        if is_spared {
+            self.checkpoint()?;
+        }
         self.request(if is_crash { "crash" } else { "restore" })?;
         self.reconnect()?;
 
@@ -73,10 +84,25 @@ impl Run<'_> {
         if false_bits.iter().any(|bits| !bits.is_empty()) {
             return Err(format!("the recovered maps are wrong: {false_bits:?}"));
         }
-        if is_kept {
+        if is_kept && !is_spared {
             self.record(recovery, !maps[0].is_empty())?;
         }
         Ok(())
+    }
+
+    /// Whether a crash now could leave the server with a record that has no image, for a page that
+    /// has since been cut off or removed. It can't apply that to a page that was added again, or
+    /// check it against a missing one.
+    fn would_fail_on_heap(&mut self) -> Checked<bool> {
+        let server = self.configuration;
+        let checks_without_images = !server.wal_consistency_checking.is_empty()
+            && !server.checksums
+            && !server.wal_log_hints;
+        if server.full_page_writes && !checks_without_images {
+            return Ok(false);
+        }
+        let harms = |event: &String| checks_without_images || event == "truncation";
+        Ok(self.superuser.read(UNSAVED)?.iter().any(harms))
     }
 
     fn record(&mut self, mut recovery: Recovery, has_map: bool) -> Checked {
