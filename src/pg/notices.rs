@@ -5,7 +5,11 @@ use crate::testing;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-const PERIOD: Duration = Duration::from_secs(10);
+/// What a test prints must not depend on how slowly it runs.
+const PERIOD: Duration = match cfg!(feature = "testing") {
+    true => Duration::MAX,
+    false => Duration::from_secs(10),
+};
 
 /// The running call that wants them, and when it last told the client anything.
 static CALL: Local<Cell<Option<(&str, Instant)>>> = Local::new(Cell::new(None));
