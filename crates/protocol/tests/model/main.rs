@@ -17,7 +17,7 @@ use stateright::{Checker, HasDiscoveries, Model};
 use system::System;
 use warm_protocol::Safeguard;
 
-/// The long form leaves a scenario after so many steps, since most would outgrow any memory.
+/// The long form leaves a scenario after so many steps, to bound its time and memory.
 const MOST_STEPS: usize = 30_000_000;
 
 /// Returns the steps by which an invariant breaks, if one does.
