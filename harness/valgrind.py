@@ -18,6 +18,7 @@ from xml.etree import ElementTree
 from harness.cluster import Cluster, ClusterError, Settings
 
 LIBRARY = "warm_am.so"
+PASSING_HOOKS = ("warm_am::am::hooks::on_command ", "warm_am::am::hooks::on_start ")
 OPTIONS = (
     "--tool=memcheck",
     "--leak-check=no",
@@ -57,6 +58,12 @@ def _ends_in_library(stack: Stack) -> bool:
     return next(callers, None) == LIBRARY
 
 
+def _is_under_our_call(stack: Stack) -> bool:
+    """Every statement passes through a hook of ours, which hands it on as it came."""
+    ours = (frame.place for frame in stack if frame.binary == LIBRARY)
+    return _ends_in_library(stack) or any(not place.startswith(PASSING_HOOKS) for place in ours)
+
+
 def _writes_wal(stack: Stack) -> bool:
     """A stripped server names only the functions that it exports."""
     named = (frame.place for frame in stack[1:] if not frame.place.startswith("?"))
@@ -82,7 +89,7 @@ class Report:
             return False  # A checksum's origin says nothing. check_wal.c has seen its record.
         if self.kind in UNINITIALISED:
             return any(map(_ends_in_library, self.stacks))
-        return any(frame.binary == LIBRARY for stack in self.stacks for frame in stack)
+        return any(map(_is_under_our_call, self.stacks))
 
     def __str__(self) -> str:
         stacks = ("".join(f"\n    {f.place}" for f in s[:FRAMES_SHOWN]) for s in self.stacks)
