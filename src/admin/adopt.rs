@@ -26,7 +26,7 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
     }
     let members = family.lock(AccessExclusiveLock);
     family.verify(&members, "warm");
-    let mut adopted = 0;
+    let (warm, mut adopted) = (warm_method(), 0);
     for table in members.iter().filter(|table| is_to_change(table)) {
         if !table.is_partitioned() {
             // A rollback brings heap back, but takes no index entry away. So none
@@ -34,7 +34,7 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
             suspend_in_transaction(table.rel());
             adopted += 1;
         }
-        set_method(table.rel(), warm_method());
+        set_method(table.rel(), warm);
         announce::log("adopted", table);
     }
     if adopted > 0 {
@@ -50,15 +50,18 @@ fn warm_adopt(relation: Option<Oid>) -> i32 {
 fn is_done_already(family: &Family) -> bool {
     if is_partitioned(family.root) {
         let members = family.lock(AccessShareLock);
-        let is_done = !members.iter().any(is_to_change);
-        is_done.then(|| mention_no_partition(&members[0])).is_some()
+        if !members.iter().any(is_to_change) {
+            mention_no_partition(&members[0]);
+            return true;
+        }
     } else if method_of(family.root) == warm_method() {
         let table = Open::named(family.root, Need::Ownership, AccessShareLock);
-        let mention = || pgrx::notice!("table \"{}\" is already warm, skipping", table.rel());
-        is_warm(table.rel()).then(mention).is_some()
-    } else {
-        false
+        if is_warm(table.rel()) {
+            pgrx::notice!("table \"{}\" is already warm, skipping", table.rel());
+            return true;
+        }
     }
+    false
 }
 
 /// Whether a member of the family is to get our access method.

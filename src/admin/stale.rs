@@ -127,15 +127,21 @@ fn count_terms(
     let (postings, keys) = (kind.open(index.rel), EntryMaker::new(index));
     let (hasher, blocks) = (TermHasher::default(), table.rel.blocks());
     let walk = |visit: &mut dyn FnMut(Term<'_>, &[Tid])| {
-        let walked = terms.walk(&mut |term, roots| (visit(term, roots), false).1);
+        let walked = terms.walk(&mut |term, roots| {
+            visit(term, roots);
+            false
+        });
         walked.unwrap_or_else(|damage| damage.raise(index.rel));
     };
-    // The server's search for the mark would be quicker, but trusts the pages on its way.
     let most = maintenance_memory() / 4 / size_of::<Tid>();
+    // The server's search for the mark would be quicker, but trusts the pages on its way.
     let marked_after = |mut last: Option<Tid>| {
         let mut found = Growing::new();
         walk(&mut |term, roots| {
-            for &root in roots.iter().filter(|_| term.is(postings.mark())) {
+            if !term.is(postings.mark()) {
+                return;
+            }
+            for &root in roots {
                 let is_noted = root.block < blocks && notes.may_name(root.block, index.facts);
                 if is_noted && last < Some(root) && found.len() < most {
                     found.push(*last.insert(root));
