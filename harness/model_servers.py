@@ -24,19 +24,18 @@ FEWER_FILES = (
     "UPDATE pg_database SET datistemplate = false; DROP DATABASE template0; DROP DATABASE template1"
 )
 CLEARING_NAMES_THE_MAP = r"""
-    CREATE EXTENSION pg_walinspect;
     BEGIN; CREATE TABLE frozen (n int); COPY frozen FROM PROGRAM 'echo 1' (FREEZE); COMMIT;
     SELECT pg_current_wal_flush_lsn() AS before \gset
     DELETE FROM frozen;
     SELECT bool_or(relforknumber = 2) FROM pg_get_wal_block_info(:'before', 'FFFFFFFF/FFFFFFFF')
         WHERE relfilenode = pg_relation_filenode('frozen');
-    DROP TABLE frozen; DROP EXTENSION pg_walinspect
+    DROP TABLE frozen
 """
 
 
 def increments_have_the_map(server: Cluster) -> bool:
     """Whether the server makes incremental backups that show which bits it has cleared in the
-    visibility map. Those of 17.10 don't, for heap either."""
+    visibility map. Those of 17.10 don't, for heap either. The server needs `pg_walinspect`."""
     return server.installation.major >= 17 and server.run_psql(CLEARING_NAMES_THE_MAP) == "t\n"
 
 

@@ -93,6 +93,7 @@ def test_incremental_backups_combine(start: Start, watch: Watch) -> None:
     restored = Session(combined.start())
     for each in (session, restored):
         each.run("CREATE EXTENSION pg_visibility")
+    session.run("CREATE EXTENSION pg_walinspect")
     bits = "*"
     if not increments_have_the_map(primary):
         bits = "blkno, pd_all_visible"
