@@ -18,12 +18,24 @@ const FALSE_BITS: &str = "
     UNION ALL SELECT 'not visible', t_ctid::text FROM pg_check_visible('$twin.t')
     UNION ALL SELECT 'not frozen', t_ctid::text FROM pg_check_frozen('$twin.t')";
 
+/// Only flushed WAL can be read, and neither a failed command nor our sessions' commits flush it.
+const FLUSH: &str =
+    "SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'harness', '')";
+
 /// What has happened to files since the last checkpoint.
 const UNSAVED: &str = "
     SELECT DISTINCT CASE resource_manager WHEN 'Storage' THEN 'truncation' ELSE 'removal' END
     FROM pg_control_checkpoint(), pg_get_wal_records_info(redo_lsn, pg_current_wal_flush_lsn())
     WHERE (resource_manager, record_type) = ('Storage', 'TRUNCATE')
        OR resource_manager = 'Transaction' AND description ~ 'rels:'";
+
+/// The files of unlogged tables that a failed command has made and removed again since the last
+/// checkpoint, before it had a transaction ID. No record tells of the removal.
+const ABANDONED: &str = "
+    SELECT description
+    FROM pg_control_checkpoint(), pg_get_wal_records_info(redo_lsn, pg_current_wal_flush_lsn())
+    WHERE CASE WHEN resource_manager = 'Storage' AND xid = '0' AND description ~ '_init$'
+        THEN pg_stat_file(description, true) IS NULL END";
 
 impl Run<'_> {
     /// Takes the full backup, if the case ends by restoring one.
@@ -90,10 +102,15 @@ impl Run<'_> {
         Ok(())
     }
 
+    fn would_fail_on_heap(&mut self) -> Checked<bool> {
+        self.superuser.read(FLUSH)?;
+        Ok(self.has_lost_page()? || self.has_abandoned_file()?)
+    }
+
     /// Whether a crash now could leave the server with a record that has no image, for a page that
     /// has since been cut off or removed. It can't apply that to a page that was added again, or
     /// check it against a missing one.
-    fn would_fail_on_heap(&mut self) -> Checked<bool> {
+    fn has_lost_page(&mut self) -> Checked<bool> {
         let server = self.configuration;
         let checks_without_images = !server.wal_consistency_checking.is_empty()
             && !server.checksums
@@ -103,6 +120,15 @@ impl Run<'_> {
         }
         let harms = |event: &String| checks_without_images || event == "truncation";
         Ok(self.superuser.read(UNSAVED)?.iter().any(harms))
+    }
+
+    /// Whether replay would bring back a part of an unlogged table, which the server then fails to
+    /// reset. At the higher levels of WAL, a command has its ID from its first lock.
+    fn has_abandoned_file(&mut self) -> Checked<bool> {
+        if self.configuration.wal_level != "minimal" {
+            return Ok(false);
+        }
+        Ok(!self.superuser.read(ABANDONED)?.is_empty())
     }
 
     fn record(&mut self, mut recovery: Recovery, has_map: bool) -> Checked {
