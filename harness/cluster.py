@@ -352,10 +352,13 @@ class Cluster:
     def promote(self) -> None:
         self.run("pg_ctl", "promote", "-D", self.datadir, "-w", "-t", int(DEADLINE))
 
-    def wait_for_replay(self, standby: Cluster) -> None:
-        """Wait until `standby` has replayed all WAL that this cluster has made so far."""
+    def flush_wal(self) -> str:
+        """Flush all WAL made so far, and return its end."""
         # Committing a message flushes the WAL before it, an open transaction's included.
-        lsn = self.psql(
+        return self.psql(
             "SET synchronous_commit = local; SELECT pg_logical_emit_message(true, 'harness', '')"
         )
-        standby.wait_for(f"SELECT pg_last_wal_replay_lsn() >= '{lsn}'")
+
+    def wait_for_replay(self, standby: Cluster) -> None:
+        """Wait until `standby` has replayed all WAL that this cluster has made so far."""
+        standby.wait_for(f"SELECT pg_last_wal_replay_lsn() >= '{self.flush_wal()}'")

@@ -80,6 +80,9 @@ class Servers:
     def can_combine(self, _: str) -> str:
         return str(increments_have_the_map(self.server)).lower()
 
+    def flush(self, _: str) -> None:
+        self.server.flush_wal()
+
     def crash(self, _: str) -> None:
         self._halt()
         self.server.start()
@@ -128,7 +131,7 @@ class Servers:
 
     def _halt(self) -> None:
         """Stops the server with its WAL flushed, and its changed pages not."""
-        self.server.psql("SELECT pg_logical_emit_message(true, 'harness', '')")
+        self.server.flush_wal()
         self.server.stop("immediate")
 
 

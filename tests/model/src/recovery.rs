@@ -18,10 +18,6 @@ const FALSE_BITS: &str = "
     UNION ALL SELECT 'not visible', t_ctid::text FROM pg_check_visible('$twin.t')
     UNION ALL SELECT 'not frozen', t_ctid::text FROM pg_check_frozen('$twin.t')";
 
-/// Only flushed WAL can be read, and neither a failed command nor our sessions' commits flush it.
-const FLUSH: &str =
-    "SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'harness', '')";
-
 /// What has happened to files since the last checkpoint.
 const UNSAVED: &str = "
     SELECT DISTINCT CASE resource_manager WHEN 'Storage' THEN 'truncation' ELSE 'removal' END
@@ -103,7 +99,8 @@ impl Run<'_> {
     }
 
     fn would_fail_on_heap(&mut self) -> Checked<bool> {
-        self.superuser.read(FLUSH)?;
+        // Only flushed WAL can be read, and neither a failed command nor our commits flush it.
+        cluster::request("flush", "")?;
         Ok(self.has_lost_page()? || self.has_abandoned_file()?)
     }
 
